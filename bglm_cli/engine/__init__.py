@@ -1,0 +1,1 @@
+"""Installing CmdStan, building programs and running chains."""

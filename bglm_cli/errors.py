@@ -1,0 +1,59 @@
+"""Every failure that a user should read: where, what is wrong, and the remedy."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+@dataclass(frozen=True)
+class Where:
+    """A place in a user's input. Any part may be unknown."""
+
+    file: str | None = None
+    line: int | None = None
+    key: str | None = None  # a spec key or a data column
+
+    def __str__(self) -> str:
+        parts = (self.file, f"line {self.line}" if self.line else None, self.key)
+        return ", ".join(part for part in parts if part)
+
+
+NOWHERE = Where()
+
+
+class BglmError(Exception):
+    exit_status = 1
+
+    def __init__(self, problem: str, where: Where = NOWHERE, remedy: str = "") -> None:
+        super().__init__(problem, where, remedy)
+        self.problem = problem
+        self.where = where
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        located = f"{self.where}: {self.problem}" if str(self.where) else self.problem
+        return f"{located}\n{self.remedy}" if self.remedy else located
+
+
+class InputError(BglmError):
+    """The spec, the data or the call is wrong."""
+
+    exit_status = 2
+
+
+class ToolchainError(BglmError):
+    """The compiler, the sampler or the machine failed."""
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """A remedy for a misspelt name: the nearest known one, or else the choices."""
+    known = list(known)
+    by_folded = {name.casefold(): name for name in known}
+    close = get_close_matches(wrong.casefold(), by_folded, n=1)
+    return f"Did you mean '{by_folded[close[0]]}'?" if close else f"Choose from: {listing(known)}."

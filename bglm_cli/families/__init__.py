@@ -1,0 +1,1 @@
+"""Response distributions: one file a family, each in NumPy and in Stan."""

@@ -1,0 +1,1 @@
+"""From a model to a fit: plan, sample, diagnose, fall back."""

@@ -1,0 +1,1 @@
+"""R's syntax for formulas, expressions, priors and hypotheses: parsed, never run."""

@@ -1,0 +1,1 @@
+"""The statistics of a spec: parameters, predictors and likelihoods. Nothing about sampling."""

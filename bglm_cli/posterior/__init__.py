@@ -1,0 +1,1 @@
+"""A fit, and the one prediction engine that every analysis uses."""

@@ -1,0 +1,1 @@
+"""Prior distributions, and the matching of a spec's keys to parameters."""

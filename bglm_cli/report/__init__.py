@@ -1,0 +1,1 @@
+"""Rendering findings for the terminal, plots, HTML and Markdown."""

@@ -1,0 +1,1 @@
+"""A model's folder: its format, fingerprint and atomic writes."""

@@ -1,0 +1,68 @@
+"""What every analysis returns. It holds results only: printing, saving and drawing happen elsewhere."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bglm_cli.arrays import Array
+
+Row = dict[str, Any]
+Columns = Mapping[str, Sequence[Any] | Array]
+
+
+def rows_of(columns: Columns) -> list[Row]:
+    """Columns of equal length as rows of plain Python values."""
+    lists = [values.tolist() if hasattr(values, "tolist") else values for values in columns.values()]
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*lists, strict=True)]
+
+
+def columns_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Rows as columns, in order of first appearance; a cell that a row lacks is None."""
+    rows = list(rows)
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Saved whole as `<name>.csv` and printed under its title. None and NaN are empty cells."""
+
+    name: str  # "" for a table that is printed but not saved
+    title: str  # "" for a table that is saved but not printed
+    columns: Columns
+    shown: Mapping[str, str] = field(default_factory=dict)  # column -> printed heading; empty prints all
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A plot as plain data. `kind` names the drawing, and says what `data` holds."""
+
+    name: str  # the file's stem
+    kind: str
+    title: str
+    data: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str  # saved as `<name>.json`
+    title: str
+    json: Mapping[str, Any]  # NumPy values are welcome; NaN and infinities are written as null
+    tables: tuple[Table, ...] = ()
+    facts: tuple[tuple[str, str], ...] = ()  # (label, text), printed above the tables
+    notes: tuple[str, ...] = ()  # printed below them
+    warnings: tuple[str, ...] = ()  # to standard error
+    failures: tuple[str, ...] = ()  # failed checks, each with its advice: any makes the exit status 3
+    figures: Callable[[], Iterable[Figure]] = tuple  # called only if plots are wanted
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def document(self) -> dict[str, Any]:
+        """The object that is saved and that `--json` prints: batch jobs must not lose the messages."""
+        messages = {"notes": self.notes, "warnings": self.warnings, "failures": self.failures}
+        return {**self.json, "passed": self.passed, **messages}

@@ -1,0 +1,161 @@
+"""R-hat, effective sample size and Monte Carlo error, after Vehtari et al. (2021), for many parameters at once.
+
+Draws are (parameters, chains, draws) and results (parameters,). A parameter that is constant or not
+finite, or whose chains are too short to split, gives NaN.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import ndtri
+
+from bglm_cli.arrays import Array
+
+FEWEST_DRAWS = 6  # per chain: each half needs three
+BLOCK_CELLS = 2**17  # small enough that a block's temporaries stay in the processor's cache
+
+Statistic = Callable[[Array], Sequence[Array]]
+
+
+def convergence(draws: Array) -> tuple[Array, Array, Array]:
+    """R-hat, bulk ESS and tail ESS, sharing the ranking."""
+
+    def all_three(block: Array) -> tuple[Array, Array, Array]:
+        scores, ordered = _normal_scores(_split(block)), _sorted(block)
+        return _rank_rhat(block, scores, ordered), _ess(scores), _tail_ess(block, ordered)
+
+    rhats, bulk, tail = _by_block(all_three, draws, results=3)
+    return rhats, bulk, tail
+
+
+def rhat(draws: Array) -> Array:
+    return _by_block(lambda x: [_rank_rhat(x, _normal_scores(_split(x)), _sorted(x))], draws)[0]
+
+
+def ess_bulk(draws: Array) -> Array:
+    return _by_block(lambda x: [_ess(_normal_scores(_split(x)))], draws)[0]
+
+
+def ess_tail(draws: Array) -> Array:
+    return _by_block(lambda x: [_tail_ess(x, _sorted(x))], draws)[0]
+
+
+def ess_mean(draws: Array) -> Array:
+    return _by_block(lambda x: [_ess(_split(x))], draws)[0]
+
+
+def mcse_mean(draws: Array) -> Array:
+    return _by_block(lambda x: [x.std(axis=(1, 2), ddof=1) / np.sqrt(_ess(_split(x)))], draws)[0]
+
+
+def sorted_quantile(ordered: Array, probability: float) -> Array:
+    """R's default quantile of each row, where the rows are sorted already."""
+    position = probability * (ordered.shape[-1] - 1)
+    below = int(position)
+    if position == below:
+        return ordered[..., below]
+    low, high = ordered[..., below], ordered[..., below + 1]
+    share = position - below
+    return np.where(low == high, low, (1 - share) * low + share * high)
+
+
+def _by_block(statistic: Statistic, draws: Array, results: int = 1) -> Array:
+    parameters, chains, length = draws.shape
+    found = np.full((results, parameters), np.nan)
+    if length < FEWEST_DRAWS:
+        return found
+    step = max(1, BLOCK_CELLS // (chains * length))
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        for first in range(0, parameters, step):
+            block = np.ascontiguousarray(draws[first : first + step], dtype=float)
+            spread = np.ptp(block, axis=(1, 2))
+            usable = np.flatnonzero(np.isfinite(spread) & (spread > 0))
+            if len(usable):
+                found[:, first + usable] = statistic(block[usable])
+    return found
+
+
+def _sorted(draws: Array) -> Array:
+    return np.sort(draws.reshape(len(draws), -1), axis=1)
+
+
+def _split(draws: Array) -> Array:
+    """Each chain as two; an odd chain loses its middle draw."""
+    parameters, chains, length = draws.shape
+    if length % 2:
+        draws = np.delete(draws, length // 2, axis=2)
+    return draws.reshape(parameters, 2 * chains, length // 2)
+
+
+@lru_cache(maxsize=4)
+def _score_of_doubled_rank(count: int) -> Array:
+    """Blom's normal score at each half rank, since tied draws share the mean of their ranks."""
+    ranks = 1 + np.arange(2 * count - 1) / 2
+    return ndtri((ranks - 0.375) / (count + 0.25))
+
+
+def _normal_scores(draws: Array) -> Array:
+    flat = draws.reshape(len(draws), -1)
+    order = (np.argsort(flat, axis=1) + flat.shape[1] * np.arange(len(flat))[:, None]).ravel()
+    ordered = flat.ravel()[order]
+    count = flat.shape[1]
+    starts_run = np.empty(len(ordered), dtype=bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=starts_run[1:])
+    starts_run[::count] = True
+    firsts = np.flatnonzero(starts_run)
+    lengths = np.diff(firsts, append=len(ordered))
+    scores = np.empty(len(ordered))
+    scores[order] = np.repeat(_score_of_doubled_rank(count)[2 * (firsts % count) + lengths - 1], lengths)
+    return scores.reshape(draws.shape)
+
+
+def _rank_rhat(draws: Array, scores: Array, ordered: Array) -> Array:
+    folded = np.abs(draws - sorted_quantile(ordered, 0.5)[:, None, None])
+    return np.fmax(_plain_rhat(scores), _plain_rhat(_normal_scores(_split(folded))))
+
+
+def _plain_rhat(draws: Array) -> Array:
+    length = draws.shape[2]
+    between = draws.mean(axis=2).var(axis=1, ddof=1)
+    within = draws.var(axis=2, ddof=1).mean(axis=1)
+    return np.sqrt(between / within + (length - 1) / length)
+
+
+def _tail_ess(draws: Array, ordered: Array) -> Array:
+    halves = _split(draws)
+    low, high = (_ess(halves <= sorted_quantile(ordered, p)[:, None, None]) for p in (0.05, 0.95))
+    return np.minimum(low, high)
+
+
+def _autocorrelation(draws: Array) -> Array:
+    """(parameters, lags), pooled over chains and lowered by any disagreement between them."""
+    length = draws.shape[2]
+    means = draws.mean(axis=2, keepdims=True)
+    padded = 1 << (2 * length - 1).bit_length()
+    spectrum = np.fft.rfft(draws - means, padded, axis=2)
+    power = (spectrum.real**2 + spectrum.imag**2).mean(axis=1)
+    covariance = np.fft.irfft(power, padded, axis=1)[:, :length] / length
+    within = covariance[:, :1] * length / (length - 1)
+    total = covariance[:, :1] + means.var(axis=1, ddof=1)
+    correlation = 1 - (within - covariance) / total
+    correlation[:, 0] = np.where(total[:, 0] > 0, 1, np.nan)
+    return correlation
+
+
+def _ess(draws: Array) -> Array:
+    """Geyer's estimator: sum pairs of lags while they are positive, forced to fall."""
+    parameters, chains, length = draws.shape
+    correlation = _autocorrelation(draws)
+    last = max(0, (length - 4) // 2)  # the longest lags rest on too few draws
+    even = correlation[:, 0 : 2 * last + 1 : 2]
+    pairs = even + correlation[:, 1 : 2 * last + 2 : 2]
+    ended = ~(pairs > 0)
+    ended[:, last] = True
+    end = ended.argmax(axis=1)
+    kept = np.where(np.arange(last + 1) < end[:, None], np.minimum.accumulate(pairs, axis=1), 0)
+    at_end = np.arange(parameters), end
+    # The next even lag steadies the estimate for antithetic chains.
+    remainder = np.where(pairs[at_end] >= 0, even[at_end], np.maximum(even[at_end], 0))
+    time = np.where(end > 0, 2 * kept.sum(axis=1) - 1, 1) + remainder
+    return chains * length / np.maximum(time, 1 / np.log10(chains * length))

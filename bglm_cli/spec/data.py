@@ -1,0 +1,98 @@
+"""The `data` section."""
+
+import codecs
+from collections import Counter
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from bglm_cli.spec.fields import Label, OneOrMore, Real, Section, Whole, Words
+
+
+class FactorSpec(Section):
+    """Makes a column a factor, and sets its order, labels and coding."""
+
+    levels: tuple[Label, ...] | None = Field(
+        None, min_length=1, description="Every value of the column, in order. The first is the reference."
+    )
+    labels: tuple[Label, ...] | None = Field(None, description="New names for `levels`, one each.")
+    contrasts: Words | tuple[tuple[Real, ...], ...] | None = Field(
+        None,
+        description="`treatment`, `sum`, `helmert`, `sdif`, `poly`, `orthonormal`, or a matrix with one row "
+        "a level. The default is `treatment`, or `poly` for an ordered factor.",
+    )
+    ordered: bool | None = Field(None, description="Make it an ordered factor, as R's `ordered()` does.")
+
+    @field_validator("levels")
+    @classmethod
+    def _distinct(cls, levels: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if repeated := [level for level, count in Counter(levels or ()).items() if count > 1]:
+            raise ValueError(f"lists '{repeated[0]}' more than once")
+        return levels
+
+    @model_validator(mode="after")
+    def _one_label_a_level(self) -> Self:
+        if self.labels is not None and len(self.labels) != len(self.levels or ()):
+            raise ValueError(f"has {len(self.labels)} labels for {len(self.levels or ())} levels")
+        return self
+
+
+class DataSpec(Section):
+    """The table, and how to read and prepare it."""
+
+    shorthand = "path"
+
+    path: OneOrMore[Words] = Field(
+        min_length=1,
+        description="The data file, relative to the spec that names it. A list gives multiply imputed copies.",
+    )
+    sheet: Label | None = Field(None, description="The sheet of a workbook, by name or by number from 1.")
+    object: Words | None = Field(None, description="The data frame to take from an `.rda` file.")
+    encoding: Words | None = Field(None, description="The file's text encoding, such as `cp1250`.")
+    delimiter: Words | None = Field(
+        None, description="The character between cells, or `tab` or `space`. By default it is detected."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark. By default it is detected."
+    )
+    thousands: Literal[",", ".", " ", "'"] | None = Field(
+        None, description="The thousands separator, if any."
+    )
+    skip: Whole | None = Field(None, description="The number of lines above the header.")
+    missing: OneOrMore[Label] = Field(
+        ("NA",), description="Codes for a missing value in any column. An empty cell is always missing."
+    )
+    filter: Words | None = Field(None, description="Keep the rows where this is true. It is applied first.")
+    derive: dict[str, Label] = Field({}, description="New columns, computed in order.")
+    factors: dict[str, FactorSpec] = Field({}, description="Columns to treat as factors.")
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(Path(path) for path in self.path)
+
+    @property
+    def contrasts(self) -> dict[str, Any]:
+        """The declared coding of each factor: a name, or a matrix as lists."""
+        declared = {name: factor.contrasts for name, factor in self.factors.items() if factor.contrasts}
+        return {
+            name: coding if isinstance(coding, str) else [list(row) for row in coding]
+            for name, coding in declared.items()
+        }
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "".encode(codecs.lookup(encoding or "utf-8").name)
+        except (LookupError, ValueError):
+            raise ValueError("should be an encoding, such as utf-8, utf-16-le, cp1252 or shift_jis") from None
+        return encoding
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, delimiter: str | None) -> str | None:
+        character = {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter)
+        if character and (len(character) > 1 or not character.isascii() or character in '"\r\n\0'):
+            raise ValueError("should be one character, or tab, or space")
+        return character

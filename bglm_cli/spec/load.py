@@ -1,0 +1,108 @@
+"""A spec from a file, its parents and the command line, or from a mapping."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bglm_cli.errors import NOWHERE, InputError, Where
+from bglm_cli.spec.document import Entry, parse_yaml
+from bglm_cli.spec.merging import expand, merge, places, plain
+from bglm_cli.spec.overrides import override_entry
+from bglm_cli.spec.schema import Origin, Spec
+from bglm_cli.spec.text import decode, require_file, shown
+from bglm_cli.spec.validation import validate
+
+MAX_BYTES = 1_000_000
+MAX_PARENTS = 20
+
+
+def load_spec(path: str | Path, overrides: Sequence[str] = ()) -> Spec:
+    """Read a spec and its parents. Each override is `KEY=VALUE`; a path in one is relative to the shell."""
+    path = _located(str(path), Path.cwd())
+    entry, files = _read_chain(path, NOWHERE, ())
+    for setting in overrides:
+        change = _prepared(override_entry(setting, entry), Path.cwd())
+        entry = replace(merge(entry, change), where=entry.where)
+    return validate({"name": path.stem, **plain(entry)}, Origin(path, files[1:], dict(places(entry))))
+
+
+def spec_from_mapping(mapping: Mapping[str, Any], folder: str | Path = ".") -> Spec:
+    """A spec from plain values, with its paths relative to `folder`."""
+    entry, parents = _inherit(_entry(mapping), Path(folder).absolute(), ())
+    return validate(plain(entry), Origin(None, parents))
+
+
+def spec_to_mapping(spec: Spec) -> dict[str, Any]:
+    """The whole spec as plain JSON, from which `spec_from_mapping` makes it again."""
+    return spec.model_dump(mode="json", exclude_none=True)
+
+
+def _entry(value: Any) -> Entry:
+    if isinstance(value, Mapping):
+        return Entry({str(key): _entry(child) for key, child in value.items()}, NOWHERE)
+    if isinstance(value, list | tuple):
+        return Entry([_entry(child) for child in value], NOWHERE)
+    value = str(value) if isinstance(value, Path) else value
+    return Entry(value, NOWHERE, None if value is None else str(value))
+
+
+def _read_chain(path: Path, named_at: Where, children: tuple[Path, ...]) -> tuple[Entry, tuple[Path, ...]]:
+    require_file(path, named_at)
+    if any(path.samefile(child) for child in children):
+        circle = " -> ".join(file.name for file in (*children, path))
+        raise InputError(f"Specs extend each other in a circle: {circle}.", named_at, "Remove one 'extends'.")
+    if len(children) > MAX_PARENTS:
+        raise InputError(f"A spec may have at most {MAX_PARENTS} ancestors.", named_at, "Merge some of them.")
+    where = Where(shown(path))
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"A spec may have at most {MAX_BYTES:,} bytes.", where, "Is this the data file?")
+    entry = replace(parse_yaml(decode(path.read_bytes())[0], shown(path)), where=where)
+    if not isinstance(entry.value, dict):
+        remedy = (
+            "A spec is YAML with the lines 'data: FILE' and 'formula: y ~ x'. `bglm init DATA` writes one."
+        )
+        raise InputError(
+            "This file is empty." if entry.value is None else "This is not a spec.", where, remedy
+        )
+    merged, parents = _inherit(entry, path.parent, (*children, path))
+    return merged, (path, *parents)
+
+
+def _inherit(entry: Entry, folder: Path, children: tuple[Path, ...]) -> tuple[Entry, tuple[Path, ...]]:
+    entry = _prepared(entry, folder)
+    extends = entry.value.get("extends")
+    if extends is None or not isinstance(extends.value, str):  # validation refuses other types
+        return merge(None, entry), ()
+    parent, files = _read_chain(
+        _located(extends.value, folder), replace(extends.where, key="extends"), children
+    )
+    return merge(_without(parent, "name"), _without(entry, "extends")), files
+
+
+def _without(entry: Entry, unwanted: str) -> Entry:
+    return replace(entry, value={key: child for key, child in entry.value.items() if key != unwanted})
+
+
+def _prepared(entry: Entry, folder: Path) -> Entry:
+    """Expand shorthands and fix the data's paths, before merging forgets which file wrote them."""
+    entry = expand(entry, Spec)
+    data = entry.value.get("data")
+    paths = data.value.get("path") if data and isinstance(data.value, dict) else None
+    if not (data and paths and isinstance(paths.value, list)):
+        return entry
+    absolute = [
+        replace(path, value=str(_located(path.value, folder))) if path.text and path.value else path
+        for path in paths.value
+    ]
+    data = replace(data, value={**data.value, "path": replace(paths, value=absolute)})
+    return replace(entry, value={**entry.value, "data": data})
+
+
+def _located(written: str, folder: Path) -> Path:
+    if "\0" in written:
+        return folder / written
+    path = folder / os.path.expanduser(written.replace("\\", "/"))  # noqa: PTH111 (Path's raises on ~nobody)
+    # The file's own name is kept: a link's target may have another stem and no suffix.
+    return Path(os.path.realpath(path.parent)) / path.name

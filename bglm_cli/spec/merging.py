@@ -1,0 +1,75 @@
+"""Combining specs: shorthands expand, then mappings merge, lists replace and null deletes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from bglm_cli.errors import InputError, Where, suggest
+from bglm_cli.spec.document import Entry
+from bglm_cli.spec.schema import Keys
+from bglm_cli.spec.shapes import alternatives, child_of, item_of, section_of, value_of
+
+
+def expand(entry: Entry, annotation: Any, keys: Keys = ()) -> Entry:
+    """Spell out shorthands, keep labels as they were typed, and refuse unknown keys."""
+    value, section, item = entry.value, section_of(annotation), item_of(annotation)
+    in_list = bool(keys) and isinstance(keys[-1], int)
+    if entry.text and alternatives(annotation) == [str] and (value is not None or in_list):
+        return replace(entry, value=entry.text)
+    if value is None:
+        return entry
+    if item and not isinstance(value, list) and len(alternatives(annotation)) == 1:
+        if isinstance(value, dict) and not section_of(item) or not _is_one_or_more(keys):
+            return entry
+        value = [entry]
+    if section and section.shorthand and not isinstance(value, dict):
+        value = {section.shorthand: entry}
+    if isinstance(value, list):
+        return Entry([expand(child, item, (*keys, n)) for n, child in enumerate(value)], entry.where)
+    if isinstance(value, dict):
+        if section and not value_of(annotation):
+            for key in value:
+                require_key(key, list(section.model_fields), keys, value[key].where)
+        children = {
+            key: expand(child, child_of(annotation, key), (*keys, key)) for key, child in value.items()
+        }
+        return Entry(children, entry.where)
+    return entry
+
+
+def _is_one_or_more(keys: Keys) -> bool:
+    # `levels: a, b` is a forgotten pair of brackets, not one level.
+    return keys[-1] not in ("levels", "labels")
+
+
+def require_key(key: str, known: list[str], keys: Keys, where: Where) -> None:
+    if key not in known:
+        section = ".".join(part for part in keys if isinstance(part, str)) or None
+        raise InputError(f"Unknown key '{key}'.", replace(where, key=section), suggest(key, known))
+
+
+def merge(parent: Entry | None, child: Entry) -> Entry:
+    if isinstance(child.value, list):
+        return replace(child, value=[merge(None, item) for item in child.value])
+    if not isinstance(child.value, dict):
+        return child
+    merged = dict(parent.value) if parent and isinstance(parent.value, dict) else {}
+    for key, entry in child.value.items():
+        if entry.value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = merge(merged.get(key), entry)
+    return Entry(merged, child.where)
+
+
+def plain(entry: Entry) -> Any:
+    if isinstance(entry.value, dict):
+        return {key: plain(child) for key, child in entry.value.items()}
+    return [plain(child) for child in entry.value] if isinstance(entry.value, list) else entry.value
+
+
+def places(entry: Entry, keys: Keys = ()) -> Iterator[tuple[Keys, Where]]:
+    yield keys, entry.where
+    if isinstance(entry.value, dict | list):
+        for key, child in entry.value.items() if isinstance(entry.value, dict) else enumerate(entry.value):
+            yield from places(child, (*keys, key))

@@ -1,0 +1,71 @@
+"""`--set KEY=VALUE` as a small spec that extends the file's."""
+
+from dataclasses import replace
+from typing import Any
+
+from bglm_cli.errors import InputError, Where
+from bglm_cli.spec.document import Entry, parse_yaml
+from bglm_cli.spec.merging import require_key
+from bglm_cli.spec.schema import Spec
+from bglm_cli.spec.shapes import child_of, item_of, section_of, value_of
+
+
+def override_entry(setting: str, current: Entry) -> Entry:
+    where = Where(f"--set {setting}")
+    dotted, equals, text = setting.partition("=")
+    if not equals or not dotted.strip():
+        raise InputError(
+            "A setting needs a key and a value.", where, "Write it as in --set sampler.draws=2000"
+        )
+    keys = _split(dotted.strip(), Spec, current, (), where)
+    if keys[0] == "extends":
+        raise InputError("'extends' cannot be set from the command line.", where, "Write it in the spec.")
+    if not text.strip():
+        raise InputError("The value is empty.", where, f"To delete the key, write --set {dotted}=null")
+    try:
+        entry = _placed(parse_yaml(text, str(where)), where)
+    except InputError as error:
+        raise InputError(error.problem, where, error.remedy) from None
+    if entry.value is None and not entry.text:  # a value such as "#1", which YAML takes for a comment
+        entry = Entry(text, where, text)
+    for key in reversed(keys):
+        entry = Entry({key: entry}, where)
+    return entry
+
+
+def _placed(entry: Entry, where: Where) -> Entry:
+    value = entry.value
+    if isinstance(value, dict):
+        value = {key: _placed(child, where) for key, child in value.items()}
+    elif isinstance(value, list):
+        value = [_placed(child, where) for child in value]
+    return replace(entry, value=value, where=where)
+
+
+def _split(
+    dotted: str, annotation: Any, current: Entry | None, keys: tuple[str, ...], where: Where
+) -> tuple[str, ...]:
+    """Cut a dotted key into the spec's keys. Users' names may hold dots, so the longest known name wins."""
+    existing = current.value if current and isinstance(current.value, dict) else {}
+    if section := section_of(annotation):
+        key = dotted.partition(".")[0]
+        require_key(key, list(section.model_fields), keys, where)
+    elif inner := value_of(annotation):
+        key = _own_name(dotted, list(existing), section_of(inner))
+    else:
+        kind = "is a list, which is replaced whole" if item_of(annotation) else "has no keys under it"
+        raise InputError(f"'{'.'.join(keys)}' {kind}.", where, f"Write --set {'.'.join(keys)}=VALUE")
+    rest = dotted[len(key) + 1 :]
+    if not rest:
+        return (*keys, key)
+    return _split(rest, child_of(annotation, key), existing.get(key), (*keys, key), where)
+
+
+def _own_name(dotted: str, existing: list[str], inner: Any) -> str:
+    """The user's name that starts `dotted`: all of it, unless what follows a dot is a key of the section."""
+    parts = dotted.split(".")
+    fields = inner.model_fields if inner else {}
+    cuts = [n for n in range(1, len(parts)) if parts[n] in fields]
+    names = [".".join(parts[:n]) for n in cuts]
+    known = [name for name in (*names, dotted) if name in existing]
+    return known[-1] if known else names[0] if names else dotted

@@ -1,0 +1,149 @@
+"""A spec: what to fit and what to report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PrivateAttr, field_validator, model_validator
+
+from bglm_cli.errors import Where
+from bglm_cli.spec.checks import ChecksSpec
+from bglm_cli.spec.data import DataSpec
+from bglm_cli.spec.effects import EffectSpec
+from bglm_cli.spec.fields import NOT_LOGICAL, Count, OneOrMore, Real, Section, Share, Whole, Words
+from bglm_cli.spec.hypotheses import HypothesisSpec
+
+Keys = tuple[str | int, ...]
+
+
+class PriorSpec(Section):
+    """The prior of a parameter or a class of parameters."""
+
+    shorthand = "prior"
+
+    prior: Words = Field(description="A distribution, such as `normal(0, 5)`.")
+    lb: Real | None = Field(None, description="A lower bound.")
+    ub: Real | None = Field(None, description="An upper bound.")
+    scale: Words | None = Field(
+        None, description="`sigma` puts the prior on the coefficient divided by sigma."
+    )
+
+    @model_validator(mode="after")
+    def _bounds_in_order(self) -> Self:
+        if self.lb is not None and self.ub is not None and self.lb >= self.ub:
+            raise ValueError(f"needs lb ({self.lb:g}) below ub ({self.ub:g})")
+        return self
+
+
+class SamplerSpec(Section):
+    """How to sample."""
+
+    chains: Annotated[Count, Field(le=1000)] = Field(4, description="The number of chains.")
+    draws: Annotated[Count, Field(le=10**8)] = Field(1000, description="Draws per chain, after warm-up.")
+    warmup: Literal["auto"] | Annotated[int, Field(ge=0, le=10**8), NOT_LOGICAL] = Field(
+        "auto", description="Warm-up iterations per chain."
+    )
+    seed: Whole = Field(1, description="The seed of every random stage.")
+    adapt_delta: Share | None = Field(
+        None, description="The target acceptance rate. By default it is chosen."
+    )
+    max_treedepth: Annotated[Count, Field(le=30)] = Field(10, description="The sampler's largest tree depth.")
+    thin: Count = Field(1, description="Keep one iteration in this many.")
+    path: Literal["auto", "plain"] = Field(
+        "auto", description="`plain` turns off the fast paths. The posterior is the same."
+    )
+
+
+class SummarySpec(Section):
+    """How to summarise parameters."""
+
+    interval: Share = Field(0.95, description="The probability inside every interval.")
+    rope: dict[str, tuple[Real, Real]] = Field(
+        {}, description="A region of practical equivalence, `[low, high]`, for each parameter named."
+    )
+    rope_of: Literal["posterior", "interval"] = Field(
+        "posterior", description="Give the ROPE's share of the whole posterior, or of the interval."
+    )
+    exponentiate: bool = Field(False, description="Also give odds or rate ratios.")
+
+    @field_validator("rope")
+    @classmethod
+    def _low_then_high(cls, rope: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+        for name, (low, high) in rope.items():
+            if low >= high:
+                raise ValueError(f"needs the lower limit first, but '{name}' has [{low:g}, {high:g}]")
+        return rope
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The files that a spec came from, and the place of each of its keys."""
+
+    path: Path | None = None
+    parents: tuple[Path, ...] = ()
+    places: Mapping[Keys, Where] = field(default_factory=dict)
+
+    def where(self, *keys: str | int) -> Where:
+        known = (self.places[keys[:n]] for n in range(len(keys), -1, -1) if keys[:n] in self.places)
+        nearest = next(known, Where())
+        return Where(nearest.file, nearest.line, ".".join(k for k in keys if isinstance(k, str)) or None)
+
+
+class Spec(Section):
+    """A model and its analyses. Only `data` and `formula` are required."""
+
+    name: Words = Field(
+        "model", description="The model's folder. The default is the file's stem; not inherited."
+    )
+    extends: Words | None = Field(
+        None, description="A spec to start from. Mappings merge, lists replace, and `null` deletes."
+    )
+    data: DataSpec = Field(description="The data file, or a mapping that also says how to prepare it.")
+    formula: OneOrMore[Words] = Field(
+        min_length=1, description="A brms formula, or a list: responses first, then other parameters."
+    )
+    family: OneOrMore[Words] = Field(
+        ("gaussian",), min_length=1, description="The family and its links; a list for several responses."
+    )
+    rescor: bool | None = Field(None, description="Model the residual correlation of several responses.")
+    nonlinear: bool = Field(False, description="Read the first formula as a non-linear expression.")
+    default_priors: Literal["brms", "rstanarm"] = Field(
+        "brms", description="The priors of parameters that `priors` does not reach."
+    )
+    priors: dict[str, PriorSpec] = Field(
+        {}, description="Priors by parameter or class; the most specific wins."
+    )
+    sampler: SamplerSpec = Field(default_factory=SamplerSpec, description="How to sample.")
+    summary: SummarySpec = Field(default_factory=SummarySpec, description="How to summarise parameters.")
+    checks: ChecksSpec = Field(default_factory=ChecksSpec, description="What to check after fitting.")
+    hypotheses: OneOrMore[HypothesisSpec] = Field((), description="Statements to test.")
+    effects: dict[str, EffectSpec] = Field({}, description="Marginal means, contrasts and slopes, by name.")
+
+    _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    @field_validator("name")
+    @classmethod
+    def _one_folder(cls, name: str) -> str:
+        if (
+            name.startswith(".")
+            or set(name) & set("/\\")
+            or not name.isprintable()
+            or len(name.encode()) > 200
+        ):
+            raise ValueError("should be a folder's name: up to 200 bytes, no slash and no leading dot")
+        return name
+
+    @property
+    def path(self) -> Path | None:
+        """The file read, or None for a spec made from a mapping."""
+        return self._origin.path
+
+    @property
+    def parents(self) -> tuple[Path, ...]:
+        """The files that this spec extends, nearest first."""
+        return self._origin.parents
+
+    def where(self, *keys: str | int) -> Where:
+        """The nearest known line of a key, such as `where("priors", "b_x")` or `where("formula", 0)`."""
+        return self._origin.where(*keys)

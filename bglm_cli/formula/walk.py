@@ -64,3 +64,10 @@ def unwrap(node: Node) -> Node:
     while isinstance(node, Parenthesized):
         node = node.inner
     return node
+
+
+def depth(node: Node) -> int:
+    level, count = [node], 0
+    while level:
+        level, count = [child for parent in level for child in children(parent)], count + 1
+    return count

@@ -1,0 +1,72 @@
+"""A formula's parts: `responses | additions ~ right`."""
+
+from dataclasses import dataclass, replace
+
+from bglm_cli.errors import NOWHERE, InputError, Where
+from bglm_cli.formula.deparse import deparse
+from bglm_cli.formula.parser import MAX_DEPTH, parse
+from bglm_cli.formula.syntax import Binary, Call, Node, Unary
+from bglm_cli.formula.walk import depth, operands, variables, walk
+
+
+@dataclass(frozen=True)
+class Formula:
+    responses: tuple[Node, ...]  # mvbind(a, b) gives two
+    additions: tuple[Call, ...]  # trials(n), se(x), mi()...
+    right: Node
+    text: str
+    where: Where
+
+
+def parse_formula(text: str, where: Where = NOWHERE) -> Formula:
+    node = parse(text, where, long_sums=True)
+    tildes = sum(isinstance(part, Binary | Unary) and part.operator == "~" for part in walk(node))
+    if not (isinstance(node, Binary) and node.operator == "~" and tildes == 1):
+        raise InputError(
+            f"'{text[:80]}' is not a formula.", where, "Write a response, one '~' and the terms: y ~ x + z."
+        )
+    left = node.left
+    if depth(left) > MAX_DEPTH:
+        raise InputError(f"The left side chains more than {MAX_DEPTH} operations.", where)
+    additions: tuple[Call, ...] = ()
+    if isinstance(left, Binary) and left.operator == "|":
+        left, additions = left.left, _additions(left.right)
+    return Formula(_responses(left), additions, node.right, text, where)
+
+
+def _responses(node: Node) -> tuple[Node, ...]:
+    if isinstance(node, Binary) and node.operator in ("|", "||"):
+        raise InputError(
+            "The left side has a bar too many.", node.where, "Join additions with +: y | se(s) + weights(w)."
+        )
+    if isinstance(node, Call) and node.function == "cbind":
+        raise InputError(
+            f"'{deparse(node)}' cannot be a response.",
+            node.where,
+            "Write successes | trials(n) for counts out of n, or mvbind(y1, y2) for several responses.",
+        )
+    responses: tuple[Node, ...] = (node,)
+    if isinstance(node, Call) and node.function == "mvbind":
+        responses = node.arguments
+        if node.keywords or not responses or len(set(responses)) < len(responses):
+            raise InputError(f"'{deparse(node)}' must list different responses: mvbind(y1, y2).", node.where)
+    for response in responses:
+        if not variables(response):
+            raise InputError(f"The response '{deparse(response)}' names no column.", node.where)
+    return responses
+
+
+def _additions(node: Node) -> tuple[Call, ...]:
+    additions: dict[str, Call] = {}
+    for part in operands(node, "+"):
+        if not isinstance(part, Call):
+            raise InputError(
+                f"'{deparse(part)}' cannot follow the response's bar.",
+                part.where,
+                "Write an addition such as y | trials(n), y | se(s) or y | weights(w).",
+            )
+        function = part.function.removeprefix("resp_")
+        if function in additions:
+            raise InputError(f"{function}() is given twice.", part.where)
+        additions[function] = replace(part, function=function)
+    return tuple(additions.values())

@@ -1,0 +1,161 @@
+"""A formula's right side, sorted into ordinary terms, offsets and group terms."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from bglm_cli.errors import InputError, Where
+from bglm_cli.formula.algebra import MAX_TERMS, Term, is_bar, multiply_out
+from bglm_cli.formula.deparse import deparse, label
+from bglm_cli.formula.syntax import Binary, Call, Logical, Name, Node, Number, Text
+from bglm_cli.formula.walk import SHORT_LOGICALS, variables
+
+__all__ = ["GroupTerm", "RightSide", "Term", "expand", "term_label"]
+
+_INTERCEPT = Name("Intercept")
+
+
+@dataclass(frozen=True)
+class RightSide:
+    intercept: bool  # False under `0 + Intercept`
+    literal_intercept: bool  # `0 + Intercept`; it is not among `terms`, and factors keep their contrasts
+    terms: tuple[Term, ...]
+    offsets: tuple[Node, ...]  # what stands inside offset()
+    groups: tuple["GroupTerm", ...]
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that these terms read."""
+        nodes = [node for term in self.terms for node in term] + list(self.offsets)
+        names = [name for node in nodes for name in variables(node)]
+        for group in self.groups:
+            names += group.effects.variables
+            names += [name for node in group.grouping for name in variables(node)]
+        return tuple(dict.fromkeys(names))
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    effects: RightSide
+    grouping: tuple[Node, ...]  # g1:g2
+    correlated: bool
+    shared_id: str | None  # p in (1 | p | g)
+    options: Mapping[str, Node]  # keywords of gr(), but for `cor` and `id`, which fill the fields above
+    label: str
+    where: Where
+
+
+def term_label(term: Term) -> str:
+    return ":".join(map(label, term))
+
+
+def expand(right: Node) -> RightSide:
+    expansion = multiply_out(right)
+    terms: list[Term] = []
+    offsets: list[Node] = []
+    groups: list[GroupTerm] = []
+    literal_intercept = False
+    for term in expansion.terms:
+        special = next((node for node in term if _stands_alone(node)), None)
+        if special is None:
+            terms.append(term)
+        elif len(term) > 1:
+            raise InputError(
+                f"'{deparse(special)}' cannot be part of an interaction.", right.where, "Add it with +."
+            )
+        elif isinstance(special, Binary):
+            groups += _group_terms(special)
+            if sum(len(group.effects.terms) + 1 for group in groups) > MAX_TERMS:
+                raise InputError(f"The group terms expand past the limit of {MAX_TERMS:,}.", right.where)
+        elif isinstance(special, Call):
+            if len(special.arguments) != 1 or special.keywords:
+                raise InputError("offset() takes one expression, as in offset(log(time)).", right.where)
+            offsets.append(special.arguments[0])
+        else:
+            literal_intercept = True
+    if literal_intercept and expansion.intercept:
+        raise InputError(
+            "'Intercept' is reserved for an intercept that is not centred.",
+            right.where,
+            "Write 0 + Intercept + ..., or rename the column.",
+        )
+    _refuse_repeated_effects(groups)
+    return RightSide(expansion.intercept, literal_intercept, _ordered(terms), tuple(offsets), tuple(groups))
+
+
+def _stands_alone(node: Node) -> bool:
+    return is_bar(node) or node == _INTERCEPT or (isinstance(node, Call) and node.function == "offset")
+
+
+def _ordered(terms: list[Term]) -> tuple[Term, ...]:
+    """brms names an interaction by the order of the sorted terms: `b:a + a` gives `a:b`."""
+    rank: dict[Node, int] = {}
+    for term in terms:
+        for node in term:
+            rank.setdefault(node, len(rank))
+    return tuple(tuple(sorted(term, key=rank.__getitem__)) for term in terms)
+
+
+def _group_terms(bar: Binary) -> Iterator[GroupTerm]:
+    left, shared_id, correlated = bar.left, None, bar.operator == "|"
+    if isinstance(left, Binary) and left.operator == "|":
+        left, shared_id = left.left, _identifier(left.right)
+    effects = expand(left)
+    if effects.groups or effects.offsets:
+        raise InputError(f"'({deparse(bar)})' cannot hold an offset or another group term.", bar.where)
+    if effects.literal_intercept:
+        effects = replace(effects, intercept=True, literal_intercept=False)
+    if not (effects.intercept or effects.terms):
+        raise InputError(f"'({deparse(bar)})' has no effects.", bar.where, "Write (1 | g) for intercepts.")
+    for grouping, options in _groupings(bar.right):
+        own_id = _identifier(options.pop("id")) if "id" in options else shared_id
+        is_correlated = _flag(options.pop("cor")) and correlated if "cor" in options else correlated
+        yield GroupTerm(effects, grouping, is_correlated, own_id, options, term_label(grouping), bar.where)
+
+
+def _groupings(node: Node) -> Iterator[tuple[Term, dict[str, Node]]]:
+    terms = multiply_out(node).terms
+    if not terms:
+        raise InputError(f"'{deparse(node)}' is not a grouping factor.", node.where, "Name a column.")
+    for term in terms:
+        options: dict[str, Node] = {}
+        if isinstance(call := term[0], Call) and call.function == "gr" and len(term) == 1:
+            inner = multiply_out(call.arguments[0]).terms if len(call.arguments) == 1 else ()
+            if len(inner) != 1:
+                raise InputError(f"'{deparse(call)}' must name one grouping factor.", node.where)
+            term, options = inner[0], dict(call.keywords)
+        for part in term:
+            if is_bar(part) or (isinstance(part, Call) and part.function in ("gr", "mm")):
+                raise InputError(
+                    f"'{deparse(node)}' is not supported as a grouping factor.",
+                    node.where,
+                    "Use a column, g1:g2, g1/g2 or gr(g, ...).",
+                )
+        yield term, options
+
+
+def _identifier(node: Node) -> str:
+    if not isinstance(node, Name | Number | Text):
+        raise InputError(f"'{deparse(node)}' cannot link group terms.", node.where, "Write (1 | p | g).")
+    return node.value if isinstance(node, Text) else label(node)
+
+
+def _flag(node: Node) -> bool:
+    if isinstance(node, Logical) and node.value is not None:
+        return node.value
+    if isinstance(node, Name) and node.name in SHORT_LOGICALS:
+        return SHORT_LOGICALS[node.name]
+    raise InputError(f"'cor' must be TRUE or FALSE, not {deparse(node)}.", node.where)
+
+
+def _refuse_repeated_effects(groups: list[GroupTerm]) -> None:
+    seen = set()
+    for group in groups:
+        for term in ((_INTERCEPT,),) * group.effects.intercept + group.effects.terms:
+            key = (frozenset(group.grouping), frozenset(term))
+            if key in seen:
+                raise InputError(
+                    f"'{term_label(term)}' varies by '{group.label}' twice.",
+                    group.where,
+                    "Give each effect once: (1 | g) + (0 + x | g). To use a factor twice, derive a copy of it.",
+                )
+            seen.add(key)

@@ -1,0 +1,31 @@
+"""What to sample (which decides the draws) and what to sample with (which never does)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bglm_cli.engine.cores import available_cores
+
+
+@dataclass(frozen=True)
+class Settings:
+    chains: int = 4
+    draws: int = 1000  # kept, for each chain: it runs draws * thin iterations after warm-up
+    warmup: int = 1000
+    seed: int = 1
+    adapt_delta: float = 0.8
+    max_treedepth: int = 10
+    thin: int = 1
+    adapt_metric: bool = True  # False keeps the unit metric and adapts the step size alone
+    step_size: float = 1.0  # where adaptation starts
+    segment_draws: int = 1000  # the draws between checkpoints; each segment is a process that reads the data
+    stream: tuple[int, ...] = ()  # attempt, fold, imputation: whatever needs random numbers of its own
+
+
+@dataclass(frozen=True)
+class Resources:
+    cores: int = field(default_factory=available_cores)
+    checkpoints: Path | None = None  # finished segments are kept here, and taken from here
+    progress: Callable[[str, int, int], None] | None = None  # stage, iterations done, total; from any thread
+    meanwhile: Callable[[], object] | None = None  # run in the calling thread while the chains run
+    only_chains: tuple[int, ...] | None = None  # run these (from 0) into `checkpoints`; raises ChainsPending

@@ -1,0 +1,80 @@
+"""From a spec and its table to a model."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from bglm_cli.data.memory import Memory
+from bglm_cli.data.prepare import Dataset, prepare
+from bglm_cli.errors import InputError, Where, listing, suggest
+from bglm_cli.model.likelihood import Independent
+from bglm_cli.model.model import Model
+from bglm_cli.model.outline import Outline, outline_spec
+from bglm_cli.model.propriety import check_propriety
+from bglm_cli.model.responses import build_submodel
+from bglm_cli.spec.schema import Spec
+from bglm_cli.terms.columns import Encoder
+from bglm_cli.terms.ledger import Ledger
+from bglm_cli.terms.linear import Linear
+
+
+def needed_columns(spec: Spec) -> dict[str, Where]:
+    return {name: where for outline in outline_spec(spec) for name, where in outline.columns.items()}
+
+
+def load_dataset(spec: Spec, memory: Memory, copy: int = 0) -> Dataset:
+    try:
+        return prepare(spec, needed_columns(spec), memory, copy=copy)
+    except InputError as error:
+        raise _with_dpar_hint(error, outline_spec(spec)) from None
+
+
+def _with_dpar_hint(error: InputError, outlines: Sequence[Outline]) -> InputError:
+    """A misspelt `sigma ~ x` reads as a second response, whose column is then not found."""
+    for before, outline in zip(outlines, outlines[1:], strict=False):
+        if error.where == outline.formula.where and f"'{outline.label}'" in error.problem:
+            names = before.dpar_names()
+            hint = suggest(outline.label, names) if names else "It has none but its mean."
+            remedy = f"{error.remedy} Or is it meant as a parameter of the family {before.family}? {hint}"
+            return InputError(error.problem, error.where, remedy)
+    return error
+
+
+def load_model(
+    spec: Spec, memory: Memory | None = None, copy: int = 0, rows: Collection[int] | None = None
+) -> Model:
+    """`memory` is that of a saved fit; `copy` picks an imputed file; `rows` keeps these lines of the data."""
+    memory = memory or Memory()
+    dataset = load_dataset(spec, memory, copy)
+    if rows is not None:
+        dataset = replace(dataset, frame=dataset.frame[dataset.frame.index.isin(rows)])
+    return build_model(spec, dataset, memory)
+
+
+def build_model(spec: Spec, dataset: Dataset, memory: Memory) -> Model:
+    outlines = outline_spec(spec)
+    ledger = Ledger(spec, dataset.frame, memory)
+    predictors: dict[str, Linear] = {}
+    submodels = [build_submodel(outline, len(outlines) == 1, predictors, ledger) for outline in outlines]
+    likelihoods = tuple(Independent(submodel) for submodel in submodels)
+    encoder = Encoder(memory, ledger.contrasts, ledger.close_blocks())
+    quantities = ledger.reported(spec.where("formula"))
+    ledger.book.check_keys()
+    _check_parameters(ledger)
+    model = Model(
+        spec, dataset, encoder, tuple(ledger.parameters), quantities, tuple(ledger.shrinkages), predictors,
+        likelihoods,
+    )  # fmt: skip
+    return replace(model, notes=(*ledger.notes, *check_propriety(model)), subset=model.rows)
+
+
+def _check_parameters(ledger: Ledger) -> None:
+    if all(parameter.prior.constant is not None for parameter in ledger.parameters) and not ledger.pending:
+        raise InputError("the model has nothing to estimate", ledger.spec.where("formula"), "Add a term.")
+    divisors = [
+        p.name for p in ledger.parameters if p.is_spread and p.prior.lower >= 0 and not p.prior.scale_by
+    ] + [p.name for p in ledger.parameters if p.is_spread and (p.prior.constant or 0) > 0]
+    for parameter in ledger.parameters:
+        if (name := parameter.prior.scale_by) and name not in divisors:
+            where = ledger.spec.where("priors", parameter.prior.origin.removeprefix("priors."), "scale")
+            remedy = f"It must be a positive parameter without a formula; here: {listing(divisors) or 'none'}."
+            raise InputError(f"the prior of {parameter.name} cannot be scaled by '{name}'", where, remedy)

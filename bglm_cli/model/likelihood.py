@@ -1,0 +1,65 @@
+"""Likelihood blocks: each covers one or more responses, and gives one log density a row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families.values import StanValue, Value
+from bglm_cli.model.rows import Rows
+from bglm_cli.model.submodel import Submodel
+from bglm_cli.stan import Fragment
+
+Distributions = Mapping[str, dict[str, Value]]  # by response, then by dpar
+
+
+class Likelihood(Protocol):
+    @property
+    def submodels(self) -> tuple[Submodel, ...]: ...
+
+    @property
+    def parameters(self) -> tuple[int, ...]:
+        """Those that it reads beyond the submodels' own."""
+
+    def log_likelihood(self, values: Array, distributions: Distributions, rows: Rows) -> Array:
+        """(S, N), weights applied."""
+
+    def simulate(
+        self, values: Array, distributions: Distributions, rows: Rows, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """New observations of each response."""
+
+    def stan(
+        self, distributions: Mapping[str, dict[str, StanValue]], rows: Rows, suffixes: Mapping[str, str]
+    ) -> Fragment: ...
+
+
+@dataclass(frozen=True)
+class Independent:
+    """A response that is independent of the others, given the parameters."""
+
+    submodel: Submodel
+    parameters: tuple[int, ...] = ()
+
+    @property
+    def submodels(self) -> tuple[Submodel, ...]:
+        return (self.submodel,)
+
+    def log_likelihood(self, values: Array, distributions: Distributions, rows: Rows) -> Array:
+        outcome = rows.outcomes[self.submodel.name]
+        density = self.submodel.response.log_likelihood(outcome, distributions[self.submodel.name])
+        return density if outcome.weights is None else density * outcome.weights
+
+    def simulate(
+        self, values: Array, distributions: Distributions, rows: Rows, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        name = self.submodel.name
+        return {name: self.submodel.response.simulate(rows.outcomes[name], distributions[name], rng)}
+
+    def stan(
+        self, distributions: Mapping[str, dict[str, StanValue]], rows: Rows, suffixes: Mapping[str, str]
+    ) -> Fragment:
+        name = self.submodel.name
+        return self.submodel.response.stan(rows.outcomes[name], distributions[name], suffixes[name])

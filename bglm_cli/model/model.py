@@ -1,0 +1,131 @@
+"""A model: parameters, blocks of effects, predictors and likelihoods, on the rows it is fitted to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.memory import Memory
+from bglm_cli.data.prepare import Dataset
+from bglm_cli.formula.deparse import deparse
+from bglm_cli.model.joint_prior import JointPrior
+from bglm_cli.model.likelihood import Distributions, Likelihood
+from bglm_cli.model.rows import Rows
+from bglm_cli.model.submodel import Submodel
+from bglm_cli.priors.prior import Prior
+from bglm_cli.spec.schema import Spec
+from bglm_cli.terms.blocks import EffectBlock
+from bglm_cli.terms.columns import Encoder
+from bglm_cli.terms.linear import Linear
+from bglm_cli.terms.parameters import Parameter, Quantity, Shrinkage
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """Holds a weighted sum of unbounded parameters at `value`.
+
+    The model's density is then its slice along that plane, so that its marginal likelihood is the joint
+    density of the data and of the sum: over the free model's, the posterior density of the sum at `value`.
+    """
+
+    weights: Mapping[int, float]
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    spec: Spec
+    dataset: Dataset
+    encoder: Encoder
+    parameters: tuple[Parameter, ...]
+    quantities: tuple[Quantity, ...]
+    shrinkages: tuple[Shrinkage, ...]
+    predictors: Mapping[str, Linear]
+    likelihoods: tuple[Likelihood, ...]
+    notes: tuple[str, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    subset: Rows | None = None  # set for a refit on some of the rows
+
+    @property
+    def memory(self) -> Memory:
+        return self.encoder.memory
+
+    @property
+    def blocks(self) -> tuple[EffectBlock, ...]:
+        return tuple(self.encoder.blocks.values())
+
+    @property
+    def n_effects(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+    @property
+    def submodels(self) -> tuple[Submodel, ...]:
+        return tuple(submodel for likelihood in self.likelihoods for submodel in likelihood.submodels)
+
+    @cached_property
+    def prior(self) -> JointPrior:
+        return JointPrior(self.parameters, self.shrinkages)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.encode(self.dataset.frame, with_y=True) if self.subset is None else self.subset
+
+    def encode(self, frame: pd.DataFrame, with_y: bool = False) -> Rows:
+        """Any rows, encoded as the fitted ones were."""
+        return Rows(
+            {key: predictor.columns(frame, self.encoder) for key, predictor in self.predictors.items()},
+            {s.name: s.response.read(frame, self.memory, with_y=with_y) for s in self.submodels},
+        )
+
+    def distributions(self, values: Array, linear: Mapping[str, Array]) -> Distributions:
+        return {submodel.name: submodel.values(values, linear) for submodel in self.submodels}
+
+    def log_likelihood(self, values: Array, linear: Mapping[str, Array], rows: Rows) -> Array:
+        """(S, N) over all responses, weights applied; `linear` is `rows.linear(state)`."""
+        distributions = self.distributions(values, linear)
+        first, *others = (part.log_likelihood(values, distributions, rows) for part in self.likelihoods)
+        return sum(others, first)
+
+    def on_rows(self, positions: Array) -> "Model":
+        """The same parameters, centres, levels and priors, with the likelihood of some rows only."""
+        dataset = replace(self.dataset, frame=self.dataset.frame.iloc[positions])
+        return replace(self, dataset=dataset, subset=self.rows.take(positions))
+
+    def with_priors(self, priors: Mapping[int, Prior]) -> "Model":
+        """The same model with other priors, by the index of the parameter."""
+        changed = (replace(p, prior=priors.get(i, p.prior)) for i, p in enumerate(self.parameters))
+        return replace(self, parameters=tuple(changed), subset=self.rows)
+
+    def constrained(self, *constraints: Constraint) -> "Model":
+        return replace(self, constraints=constraints, subset=self.rows)
+
+    def signature(self) -> dict[str, Any]:
+        """What the model means, apart from its data: equal for specs that differ only in spelling."""
+        return {
+            "responses": {
+                submodel.name: {
+                    "family": submodel.response.family.name,
+                    "links": {dpar: submodel.response.link(dpar).name for dpar in submodel.predicted},
+                    "additions": sorted(map(deparse, submodel.outline.formula.additions)),
+                    "formulas": {
+                        name: deparse(formula.right)
+                        for name, formula in (
+                            {"mu": submodel.outline.formula} | submodel.outline.dpars | submodel.outline.nlpars
+                        ).items()
+                    },
+                }
+                for submodel in self.submodels
+            },
+            "contrasts": {k: v for k, v in self.encoder.contrasts.items() if k in self.dataset.frame},
+            "priors": {p.name: _prior_signature(p.prior) for p in self.parameters},
+        }
+
+
+def _prior_signature(prior: Prior) -> str:
+    if prior.constant is not None:
+        return f"constant({prior.constant!r})"
+    density = f"{prior.kernel.name}{list(prior.arguments)}" if prior.kernel else "flat"
+    return f"{density} on ({prior.lower}, {prior.upper})" + (f" x {prior.scale_by}" if prior.scale_by else "")

@@ -1,0 +1,103 @@
+"""Refusing, before sampling, coefficients that neither the data nor a prior can hold."""
+
+from collections.abc import Iterator
+from math import inf
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError, listing
+from bglm_cli.model.model import Model
+from bglm_cli.model.separation import aliased_columns, separating_direction
+from bglm_cli.model.submodel import Submodel
+from bglm_cli.priors.kernels import STUDENT_T
+from bglm_cli.terms.nonlinear import predictor_keys
+
+_FAR = 30.0  # on a probability's link scale
+
+
+def check_propriety(model: Model) -> list[str]:
+    """Raises for an improper posterior; returns notes on aliased columns that priors alone identify."""
+    notes = []
+    for submodel in model.submodels:
+        weights = model.rows.outcomes[submodel.name].weights
+        counted = slice(None) if weights is None else weights > 0
+        for dpar, expression in submodel.predicted.items():
+            for key in dict.fromkeys(predictor_keys(expression)):
+                columns = model.rows.predictors[key]
+                matrix = columns.matrix[counted]
+                notes += _check_aliasing(model, matrix, columns.coefficients)
+                if key == expression and (escapes := _escapes(model, submodel, dpar)) is not None:
+                    _check_separation(model, matrix, columns.coefficients, escapes[counted])
+    return notes
+
+
+def _refuse(model: Model, problem: str, indices: Array, other_remedy: str) -> InputError:
+    names = [model.parameters[index].name for index in indices]
+    first = model.parameters[indices[0]]
+    key = first.name if len(names) == 1 or not first.name.startswith("b_") else _class_key(model, first.name)
+    remedy = f"Give a proper prior, such as `{key}: normal(0, {2.5 * first.unit:.2g})` under `priors`, "
+    return InputError(problem.format(listing(names)), model.spec.where("formula"), remedy + other_remedy)
+
+
+def _class_key(model: Model, name: str) -> str:
+    scope = next(quantity.scope for quantity in model.quantities if quantity.name == name)
+    return scope.class_keys("b")[0].text if scope else "b"
+
+
+def _check_aliasing(model: Model, matrix: Array, coefficients: Array) -> Iterator[str]:
+    priors = [model.parameters[index].prior for index in coefficients]
+    is_free = np.array([prior.constant is None for prior in priors], dtype=bool)
+    aliased = coefficients[is_free][aliased_columns(matrix if is_free.all() else matrix[:, is_free])]
+    if not len(aliased):
+        return
+    is_flat = np.array([prior.is_flat for prior in priors])
+    if len(unheld := coefficients[is_flat][aliased_columns(matrix[:, is_flat])]):
+        problem = (
+            "the columns of {} are constant or can be made from one another, "
+            "so under flat priors the posterior is improper"
+        )
+        raise _refuse(model, problem, unheld, "or remove a term.")
+    names = listing(model.parameters[index].name for index in aliased)
+    yield f"The columns of {names} are aliased: only their priors tell these coefficients apart."
+
+
+def _escapes(model: Model, submodel: Submodel, dpar_name: str) -> Array | None:
+    """Per row: +1 or -1 if its likelihood holds up as the predictor runs off that way, NaN if both ways."""
+    outcome = model.rows.outcomes[submodel.name]
+    dpar = next(dpar for dpar in submodel.response.dpars if dpar.name == dpar_name)
+    if dpar.is_mean:
+        return submodel.response.escapes(outcome) if dpar_name == "mu" else None
+    if (dpar.lower, dpar.upper) != (0, 1) or submodel.response.link(dpar_name).name != "logit":
+        return None
+    starts = submodel.response.start(outcome)
+    values = np.array([[p.prior.constant or p.start or 0.0 for p in model.parameters]] * 4)
+    linear = {key: np.zeros((4, len(outcome))) for key in model.predictors}
+    for name, key in submodel.predicted.items():
+        if isinstance(key, str):
+            linear[key] += submodel.response.link(name).forward(np.float64(starts[name]))
+    linear[str(submodel.predicted[dpar_name])] = np.outer([-1, -0.5, 0.5, 1], np.full(len(outcome), _FAR))
+    with np.errstate(all="ignore"):
+        density = submodel.response.log_likelihood(outcome, submodel.values(values, linear))
+    down, up = density[0] > density[1] - 1, density[3] > density[2] - 1
+    return np.where(down & up, np.nan, up.astype(float) - down)
+
+
+def _check_separation(model: Model, matrix: Array, coefficients: Array, escapes: Array) -> None:
+    priors = [model.parameters[index].prior for index in coefficients]
+    is_flat = np.array([prior.is_flat for prior in priors], dtype=bool)
+    # A heavy-tailed intercept follows flat slopes wherever they go: they then have no finite mean or SD.
+    is_ones = (matrix[0] == 1) & (matrix[-1] == 1) & (matrix.min(axis=0, initial=1) == 1)
+    follows = is_ones & np.array([prior.kernel is STUDENT_T for prior in priors], dtype=bool)
+    free = np.flatnonzero(is_flat | follows)
+    informative = ~np.isnan(escapes)
+    if not is_flat.any() or not escapes.any():
+        return
+    signs = [(priors[k].lower == -inf, priors[k].upper == inf) for k in free]
+    direction = separating_direction(matrix[informative][:, free], escapes[informative], signs)
+    if len(unheld := coefficients[free[(direction != 0) & is_flat[free]]]):
+        problem = (
+            "the columns of {} predict some outcomes perfectly (separation), "
+            "so under flat priors the posterior is improper or has no finite SD"
+        )
+        raise _refuse(model, problem, unheld, "or set `default_priors: rstanarm`.")

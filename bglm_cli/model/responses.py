@@ -1,0 +1,99 @@
+"""Building one response's predictors and parameters."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from bglm_cli.errors import InputError, suggest
+from bglm_cli.families.response import Response, make_response
+from bglm_cli.formula.formulas import Formula
+from bglm_cli.formula.syntax import Node
+from bglm_cli.formula.terms import expand
+from bglm_cli.model.outline import Outline
+from bglm_cli.model.submodel import Submodel
+from bglm_cli.priors.keys import Key
+from bglm_cli.priors.prior import fixed_at
+from bglm_cli.terms.ledger import Ledger, Site
+from bglm_cli.terms.linear import Linear, build_linear
+from bglm_cli.terms.nonlinear import Expression, read_expression
+from bglm_cli.terms.offset import Offset
+from bglm_cli.terms.parameters import Parameter, Quantity
+from bglm_cli.terms.scope import Scope, joined
+from bglm_cli.terms.thresholds import add_thresholds
+
+
+def build_submodel(outline: Outline, is_alone: bool, predictors: dict[str, Linear], ledger: Ledger) -> Submodel:
+    """Adds the response's linear predictors to `predictors` and its parameters to the ledger."""
+    main = outline.formula
+    response = make_response(
+        outline.family, outline.family_where, outline.node, main.additions, ledger.frame, ledger.memory
+    )
+    outcome = response.read(ledger.frame, ledger.memory)
+    formulas = _formulas(outline, response)
+    starts = response.start(outcome)
+    defaults = response.default_priors(outcome, ledger.spec.default_priors, formulas.keys())
+    predicted: dict[str, Expression] = {}
+    scalars: dict[str, int] = {}
+    thresholds: tuple[int, ...] = ()
+    for dpar in response.dpars:
+        scope = Scope(dpar.name, "" if is_alone else outline.label, is_mean=dpar.is_mean)
+        if dpar.name not in formulas:
+            scalars[dpar.name] = _add_scalar(scope, response, defaults, starts, ledger)
+            continue
+        site = Site(
+            scope,
+            defaults[dpar.name],
+            defaults["sd"] if dpar.is_mean else "student_t(3, 0, 2.5)",
+            response.link_scale(outcome) if dpar.is_mean else 1.0,
+            float(response.link(dpar.name).forward(np.float64(starts[dpar.name]))),
+            has_thresholds=dpar.is_mean and response.thresholds > 0,
+        )
+        uncentring: Mapping[int, float] = {}
+        if outline.nlpars and formulas[dpar.name] is main:
+            predicted[dpar.name] = _build_nonlinear(outline, site, predictors, ledger)
+        else:
+            key = predicted[dpar.name] = joined(dpar.name, scope.response)
+            predictors[key] = build_linear(expand(formulas[dpar.name].right), site, ledger)
+            uncentring = population.uncentring(+1) if (population := predictors[key].population) else {}
+        if site.has_thresholds:
+            ordered = response.ordered_thresholds
+            thresholds = add_thresholds(starts["thresholds"], ordered, uncentring, site, ledger)
+    return Submodel(outline.label, outline, response, predicted, scalars, thresholds)
+
+
+def _formulas(outline: Outline, response: Response) -> dict[str, Formula]:
+    names = [dpar.name for dpar in response.dpars]
+    for name, formula in outline.dpars.items():
+        if name not in names:
+            raise InputError(f"this response has no parameter '{name}'", formula.where, suggest(name, names))
+    return {dpar.name: outline.formula for dpar in response.dpars if dpar.is_mean} | outline.dpars
+
+
+def _add_scalar(
+    scope: Scope, response: Response, defaults: Mapping[str, str], starts: Mapping[str, float], ledger: Ledger
+) -> int:
+    dpar = next(dpar for dpar in response.dpars if dpar.name == scope.dpar)
+    name = scope.label
+    if dpar.fixed is not None:
+        return ledger.add(Parameter(name, fixed_at(dpar.fixed, "the family")))
+    keys = [Key(text, f"the parameter {text}") for text in dict.fromkeys((name, dpar.name))]
+    prior = ledger.prior(name, keys, defaults[dpar.name], dpar.lower, dpar.upper)
+    parameter = Parameter(name, prior, float(starts[dpar.name]), is_spread=True)
+    return ledger.add(parameter, Quantity(name, "family", scope=scope))
+
+
+def _build_nonlinear(outline: Outline, site: Site, predictors: dict[str, Linear], ledger: Ledger) -> Expression:
+    keys = {}
+    for nlpar, formula in outline.nlpars.items():
+        scope = replace(site.scope, nlpar=nlpar, is_mean=False)
+        own_site = replace(site, scope=scope, scale=1.0, start=None, has_thresholds=False)
+        keys[nlpar] = f"nlpar {scope.label}"
+        predictors[keys[nlpar]] = build_linear(expand(formula.right), own_site, ledger)
+
+    def known(node: Node) -> str:
+        key = f"known {len(predictors)}"
+        predictors[key] = Linear((Offset(node),))
+        return key
+
+    return read_expression(outline.formula.right, keys, known)

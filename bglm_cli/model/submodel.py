@@ -1,0 +1,30 @@
+"""One response: its distribution, and where each parameter of that distribution comes from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bglm_cli.arrays import Array
+from bglm_cli.families.links import IDENTITY
+from bglm_cli.families.response import Response
+from bglm_cli.families.values import Value
+from bglm_cli.model.outline import Outline
+from bglm_cli.terms.nonlinear import Expression, evaluate_expression
+
+
+@dataclass(frozen=True)
+class Submodel:
+    name: str  # the response as written
+    outline: Outline
+    response: Response
+    predicted: Mapping[str, Expression]  # by dpar: the key of a linear predictor, or arithmetic on several
+    scalars: Mapping[str, int]  # by dpar: the index of a parameter
+    thresholds: tuple[int, ...] = ()
+
+    def values(self, values: Array, predictors: Mapping[str, Array]) -> dict[str, Value]:
+        """Every parameter of the distribution, from (S, P) draws and (S, N) linear predictors."""
+        result = {dpar: Value(values[:, [index]], IDENTITY) for dpar, index in self.scalars.items()}
+        for dpar, expression in self.predicted.items():
+            result[dpar] = Value(evaluate_expression(expression, predictors), self.response.link(dpar))
+        if self.thresholds:
+            result["thresholds"] = Value(values[:, None, list(self.thresholds)], IDENTITY)
+        return result

@@ -1,0 +1,69 @@
+"""The one prediction engine. Everything comes in blocks of rows, so that memory is bounded."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.model.likelihood import Distributions
+from bglm_cli.model.model import Model
+from bglm_cli.model.rows import Rows
+from bglm_cli.model.submodel import Submodel
+from bglm_cli.terms.columns import GIVEN, Groups
+from bglm_cli.terms.parameters import State
+
+BLOCK_CELLS = 500_000  # draws times rows: a few such arrays fit in the processor's cache
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some rows under all the draws. Arrays are (S, rows), with a last axis for categories if there are any."""
+
+    model: Model
+    state: State
+    rows: Rows
+    span: slice  # of all the rows asked for
+    groups: Groups
+
+    @cached_property
+    def predictors(self) -> dict[str, Array]:
+        return self.rows.linear(self.state, self.groups)
+
+    @cached_property
+    def distributions(self) -> Distributions:
+        return self.model.distributions(self.state.values, self.predictors)
+
+    def linear(self, submodel: Submodel, dpar: str = "mu") -> Array:
+        return self._full(self.distributions[submodel.name][dpar].linear)
+
+    def parameter(self, submodel: Submodel, dpar: str = "mu") -> Array:
+        return self._full(self.distributions[submodel.name][dpar].value)
+
+    def expected(self, submodel: Submodel) -> Array:
+        name = submodel.name
+        return submodel.response.expectation(self.rows.outcomes[name], self.distributions[name])
+
+    def simulate(self, rng: np.random.Generator) -> dict[str, Array]:
+        """New observations of every response, drawn together."""
+        return {
+            name: drawn
+            for part in self.model.likelihoods
+            for name, drawn in part.simulate(self.state.values, self.distributions, self.rows, rng).items()
+        }
+
+    def log_likelihood(self) -> Array:
+        return self.model.log_likelihood(self.state.values, self.predictors, self.rows)
+
+    def _full(self, array: Array) -> Array:
+        return np.broadcast_to(array, (len(self.state), len(self.rows)))
+
+
+def row_blocks(model: Model, state: State, rows: Rows | None = None, groups: Groups = GIVEN) -> Iterator[Block]:
+    """`rows` come from `model.encode(frame)`; the default is the fitted rows."""
+    rows = model.rows if rows is None else rows
+    size = max(1, BLOCK_CELLS // len(state))
+    for first in range(0, len(rows), size):
+        span = slice(first, min(first + size, len(rows)))
+        yield Block(model, state, rows.take(span), span, groups)

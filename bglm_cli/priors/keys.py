@@ -1,0 +1,86 @@
+"""Matching the keys of a spec's `priors` to parameters: the most specific key wins."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import inf
+
+from bglm_cli.errors import NOWHERE, InputError, Where, listing, suggest
+from bglm_cli.priors.distributions import read_prior
+from bglm_cli.priors.prior import Prior
+from bglm_cli.spec.schema import Spec
+
+
+@dataclass(frozen=True)
+class Key:
+    text: str
+    meaning: str  # tells apart two keys that are spelt alike
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a spec, or else the default, asks for a parameter, before the text is read."""
+
+    text: str
+    origin: str
+    where: Where = NOWHERE
+    lower: float = -inf
+    upper: float = inf
+    scale_by: str | None = None
+
+    def scalar(self, lower: float = -inf, upper: float = inf) -> Prior:
+        prior = read_prior(self.text, self.where, max(lower, self.lower), min(upper, self.upper))
+        if self.scale_by and not (prior.kernel and {prior.lower, prior.upper} <= {-inf, 0.0, inf}):
+            remedy = "Give a proper prior whose only bound, if any, is 0."
+            raise InputError(f"'{self.text}' cannot be scaled by {self.scale_by}", self.where, remedy)
+        return replace(prior, scale_by=self.scale_by, origin=self.origin)
+
+    def refuse_options(self) -> None:
+        if self.scale_by or (self.lower, self.upper) != (-inf, inf):
+            raise InputError(f"'{self.text}' takes no lb, ub or scale", self.where, "Remove them.")
+
+
+class PriorBook:
+    """Looks up a spec's priors, and remembers which keys the model offered."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._meanings: dict[str, set[str]] = defaultdict(set)
+
+    def choose(self, keys: Sequence[Key], default: str) -> Choice:
+        """`keys` run from the most specific to the least."""
+        for key in keys:
+            self._meanings[key.text].add(key.meaning)
+        for key in keys:
+            if given := self._spec.priors.get(key.text):
+                return Choice(
+                    given.prior or default,
+                    f"priors.{key.text}",
+                    self._spec.where("priors", key.text),
+                    -inf if given.lb is None else given.lb,
+                    inf if given.ub is None else given.ub,
+                    given.scale,
+                )
+        return Choice(default, f"default ({self._spec.default_priors})")
+
+    def check_keys(self) -> None:
+        for text in self._spec.priors:
+            where = self._spec.where("priors", text)
+            meanings = self._meanings.get(text, set())
+            if len(meanings) > 1:
+                problem = f"the prior key '{text}' could mean {' or '.join(sorted(meanings))}"
+                raise InputError(problem, where, "Rename the column with data.derive.")
+            if not meanings:
+                raise InputError(f"the prior key '{text}' matches no parameter", where, self._remedy(text))
+
+    def _remedy(self, text: str) -> str:
+        keys = f"This model's keys: {listing(sorted(self._meanings), 40)}."
+        if text.startswith("b_") and text.endswith("Intercept"):
+            centred = "_".join(filter(None, ("Intercept", text[2 : -len("_Intercept")])))
+            if centred in self._meanings:
+                return (
+                    f"Use '{centred}' for the intercept at centred predictors, or write `0 + Intercept` "
+                    f"in the formula to put a prior on {text} itself. {keys}"
+                )
+        nearest = suggest(f"b_{text}" if f"b_{text}" in self._meanings else text, self._meanings)
+        return f"{nearest} {keys}" if nearest.startswith("Did") else keys

@@ -1,0 +1,141 @@
+"""A linear predictor on particular rows: offset + X b + effects + special terms."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, Protocol
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.memory import Memory
+from bglm_cli.stan import Fragment
+from bglm_cli.terms.blocks import EffectBlock
+from bglm_cli.terms.parameters import State
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Selection = Array | slice
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Which group effects a prediction includes. Smooths are not groups: they are always included.
+
+    given: each row's own level, with an unseen level drawn from the fitted distribution.
+    typical: none, which is a group at the centre of that distribution.
+    new: every level drawn afresh, as if unseen.
+    """
+
+    mode: Literal["given", "typical", "new"] = "given"
+    seed: int = 1
+
+
+GIVEN = Groups()
+
+
+class EffectColumns(Protocol):
+    """The rows' loadings on one block of effects."""
+
+    @property
+    def block(self) -> EffectBlock: ...
+
+    def evaluate(self, state: State, groups: Groups) -> Array | float:
+        """(S, N)"""
+
+    def take(self, rows: Selection) -> "EffectColumns": ...
+
+    def sparse(self, n_effects: int) -> "csr_array":
+        """(N, U) loadings on the effects as they are before any mixing of levels."""
+
+    def row_keys(self) -> Iterable[Array]:
+        """(N,) arrays that are all equal for two rows only if the rows are interchangeable."""
+
+
+class Special(Protocol):
+    """A term that is not linear in the parameters."""
+
+    @property
+    def parameters(self) -> tuple[int, ...]:
+        """All that it reads."""
+
+    def evaluate(self, state: State, groups: Groups) -> Array:
+        """(S, N)"""
+
+    def take(self, rows: Selection) -> "Special": ...
+
+    def row_keys(self) -> Iterable[Array]: ...
+
+    def stan(self, target: str, n_rows: str, suffix: str) -> Fragment:
+        """Statements that add the term to the Stan vector `target`, from the vectors `value` and `effects`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    matrix: Array  # (N, K)
+    coefficients: Array = field(default_factory=lambda: np.zeros(0, dtype=int))  # (K,) parameter indices
+    offset: Array | None = None
+    effects: tuple[EffectColumns, ...] = ()
+    specials: tuple[Special, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def __add__(self, other: "Columns") -> "Columns":
+        offsets = [offset for offset in (self.offset, other.offset) if offset is not None]
+        matrices = [matrix for matrix in (self.matrix, other.matrix) if matrix.shape[1]] or [self.matrix]
+        return Columns(
+            np.hstack(matrices) if len(matrices) > 1 else matrices[0],
+            np.concatenate([self.coefficients, other.coefficients]),
+            np.sum(offsets, axis=0) if offsets else None,
+            self.effects + other.effects,
+            self.specials + other.specials,
+        )
+
+    def take(self, rows: Selection) -> "Columns":
+        return Columns(
+            self.matrix[rows],
+            self.coefficients,
+            None if self.offset is None else self.offset[rows],
+            tuple(part.take(rows) for part in self.effects),
+            tuple(part.take(rows) for part in self.specials),
+        )
+
+    def evaluate(self, state: State, groups: Groups = GIVEN) -> Array:
+        """(S, N)"""
+        linear = state.values[:, self.coefficients] @ self.matrix.T
+        if self.offset is not None:
+            linear += self.offset
+        for part in self.effects + self.specials:
+            linear += part.evaluate(state, groups)
+        return linear
+
+    def sparse_effects(self, n_effects: int) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        return sum((part.sparse(n_effects) for part in self.effects), csr_array((len(self), n_effects)))
+
+    def row_keys(self) -> Iterable[Array]:
+        yield from self.matrix.T
+        if self.offset is not None:
+            yield self.offset
+        for part in self.effects + self.specials:
+            yield from part.row_keys()
+
+
+def no_columns(frame: pd.DataFrame) -> Array:
+    return np.zeros((len(frame), 0))
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """What a term needs, beyond the rows, to encode them as the fitted ones were."""
+
+    memory: Memory
+    contrasts: Mapping[str, str | list[list[float]]]
+    blocks: Mapping[str, EffectBlock]
+
+
+class Term(Protocol):
+    def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns: ...

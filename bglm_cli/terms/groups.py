@@ -1,0 +1,122 @@
+"""Group-level terms: (1 + x | g), (x || g) and (1 | id | g)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.design import design_matrix
+from bglm_cli.data.grouping import group_codes
+from bglm_cli.errors import InputError
+from bglm_cli.formula.terms import GroupTerm
+from bglm_cli.priors.keys import Key
+from bglm_cli.terms.blocks import EffectBlock, Varying
+from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection, no_columns
+from bglm_cli.terms.ledger import Ledger, PendingBlock, Site
+from bglm_cli.terms.parameters import Parameter, Quantity, State
+from bglm_cli.terms.scope import joined
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class GroupColumns:
+    block: EffectBlock
+    positions: tuple[int, ...]  # of this term's coefficients among the block's
+    covariates: Array  # (N, coefficients)
+    codes: Array  # (N,) into the block's levels, then into `new_levels`
+    new_levels: tuple[str, ...] = ()
+
+    def take(self, rows: Selection) -> "GroupColumns":
+        return replace(self, covariates=self.covariates[rows], codes=self.codes[rows])
+
+    def evaluate(self, state: State, groups: Groups) -> Array | float:
+        if groups.mode == "typical":
+            return 0.0
+        block = self.block
+        is_new = self.codes >= (0 if groups.mode == "new" else len(block.levels))
+        fitted_codes = np.where(is_new, 0, self.codes)
+        if is_new.any():
+            codes, inverse = np.unique(self.codes[is_new], return_inverse=True)
+            labels = block.levels + self.new_levels
+            drawn = block.draw_new(state.values, [labels[code] for code in codes], groups.seed)
+        total: Array | float = 0.0
+        for position, covariate in zip(self.positions, self.covariates.T, strict=True):
+            effect = state.effects[:, block.start + position * len(block.levels) + fitted_codes]
+            if is_new.any():
+                effect[:, is_new] = drawn[:, position, inverse]
+            effect *= covariate
+            effect += total
+            total = effect
+        return total
+
+    def sparse(self, n_effects: int) -> "csr_array":
+        from scipy import sparse
+
+        block, (n_rows, width) = self.block, self.covariates.shape
+        columns = np.array(self.positions) * len(block.levels) + self.codes[:, None]
+        entries = (self.covariates.ravel(), (np.repeat(np.arange(n_rows), width), columns.ravel()))
+        own = sparse.csr_array(entries, shape=(n_rows, block.size))
+        if block.mixing is not None:
+            own = sparse.csr_array(own @ sparse.block_diag([block.mixing] * block.width))
+        own.eliminate_zeros()
+        return sparse.csr_array((own.data, own.indices + block.start, own.indptr), shape=(n_rows, n_effects))
+
+    def row_keys(self) -> Iterable[Array]:
+        return self.codes, *self.covariates.T
+
+
+@dataclass(frozen=True)
+class Group:
+    term: GroupTerm
+    coefficients: tuple[Varying, ...]
+
+    def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        block = encoder.blocks[self.term.label]
+        _, covariates = _covariates(self.term, frame, encoder)
+        coded = group_codes(self.term.grouping, frame, encoder.memory)
+        positions = tuple(block.coefficients.index(varying) for varying in self.coefficients)
+        part = GroupColumns(block, positions, covariates, coded.codes, coded.new_levels)
+        return Columns(no_columns(frame), effects=(part,))
+
+
+def _covariates(term: GroupTerm, frame: pd.DataFrame, source: Encoder | Ledger) -> tuple[list[str], Array]:
+    has_ones = term.effects.intercept or term.effects.literal_intercept
+    design = design_matrix(term.effects.terms, has_ones, frame, source.memory, source.contrasts)
+    ones = np.ones((len(frame), int(has_ones)))
+    return ["Intercept"] * has_ones + list(design.names), np.hstack([ones, design.matrix])
+
+
+def build_group(term: GroupTerm, site: Site, ledger: Ledger) -> Group:
+    if term.options:
+        raise InputError(f"gr() has no option '{next(iter(term.options))}'", term.where, "Remove it.")
+    levels = group_codes(term.grouping, ledger.frame, ledger.memory).levels
+    pending = ledger.pending.setdefault(term.label, PendingBlock(levels))
+    names, covariates = _covariates(term, ledger.frame, ledger)
+    if not names:
+        raise InputError(f"the term for {term.label} has no effects", term.where, f"Write (1 | {term.label}).")
+    sizes = np.sqrt((covariates**2).mean(axis=0))
+    coefficients = tuple(
+        _add_sd(term.label, name, float(size) or 1.0, site, ledger)
+        for name, size in zip(names, sizes, strict=True)
+    )
+    for varying in coefficients:
+        correlated_with = (term.shared_id or coefficients[0]) if term.correlated else varying
+        pending.sets.setdefault(correlated_with, []).append(varying)
+    return Group(term, coefficients)
+
+
+def _add_sd(group: str, coefficient: str, size: float, site: Site, ledger: Ledger) -> Varying:
+    scope = site.scope
+    label = joined(scope.label, coefficient)
+    name = f"sd_{group}__{label}"
+    keys = [Key(name, f"the SD of {label}"), *scope.class_keys(f"sd_{group}", "__"), *scope.class_keys("sd")]
+    unit = site.scale / size
+    default = f"exponential({1 / unit:.6g})" if ledger.spec.default_priors == "rstanarm" else site.sd_prior
+    parameter = Parameter(name, ledger.prior(name, keys, default, lower=0), 0.5 * unit, unit, is_spread=True)
+    index = ledger.add(parameter, Quantity(name, "sd", scope=scope))
+    return Varying(f"r_{group}__{scope.label}" if scope.label else f"r_{group}", coefficient, label, index)

@@ -1,0 +1,126 @@
+"""Collects a model's parameters while its terms are built: the one mutable object of that stage."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import inf
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.memory import Memory
+from bglm_cli.errors import NOWHERE, InputError, Where
+from bglm_cli.priors.correlation import correlation_root, lkj_partial, pairs
+from bglm_cli.priors.keys import Choice, Key, PriorBook
+from bglm_cli.priors.prior import Prior
+from bglm_cli.spec.schema import Spec
+from bglm_cli.terms.blocks import EffectBlock, Varying
+from bglm_cli.terms.parameters import KINDS, Parameter, Quantity, Shrinkage
+from bglm_cli.terms.scope import Scope
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a term needs to know of the predictor it stands in."""
+
+    scope: Scope
+    intercept_prior: str
+    sd_prior: str
+    scale: float  # of the linear predictor: the response's SD under an identity link, otherwise 1
+    start: float | None  # a constant value of the linear predictor that suits the data
+    has_thresholds: bool = False  # which then stand in for the intercept
+
+
+@dataclass
+class PendingBlock:
+    levels: tuple[str, ...]
+    is_grouping: bool = True
+    mixing: Array | None = None
+    # Coefficients that share a key are correlated.
+    sets: dict[object, list[Varying]] = field(default_factory=dict)
+
+
+class Ledger:
+    def __init__(self, spec: Spec, frame: pd.DataFrame, memory: Memory) -> None:
+        self.spec = spec
+        self.frame = frame
+        self.memory = memory
+        self.contrasts = {name: f.contrasts for name, f in spec.data.factors.items() if f.contrasts}
+        self.book = PriorBook(spec)
+        self.parameters: list[Parameter] = []
+        self.quantities: list[Quantity] = []
+        self.shrinkages: list[Shrinkage] = []
+        self.pending: dict[str, PendingBlock] = {}
+        self.notes: list[str] = []
+
+    def choose(self, name: str, keys: Sequence[Key], default: str) -> Choice:
+        """A default that depends on the data is remembered, so that refits on other rows keep it."""
+        return self.book.choose(keys, self.memory.recall(f"default prior of {name}", lambda: default))
+
+    def prior(
+        self, name: str, keys: Sequence[Key], default: str, lower: float = -inf, upper: float = inf
+    ) -> Prior:
+        return self.choose(name, keys, default).scalar(lower, upper)
+
+    def add(self, parameter: Parameter, report: Quantity | None = None) -> int:
+        """Adds a parameter; `report` describes it as a quantity in its own right."""
+        index = len(self.parameters)
+        self.parameters.append(parameter)
+        if report:
+            self.quantities.append(replace(report, weights={index: 1.0}))
+        return index
+
+    def add_correlations(
+        self, prefix: str, labels: Sequence[str], keys: Sequence[Key], kind: str = "cor"
+    ) -> tuple[int, ...]:
+        """The partial correlations of an LKJ matrix, reported as the correlations `prefix__a__b`."""
+        choice = self.book.choose(keys, "lkj(1)")
+        choice.refuse_options()
+        size, first = len(labels), len(self.parameters)
+        indices = tuple(range(first, first + len(pairs(size))))
+        for row, column in pairs(size):
+            name = f"{prefix}__{labels[column]}__{labels[row]}"
+            prior = replace(lkj_partial(choice.text, choice.where, size, column), origin=choice.origin)
+            self.add(Parameter(name, prior, start=0.0, is_spread=True))
+            compute = partial(_correlation, indices, size, row, column)
+            marginal = replace(lkj_partial(choice.text, choice.where, size, 0), origin=choice.origin)
+            self.quantities.append(Quantity(name, kind, compute=compute, marginal_prior=marginal))
+        return indices
+
+    def close_blocks(self) -> dict[str, EffectBlock]:
+        """Blocks by label. Groupings come last and the largest of them last of all, as programs expect."""
+        blocks = sorted(
+            (self._close(label, pending) for label, pending in self.pending.items()),
+            key=lambda block: (block.is_diagonal, len(block.levels), block.size),
+        )
+        starts = np.cumsum([0, *(block.size for block in blocks)])
+        return {b.label: replace(b, start=int(start)) for b, start in zip(blocks, starts, strict=False)}
+
+    def _close(self, label: str, pending: PendingBlock) -> EffectBlock:
+        keys = [Key(f"cor_{label}", f"the correlations of {label}"), Key("cor", "the class cor")]
+        coefficients: list[Varying] = []
+        partials: dict[tuple[int, int], int] = {}
+        for members in pending.sets.values():
+            if len(members) > 1:
+                indices = self.add_correlations(f"cor_{label}", [m.label for m in members], keys)
+                for (row, column), index in zip(pairs(len(members)), indices, strict=True):
+                    partials[len(coefficients) + row, len(coefficients) + column] = index
+            coefficients += members
+        all_partials = tuple(partials.get(pair, -1) for pair in pairs(len(coefficients)))
+        return EffectBlock(
+            label, pending.levels, tuple(coefficients), all_partials, 0, pending.is_grouping, pending.mixing
+        )
+
+    def reported(self, where: Where = NOWHERE) -> tuple[Quantity, ...]:
+        for name, count in Counter(quantity.name for quantity in self.quantities).items():
+            if count > 1:
+                remedy = "Remove the repeated term, or rename a column with data.derive."
+                raise InputError(f"two parameters would both be named {name}", where, remedy)
+        return tuple(sorted(self.quantities, key=lambda quantity: KINDS.index(quantity.kind)))
+
+
+def _correlation(partials: tuple[int, ...], size: int, row: int, column: int, values: Array) -> Array:
+    root = correlation_root(values, partials, size)
+    return np.einsum("sk,sk->s", root[:, row], root[:, column])

@@ -1,0 +1,108 @@
+"""Population-level terms: the intercept and the coefficients of the design matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.design import Design, design_matrix
+from bglm_cli.formula.terms import RightSide
+from bglm_cli.priors.keys import Choice
+from bglm_cli.terms.columns import Columns, Encoder
+from bglm_cli.terms.ledger import Ledger, Site
+from bglm_cli.terms.parameters import Covariate, Parameter, Quantity
+from bglm_cli.terms.scope import joined
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    right: RightSide
+    coefficients: tuple[int, ...]  # parameter indices; the intercept's comes first if it has a column
+    has_ones: bool
+    centres: Array | None  # (K,) taken off the columns, so that the intercept is that at their means
+    fitted: tuple[pd.DataFrame, Design]  # saves encoding the same rows twice
+
+    def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        design = self.fitted[1]
+        if frame is not self.fitted[0]:
+            design = _design(self.right, frame, encoder)
+        matrix = np.ones((len(frame), len(self.coefficients)))
+        np.subtract(design.matrix, 0 if self.centres is None else self.centres, matrix[:, self.has_ones :])
+        return Columns(matrix, np.array(self.coefficients, dtype=int))
+
+    @property
+    def slopes(self) -> tuple[int, ...]:
+        return self.coefficients[self.has_ones :]
+
+    def uncentring(self, sign: float) -> dict[int, float]:
+        """Weights of the slopes that carry a centred intercept (sign -1) or threshold (+1) to x = 0."""
+        if self.centres is None:
+            return {}
+        return {i: sign * float(mean) for i, mean in zip(self.slopes, self.centres, strict=True) if mean}
+
+
+def _design(right: RightSide, frame: pd.DataFrame, source: Encoder | Ledger) -> Design:
+    coded_with_intercept = right.intercept or right.literal_intercept
+    return design_matrix(right.terms, coded_with_intercept, frame, source.memory, source.contrasts)
+
+
+def build_population(right: RightSide, site: Site, ledger: Ledger) -> Population:
+    scope = site.scope
+    design = _design(right, ledger.frame, ledger)
+    is_centred = right.intercept and not right.literal_intercept and not scope.nlpar
+    has_ones = (right.intercept or right.literal_intercept) and not site.has_thresholds
+    ones = [_add_intercept(is_centred, site, ledger)] if has_ones else []
+    covariates = [describe(*column) for column in zip(design.matrix.T, design.is_contrast, strict=True)]
+    slopes = add_coefficients("b", design.names, covariates, site, ledger)
+    centres = None
+    if is_centred:
+        means = ledger.memory.recall(f"centres of b_{scope.label}", design.matrix.mean(axis=0).tolist)
+        centres = np.array(means, dtype=float)
+    population = Population(right, (*ones, *slopes), has_ones, centres, (ledger.frame, design))
+    if is_centred and has_ones:
+        weights = {ones[0]: 1.0} | population.uncentring(-1)
+        ledger.quantities.append(Quantity(scope.name("b", "Intercept"), "intercept", weights, scope=scope))
+    return population
+
+
+def _add_intercept(is_centred: bool, site: Site, ledger: Ledger) -> int:
+    scope = site.scope
+    if is_centred:
+        name, kind = joined("Intercept", scope.label, "centered"), "centered"
+        prior = ledger.prior(name, scope.class_keys("Intercept"), site.intercept_prior)
+    else:
+        name, kind = scope.name("b", "Intercept"), "intercept"
+        is_proper = ledger.spec.default_priors == "rstanarm" and not scope.nlpar
+        prior = ledger.prior(name, scope.keys("b", "Intercept"), site.intercept_prior if is_proper else "flat")
+    return ledger.add(Parameter(name, prior, site.start, site.scale), Quantity(name, kind, scope=scope))
+
+
+def describe(column: Array, is_contrast: bool = False) -> Covariate:
+    column = np.ascontiguousarray(column)
+    low, high = column.min(), column.max()
+    is_two_valued = low < high and bool(((column == low) | (column == high)).all())
+    sd = float(column.std(ddof=1)) if low < high else 0.0
+    return Covariate(sd, is_contrast, float(high - low) if is_two_valued else None)
+
+
+def choose_coefficient(prefix: str, column: str, unit: float, site: Site, ledger: Ledger) -> Choice:
+    scope = site.scope
+    is_proper = ledger.spec.default_priors == "rstanarm" and not scope.nlpar
+    keys = scope.keys(prefix, column) + (scope.class_keys("b") if prefix != "b" else [])
+    default = f"normal(0, {2.5 * unit:.6g})" if is_proper else "flat"
+    return ledger.choose(scope.name(prefix, column), keys, default)
+
+
+def add_coefficients(
+    prefix: str, columns: Sequence[str], covariates: Sequence[Covariate], site: Site, ledger: Ledger
+) -> list[int]:
+    """Coefficients named `prefix_column`, all of which the class `b` reaches."""
+    indices = []
+    for column, covariate in zip(columns, covariates, strict=True):
+        name, unit = site.scope.name(prefix, column), site.scale / (covariate.sd or 1.0)
+        prior = choose_coefficient(prefix, column, unit, site, ledger).scalar()
+        report = Quantity(name, "b", scope=site.scope, covariate=covariate)
+        indices.append(ledger.add(Parameter(name, prior, None if site.scope.nlpar else 0.0, unit), report))
+    return indices

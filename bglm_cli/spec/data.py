@@ -24,7 +24,7 @@ class FactorSpec(Section):
     )
     ordered: bool | None = Field(None, description="Make it an ordered factor, as R's `ordered()` does.")
 
-    @field_validator("levels")
+    @field_validator("levels", "labels")
     @classmethod
     def _distinct(cls, levels: tuple[str, ...] | None) -> tuple[str, ...] | None:
         if repeated := [level for level, count in Counter(levels or ()).items() if count > 1]:
@@ -45,7 +45,7 @@ class DataSpec(Section):
 
     path: OneOrMore[Words] = Field(
         min_length=1,
-        description="The data file, relative to the spec that names it. A list gives multiply imputed copies.",
+        description="The file, relative to the spec that names it. A list gives multiply imputed copies.",
     )
     sheet: Label | None = Field(None, description="The sheet of a workbook, by name or by number from 1.")
     object: Words | None = Field(None, description="The data frame to take from an `.rda` file.")
@@ -60,9 +60,17 @@ class DataSpec(Section):
         None, description="The thousands separator, if any."
     )
     skip: Whole | None = Field(None, description="The number of lines above the header.")
-    missing: OneOrMore[Label] = Field(
-        ("NA",), description="Codes for a missing value in any column. An empty cell is always missing."
+    skip_end: Whole | None = Field(None, description="The number of rows below the data, such as totals.")
+    missing: dict[str, OneOrMore[Label]] | OneOrMore[Label] | None = Field(
+        None,
+        description="Codes for a missing value, besides `NA` and an empty cell: a list for every column, "
+        "or a list for each column named. An empty list makes `NA` a label.",
     )
+    text: OneOrMore[Label] = Field(
+        (), description="Columns whose cells are labels, just as they are written."
+    )
+    numeric: OneOrMore[Label] = Field((), description="Columns to read as numbers, ignoring value labels.")
+    trim: bool = Field(False, description="Merge labels that differ only in spaces.")
     filter: Words | None = Field(None, description="Keep the rows where this is true. It is applied first.")
     derive: dict[str, Label] = Field({}, description="New columns, computed in order.")
     factors: dict[str, FactorSpec] = Field({}, description="Columns to treat as factors.")
@@ -79,6 +87,18 @@ class DataSpec(Section):
             name: coding if isinstance(coding, str) else [list(row) for row in coding]
             for name, coding in declared.items()
         }
+
+    def missing_codes(self, column: str) -> tuple[str, ...] | None:
+        """The codes declared for a column, or None if there is no declaration."""
+        return self.missing.get(column) if isinstance(self.missing, dict) else self.missing
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.thousands and self.thousands == self.decimal:
+            raise ValueError("needs different marks for 'decimal' and 'thousands'")
+        if both := sorted(set(self.text) & set(self.numeric)):
+            raise ValueError(f"lists '{both[0]}' under both 'text' and 'numeric'")
+        return self
 
     @field_validator("encoding")
     @classmethod

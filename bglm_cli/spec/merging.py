@@ -18,9 +18,7 @@ def expand(entry: Entry, annotation: Any, keys: Keys = ()) -> Entry:
         return replace(entry, value=entry.text)
     if value is None:
         return entry
-    if item and not isinstance(value, list) and len(alternatives(annotation)) == 1:
-        if isinstance(value, dict) and not section_of(item) or not _is_one_or_more(keys):
-            return entry
+    if item and _stands_for_list(value, annotation, keys):
         value = [entry]
     if section and section.shorthand and not isinstance(value, dict):
         value = {section.shorthand: entry}
@@ -37,9 +35,11 @@ def expand(entry: Entry, annotation: Any, keys: Keys = ()) -> Entry:
     return entry
 
 
-def _is_one_or_more(keys: Keys) -> bool:
+def _stands_for_list(value: Any, annotation: Any, keys: Keys) -> bool:
+    if isinstance(value, dict):
+        return section_of(item_of(annotation)) is not None
     # `levels: a, b` is a forgotten pair of brackets, not one level.
-    return keys[-1] not in ("levels", "labels")
+    return not isinstance(value, list) and keys[:2] not in (("data", "factors"), ("summary", "rope"))
 
 
 def require_key(key: str, known: list[str], keys: Keys, where: Where) -> None:

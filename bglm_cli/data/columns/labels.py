@@ -1,0 +1,96 @@
+"""Text cells as a factor, and the spellings that would split one level in two."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bglm_cli.data.columns.column import Column, first_index, quoted
+from bglm_cli.data.columns.numbers import MISSING_LIKE
+from bglm_cli.data.files.table import tidy
+from bglm_cli.data.levels import sort_levels
+from bglm_cli.errors import InputError
+
+_LOGICALS = {"TRUE": True, "True": True, "true": True, "FALSE": False, "False": False, "false": False}
+
+
+def parse_logicals(column: Column) -> pd.api.extensions.ExtensionArray | None:
+    """TRUE and FALSE, or None for any other column. F without a T is a label: it is usually a sex."""
+    words = _LOGICALS | {"T": True, "F": False}
+    if any(
+        cell.strip() not in {*words, *column.missing_codes} for cell in column.cells.values[:20].to_pylist()
+    ):
+        return None
+    cells, codes = encode(column.cells.values)
+    stripped = [cell.strip() for cell in cells]
+    present = set(stripped) - column.missing_codes
+    if not present <= words.keys() or present in ({"T"}, {"F"}) and column.fitted_kind != "logical":
+        return None
+    return pd.array([*(words[cell] if cell in present else None for cell in stripped), None], "boolean")[
+        codes
+    ]
+
+
+def encode(values: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
+    """The distinct cells, and each row's index among them: -1 where it has none."""
+    encoded = values.dictionary_encode().combine_chunks()
+    return encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy()
+
+
+def parse_labels(column: Column) -> pd.Categorical:
+    cells, codes = encode(column.cells.values)
+    settled = column.options.trim or column.declared_levels is not None
+    labels = [_label(cell, settled) for cell in cells]
+    present = {
+        cell: label for cell, label in zip(cells, labels, strict=True) if label not in column.missing_codes
+    }
+    if column.declared_levels is None and not column.as_written:
+        _refuse_gaps(column, present)
+        if column.fitted_kind is None:
+            _refuse_twins(column, present)
+    in_file = column.cells.levels
+    if in_file is None:
+        levels = sort_levels(set(present.values()))
+    else:
+        ordered_labels = dict.fromkeys(_label(level, settled) for level in in_file)
+        levels = [label for label in ordered_labels if label not in column.missing_codes]
+    position = {level: n for n, level in enumerate(levels)}
+    recoded = np.array([*(position.get(label, -1) for label in labels), -1])[codes]
+    return pd.Categorical.from_codes(recoded, pd.Index(levels), ordered=column.cells.ordered)
+
+
+def _label(cell: str, single_spaces: bool) -> str:
+    return tidy(cell) if single_spaces else unicodedata.normalize("NFC", cell.strip())
+
+
+def _refuse_gaps(column: Column, present: dict[str, str]) -> None:
+    signs: Sequence[str] = ("-",) if "+" in present.values() else ()
+    for cell, label in present.items():
+        if MISSING_LIKE.fullmatch(label) and label not in signs and column.cells.levels is None:
+            problem = f"{quoted(label)} could be a missing value or a level."
+            remedy = f'Set data.missing: ["{label}"], or keep it as a level with data.text: [{column.name}].'
+            raise column.refusal(first_index(column.cells.values, cell), problem, remedy)
+
+
+def _refuse_twins(column: Column, present: dict[str, str]) -> None:
+    seen: dict[str, str] = {}
+    for cell, label in present.items():
+        spelling = label if column.options.trim else unicodedata.normalize("NFC", cell)
+        key = "".join(tidy(label).split()).casefold()
+        other = seen.setdefault(key, cell)
+        if spelling != (present[other] if column.options.trim else unicodedata.normalize("NFC", other)):
+            raise _twins(column, other, cell)
+
+
+def _twins(column: Column, first: str, second: str) -> InputError:
+    values, table = column.cells.values, column.table
+    earlier = f"{table.unit} {table.rows[first_index(values, first)]}"
+    if tidy(first) == tidy(second):
+        difference, remedy = "spaces", "Set data.trim: true to read them as one level."
+    else:
+        difference = "case" if first.casefold() == second.casefold() else "case or spaces"
+        remedy = f"Correct the file or, if they are different levels, set data.text: [{column.name}]."
+    problem = f"{quoted(second)} and {quoted(first)} ({earlier}) differ only in {difference}."
+    return column.refusal(first_index(values, second), problem, remedy)

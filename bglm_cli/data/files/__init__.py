@@ -1,0 +1,1 @@
+"""Data files of every format, read into one kind of table."""

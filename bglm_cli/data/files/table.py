@@ -1,0 +1,77 @@
+"""A file's cells before they are judged. Only the columns that are used ever get a type."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError, Where, suggest
+from bglm_cli.spec.text import shown
+
+
+@dataclass(frozen=True)
+class Cells:
+    values: pa.ChunkedArray  # strings, or the type that the file gave them
+    typed: bool = False  # the format has types, so strings were meant as text
+    levels: tuple[str, ...] | None = None  # of a factor, in the file's order
+    ordered: bool = False
+    value_labels: Mapping[float | str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Table:
+    source: Path
+    names: tuple[str, ...]
+    rows: Array  # each row's number in the file, from 1
+    cells: Callable[[int], Cells]  # by a column's position
+    unit: str = "row"  # what `rows` counts: "line" in a text file
+    decimal: str | None = "."  # None: the file leaves it open
+    notes: tuple[str, ...] = ()
+
+    def has(self, name: str) -> bool:
+        return tidy(name) in self.names
+
+    def position(self, name: str, named_at: Where, others: tuple[str, ...] = ()) -> int:
+        """Where a column is. `others` are further names to suggest."""
+        found = [n for n, known in enumerate(self.names) if known == name] or [
+            n for n, known in enumerate(self.names) if known == tidy(name)
+        ]
+        if len(found) > 1:
+            problem = f"Columns {found[0] + 1} and {found[1] + 1} are both named '{name}'."
+            raise InputError(problem, Where(shown(self.source)), "Rename one of them in the file.")
+        if not found:
+            problem = f"There is no column '{name}' in {self.source.name}."
+            raise InputError(problem, named_at, self._remedy(name, others))
+        return found[0]
+
+    def where(self, index: int, name: str) -> Where:
+        return cell_place(self.source, self.unit, int(self.rows[index]), name)
+
+    def _remedy(self, name: str, others: tuple[str, ...]) -> str:
+        known = [known for known in (*self.names, *others) if known]
+        remedy = suggest(name, known)
+        longer = [known for known in known if name in re.split(r"[^\w.]+", known)]
+        if len(known) == 1 and self.unit == "line":
+            return f"Its only column is '{known[0][:80]}'. If that is wrong, set data.delimiter or data.skip."
+        if longer or re.search(r"'.*[^\w.].*'", remedy):
+            nearest = f"Did you mean '{longer[0]}'?" if longer and not remedy.startswith("Did") else remedy
+            return f"{nearest} In a formula, put a name with spaces or symbols in `backticks`."
+        if not remedy.startswith("Did") and self.unit == "line":
+            return f"{remedy} If those are not the header, set data.skip, data.delimiter or data.encoding."
+        return remedy
+
+
+def cell_place(source: Path, unit: str, row: int, name: str | None = None) -> Where:
+    column = f"column '{name}'" if name else None
+    if unit == "line":
+        return Where(shown(source), row, column)
+    return Where(shown(source), None, ", ".join(filter(None, (f"row {row}", column))))
+
+
+def tidy(name: str) -> str:
+    """Text as it looks: composed accents, single spaces and no invisible marks."""
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\ufeff\u200b]", "", name)).split())

@@ -1,0 +1,81 @@
+"""Excel and OpenDocument workbooks."""
+
+from collections.abc import Collection
+from datetime import datetime, time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import CalamineWorkbook
+
+from bglm_cli.data.files import layout
+from bglm_cli.data.files.table import Table, tidy
+from bglm_cli.errors import InputError, Where, listing, suggest
+from bglm_cli.spec.data import DataSpec
+from bglm_cli.spec.text import shown
+
+
+def read_workbook(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
+    with CalamineWorkbook.from_path(path) as book:
+        sheet = book.get_sheet_by_name(_sheet_name(book, path, options, wanted))
+        grid = _grid(sheet, options)
+    index = _header_index(grid, options, wanted)
+    if index >= len(grid):
+        remedy = "Check data.sheet and data.skip."
+        raise InputError(f"The sheet '{sheet.name}' has no header and no rows.", Where(shown(path)), remedy)
+    body = grid[index + 1 :]
+    columns = [pa.chunked_array([[row[n] for row in body]], pa.string()) for n in range(len(grid[index]))]
+    return layout.grid_table(path, grid[index], columns, np.arange(len(body)) + index + 2, "row", options)
+
+
+def _sheet_name(book: Any, path: Path, options: DataSpec, wanted: Collection[str]) -> str:
+    names: list[str] = book.sheet_names
+    if options.sheet is not None:
+        choices = {str(n): name for n, name in enumerate(names, 1)} | {name: name for name in names}
+        if options.sheet not in choices:
+            problem = f"There is no sheet '{options.sheet}', which data.sheet names."
+            raise InputError(problem, Where(shown(path)), suggest(options.sheet, names))
+        return choices[options.sheet]
+    if len(names) == 1:
+        return names[0]
+    headers = {}
+    for name in names:
+        head = _grid(book.get_sheet_by_name(name), options, (options.skip or 0) + layout.HEAD_ROWS)
+        if (index := _header_index(head, options, wanted)) < len(head):
+            headers[name] = {tidy(cell) for cell in head[index]}
+    fitting = [name for name, header in headers.items() if {tidy(column) for column in wanted} <= header]
+    candidates = fitting or list(headers) or names[:1]
+    if len(candidates) > 1:
+        problem = f"The data could be on any of these sheets: {listing(candidates)}."
+        raise InputError(problem, Where(shown(path)), "Name one with data.sheet.")
+    return candidates[0]
+
+
+def _header_index(grid: list[list[str]], options: DataSpec, wanted: Collection[str]) -> int:
+    top = next((n for n in range(options.skip or 0, len(grid)) if layout.filled(grid[n])), len(grid))
+    if options.skip is not None:
+        return top
+    return top + layout.find_header(grid[top : top + layout.HEAD_ROWS], wanted)
+
+
+def _grid(sheet: Any, options: DataSpec, most: int | None = None) -> list[list[str]]:
+    if sheet.start is None:
+        return []
+    decimal = layout.stated_decimal(options) or "."
+    grid = [[_text(cell, decimal) for cell in row] for row in sheet.to_python(False, most)]
+    # A label merged down a column belongs to each row beside it, though only the top cell holds it.
+    for (top, column), (bottom, last_column) in sheet.merged_cell_ranges or ():
+        for row in grid[top + 1 : bottom + 1]:
+            if column == last_column < len(row) and layout.filled(row):
+                row[column] = grid[top][column]
+    return grid
+
+
+def _text(cell: Any, decimal: str) -> str:
+    """A cell as a CSV would hold it, so that both are judged alike. A float keeps every bit."""
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", decimal)
+    return str(cell.date() if isinstance(cell, datetime) and cell.time() == time() else cell)

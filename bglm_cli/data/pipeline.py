@@ -1,0 +1,147 @@
+"""From a table to a frame: type the columns, filter, derive, then declare factors."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.data.columns.column import Column, Kind
+from bglm_cli.data.columns.inference import kind_of, typed_values
+from bglm_cli.data.comparisons import check_comparisons
+from bglm_cli.data.expressions import evaluate
+from bglm_cli.data.factors import declare
+from bglm_cli.data.files.table import Table, cell_place
+from bglm_cli.data.levels import as_factor
+from bglm_cli.data.memory import Memory
+from bglm_cli.data.recipe import Recipe, label_columns
+from bglm_cli.errors import InputError, Where
+from bglm_cli.formula.syntax import Node
+from bglm_cli.formula.walk import variables
+from bglm_cli.spec.schema import Spec
+
+
+@dataclass(frozen=True)
+class Built:
+    frame: pd.DataFrame  # the rows that pass the filter, complete or not
+    stated_order: frozenset[str]  # factors whose order the spec or the file gives
+    notes: tuple[str, ...]
+
+
+def file_columns(spec: Spec, recipe: Recipe, needed: Mapping[str, Where]) -> dict[str, Where]:
+    """The columns to read, each with a place that names it."""
+    _, sources = recipe.plan(needed)
+    places = {
+        name: spec.where("data", "derive", user) if user else needed[name] for name, user in sources.items()
+    }
+    filtered = variables(recipe.filter) if recipe.filter else ()
+    return places | {name: spec.where("data", "filter") for name in filtered}
+
+
+def build_frame(
+    spec: Spec, recipe: Recipe, table: Table, needed: Mapping[str, Where], memory: Memory
+) -> Built:
+    steps, sources = recipe.plan(needed)
+    columns = _columns(spec, recipe, table, file_columns(spec, recipe, needed))
+    frame = typed_frame(table, columns)
+    notes = list(table.notes)
+    if recipe.filter:
+        notes += check_comparisons(recipe.filter, frame, spec.data, spec.where("data", "filter"))
+        frame = frame.loc[_passing(recipe.filter, frame, spec), list(sources)]
+    refuse_infinite(frame, sources, table)
+    for name in sources:
+        memory.recall(f"file column:{name}", partial(kind_of, frame[name]))
+    for name in steps:
+        notes += check_comparisons(recipe.derived[name], frame, spec.data, spec.where("data", "derive", name))
+        frame[name] = derive(name, recipe.derived[name], frame, memory)
+        refuse_infinite(frame, [name], table, spec.where("data", "derive", name))
+    for name in frame.columns.intersection(list(spec.data.factors)):
+        memory.recall(f"before declaring:{name}", partial(kind_of, frame[name]))
+    frame = declare_factors(frame, spec, frame.columns, table)
+    ordered = {name for name in frame if kind_of(frame[name]) == "text" and frame[name].cat.ordered}
+    declared = {name for name, factor in spec.data.factors.items() if factor.levels}
+    coded = {column.name for column in columns if column.cells.value_labels and column.name not in steps}
+    return Built(frame, frozenset(ordered | declared | coded), tuple(notes))
+
+
+def _columns(spec: Spec, recipe: Recipe, table: Table, places: Mapping[str, Where]) -> list[Column]:
+    is_label = label_columns(spec, recipe)
+    for name in variables(recipe.filter) if recipe.filter else ():
+        if name in recipe.derived and not table.has(name):
+            problem = f"The filter uses '{name}', which is derived only after filtering."
+            raise InputError(problem, places[name], "Write its expression in the filter.")
+    positions = {name: table.position(name, where, tuple(recipe.derived)) for name, where in places.items()}
+    return [
+        Column(name, table.cells(n), table, spec.data, is_label.get(name, True))
+        for name, n in positions.items()
+    ]
+
+
+def typed_frame(table: Table, columns: Collection[Column]) -> pd.DataFrame:
+    values = {column.name: typed_values(column) for column in columns}
+    return pd.DataFrame(values, index=pd.Index(table.rows, name=table.unit))
+
+
+def fitted_kind(name: str, memory: Memory) -> Kind | None:
+    return memory.learned.get(f"file column:{name}")
+
+
+def _passing(node: Node, frame: pd.DataFrame, spec: Spec) -> Any:
+    where = spec.where("data", "filter")
+    passing = evaluate(node, frame, Memory())  # its aggregates are of other rows than any that are stored
+    if not isinstance(passing, pd.Series) or kind_of(passing) != "logical":
+        remedy = "Write a comparison, such as age >= 18 or excluded == 0."
+        raise InputError(f"'{spec.data.filter}' is not true or false for each row.", where, remedy)
+    if not passing.any():
+        raise InputError(
+            f"No row of the {len(frame):,} passes '{spec.data.filter}'.", where, "Loosen the filter."
+        )
+    return passing.fillna(False).to_numpy(bool)
+
+
+def derive(name: str, node: Node, frame: pd.DataFrame, memory: Memory) -> pd.Series:
+    """Each derived column has a memory of its own: `mean(x)` in a formula is taken over fewer rows."""
+    own = Memory(memory.learned.get(f"derive:{name}"))
+    values = evaluate(node, frame, own)
+    memory.learned[f"derive:{name}"] = own.learned
+    if not isinstance(values, pd.Series):
+        raise InputError(f"'{name}' would be several columns.", node.where, "Write the term in the formula.")
+    is_text = not (pd.api.types.is_numeric_dtype(values.dtype) or pd.api.types.is_bool_dtype(values.dtype))
+    return as_factor(values) if is_text else values
+
+
+def declare_factors(
+    frame: pd.DataFrame, spec: Spec, names: Collection[str], table: Table | None
+) -> pd.DataFrame:
+    frame = frame.copy(deep=False)
+    for name, factor in spec.data.factors.items():
+        if name in names:
+            where = spec.where("data", "factors", name, "levels")
+            frame[name] = declare(frame[name], factor, partial(_place, table, name, where), where)
+    return frame
+
+
+def _place(table: Table | None, name: str, otherwise: Where, row: Any) -> Where:
+    return cell_place(table.source, table.unit, int(row), name) if table else otherwise
+
+
+def refuse_infinite(
+    frame: pd.DataFrame, names: Collection[str], table: Table, derived_at: Where | None = None
+) -> None:
+    for name in names:
+        if kind_of(frame[name]) == "number" and (infinite := np.isinf(frame[name].to_numpy())).any():
+            row, value = (
+                int(frame.index[infinite.argmax()]),
+                "Inf" if frame[name][infinite].iloc[0] > 0 else "-Inf",
+            )
+            if derived_at:
+                problem = f"'{name}' is infinite ({value}) for {table.unit} {row} of {table.source.name}."
+                raise InputError(
+                    problem, derived_at, "Look for log(0) or a division by zero, or filter such rows out."
+                )
+            remedy = f"Correct the cell, filter the row out, or set data.missing: [{value}]."
+            raise InputError(
+                f"The value is infinite ({value}).", cell_place(table.source, table.unit, row, name), remedy
+            )

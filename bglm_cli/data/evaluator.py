@@ -1,0 +1,187 @@
+"""Walking an expression over a table. Only the functions listed here exist: no user code can run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.arrays import Array
+from bglm_cli.data import operators
+from bglm_cli.data.aggregates import AGGREGATES, quantiles
+from bglm_cli.data.calls import Arguments, Learned, bind
+from bglm_cli.data.elementwise import ELEMENTWISE
+from bglm_cli.data.factoring import FACTORING
+from bglm_cli.data.levels import level_label
+from bglm_cli.data.memory import Memory
+from bglm_cli.data.polynomials import POLYNOMIALS
+from bglm_cli.data.splines import SPLINES
+from bglm_cli.data.vectors import Vector, from_series, logical, number, text
+from bglm_cli.errors import InputError, listing, suggest
+from bglm_cli.formula.deparse import deparse, format_number
+from bglm_cli.formula.syntax import Binary, Call, Logical, Name, Node, Number, Parenthesized, Text, Unary
+from bglm_cli.formula.walk import SHORT_LOGICALS, unwrap, variables
+
+FUNCTIONS = {**ELEMENTWISE, **AGGREGATES, **FACTORING, **POLYNOMIALS, **SPLINES}
+MAX_ITEMS = 20_000
+
+_OPERATOR_REMEDIES = {
+    "=": "Compare with ==.",
+    "&&": "Use &, which works row by row.",
+    "||": "Use |, which works row by row.",
+    ":": "A range such as 1:5 can follow %in% or stand for a list of values; multiply with *.",
+}
+
+
+@dataclass(frozen=True)
+class TableEvaluator:
+    frame: pd.DataFrame
+    memory: Memory
+    scope: str = ""
+
+    def recall(self, node: Node, learn: Callable[[], Learned]) -> Learned:
+        return self.memory.recall(f"{self.scope}call {deparse(node)}", learn)
+
+    def vector(self, node: Node, *, basis: bool = False) -> Vector:
+        match node:
+            case Number(value):
+                return number(value)
+            case Text(value):
+                return text(value)
+            case Logical(value):
+                return logical(bool(value), value is None)
+            case Name():
+                return self._column(node)
+            case Parenthesized(inner):
+                return self.vector(inner, basis=basis)
+            case Unary("-" | "+" as sign, operand):
+                return operators.calculate(np.negative if sign == "-" else np.positive, self.numeric(operand))
+            case Unary("!", operand):
+                x = self.numeric(operand)
+                return logical(x.data == 0, x.missing, x.undefined)
+            case Binary():
+                return self._binary(node)
+            case Call():
+                result = FUNCTIONS[self._known(node)].apply(self._bind(node))
+                if result.data.ndim == 2 and not basis:
+                    problem = f"'{deparse(node)}' gives several columns, and one is needed here."
+                    raise InputError(problem, node.where, "Use it as a term of the formula.")
+                return result
+        raise InputError(f"'{deparse(node)}' is not an expression of columns.", node.where)
+
+    def numeric(self, node: Node, *, basis: bool = False) -> Vector:
+        vector = self.vector(node, basis=basis)
+        if vector.kind == "factor":
+            raise InputError(
+                f"'{deparse(node)}' is text ({listing(vector.levels, 4)}), and numbers are needed here.",
+                node.where,
+                'To make numbers of a factor, compare it with a level: ifelse(g == "a", 1, 0).',
+            )
+        return vector
+
+    def items(self, node: Node) -> list[Vector]:
+        """A list of single values: c(...), 1:5, seq(), quantile(), or one value."""
+        items: list[Vector] = []
+        match node := unwrap(node):
+            case Call("c", parts, ()):
+                for part in parts:
+                    items += self.items(part)
+                    _refuse_long_list(len(items), node)
+            case Binary(":", start, end):
+                items = self.items(Call("seq", (start, end), where=node.where))
+            case Call("seq"):
+                items = [number(value) for value in _sequence(bind(node, ("from", "to", "by"), 2, self))]
+            case Call("quantile"):
+                items = [number(value) for value in quantiles(self._bind(node))]
+            case _:
+                items = [self.vector(node)]
+                if items[0].data.ndim:
+                    problem = f"'{deparse(node)}' is a column, and fixed values are needed here."
+                    raise InputError(
+                        problem, node.where, 'Put text in quotes, and several values in c("a", "b").'
+                    )
+        return items
+
+    def require_finite(self, vector: Vector, node: Node) -> Vector:
+        """Missing data may pass; what a calculation made infinite or undefined may not."""
+        bad = np.isinf(vector.data) | (vector.missing & vector.undefined)
+        if bad.any():
+            value = vector.data[bad][0]
+            result = format_number(value) if np.isinf(value) else "undefined"
+            remedy = "Change the expression, or leave such rows out with `filter`."
+            raise InputError(f"'{deparse(node)}' is {result}{self.locate(bad, node)}.", node.where, remedy)
+        return vector
+
+    def locate(self, rows: Array, node: Node) -> str:
+        """Words for the first of the marked rows, with the values there of the columns that `node` reads."""
+        if rows.ndim == 0:
+            return ""
+        first, *others = np.flatnonzero(rows.reshape(len(rows), -1).any(axis=1))
+        cells = {name: self.frame[name].iloc[first] for name in variables(node) if name in self.frame}
+        values = listing(f"{name} = {'NA' if pd.isna(x) else level_label(x)}" for name, x in cells.items())
+        more = f", and on {len(others):,} more" if others else ""
+        return f" on line {self.frame.index[first]} of the data, where {values}{more}"
+
+    def _column(self, node: Name) -> Vector:
+        if node.name in self.frame:
+            return from_series(self.frame[node.name])
+        if node.name in SHORT_LOGICALS:
+            return logical(SHORT_LOGICALS[node.name])
+        remedy = suggest(node.name, map(str, self.frame.columns))
+        raise InputError(f"There is no column '{node.name}'.", node.where, remedy)
+
+    def _known(self, call: Call) -> str:
+        if call.function in ("c", "seq"):
+            raise InputError(
+                f"'{deparse(call)}' is a list, which cannot stand here.", call.where, "Use %in%."
+            )
+        if call.function not in FUNCTIONS:
+            remedy = suggest(call.function, FUNCTIONS)
+            raise InputError(f"The function {call.function}() is not available here.", call.where, remedy)
+        return call.function
+
+    def _bind(self, call: Call) -> Arguments:
+        function = FUNCTIONS[call.function]
+        return bind(call, function.parameters, function.required, self)
+
+    def _binary(self, node: Binary) -> Vector:
+        operator = node.operator
+        if operator in operators.ARITHMETIC:
+            function = operators.ARITHMETIC[operator]
+            return operators.calculate(function, self.numeric(node.left), self.numeric(node.right))
+        if operator in ("&", "|"):
+            return operators.conjoin(operator, self.numeric(node.left), self.numeric(node.right))
+        if operator == "%in%":
+            left, choices = self.vector(node.left), self.items(node.right)
+            self._check_spelling(node, left, choices)
+            return operators.member(left, choices)
+        if operator not in operators.COMPARISONS:
+            problem = f"'{operator}' cannot be used in '{deparse(node)}'."
+            raise InputError(problem, node.where, _OPERATOR_REMEDIES.get(operator, ""))
+        if isinstance(node.left, Binary) and node.left.operator in operators.COMPARISONS:
+            raise InputError(f"'{deparse(node)}' chains comparisons.", node.where, "Write a < x & x < b.")
+        left, right = self.vector(node.left), self.vector(node.right)
+        column, other = (left, right) if left.data.ndim else (right, left)
+        self._check_spelling(node, column, [] if other.data.ndim else [other])
+        return operators.compare(node, left, right)
+
+    def _check_spelling(self, node: Binary, column: Vector, wanted: list[Vector]) -> None:
+        if column.kind == "factor" and column.data.ndim:
+            operators.refuse_near_miss(node, column, wanted)
+
+
+def _refuse_long_list(length: float, node: Node) -> None:
+    if length > MAX_ITEMS:
+        raise InputError(
+            f"A list of values passes the limit of {MAX_ITEMS:,}.", node.where, "Compare with < and >."
+        )
+
+
+def _sequence(arguments: Arguments) -> Array:
+    start, end = arguments.scalar("from", 1), arguments.scalar("to", 1)
+    step = arguments.scalar("by", 1 if end >= start else -1)
+    if step == 0 or (end - start) / step < 0:
+        raise arguments.error("'by' never reaches the end")
+    _refuse_long_list((end - start) / step, arguments.call)
+    values = start + step * np.arange(int((end - start) / step + 1e-10) + 1)
+    return np.clip(values, min(start, end), max(start, end))

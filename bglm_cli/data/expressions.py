@@ -1,0 +1,75 @@
+"""The values of R expressions over a table's rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.evaluator import TableEvaluator
+from bglm_cli.data.memory import Memory
+from bglm_cli.data.vectors import Vector, to_pandas
+from bglm_cli.errors import InputError
+from bglm_cli.formula.deparse import deparse, label
+from bglm_cli.formula.syntax import Binary, Call, Node
+from bglm_cli.formula.walk import SHORT_LOGICALS, unwrap, variables
+
+# Non-finite results are found afterwards, with their rows, so NumPy need not warn of them.
+quiet_arithmetic = np.errstate(all="ignore")
+
+
+@quiet_arithmetic
+def evaluate(node: Node, frame: pd.DataFrame, memory: Memory, *, scope: str = "") -> pd.Series | pd.DataFrame:
+    """A column, or several for poly(), bs() and ns(). Missing values pass through; infinite ones are errors.
+
+    What a call such as `mean(x)` learns is stored under its text. Where the same text meets other rows or
+    another `x` (before and after a filter, say), give each stage its own `scope`.
+    """
+    evaluator = TableEvaluator(frame, memory, f"{scope}: " if scope else "")
+    return to_pandas(
+        evaluator.require_finite(evaluator.vector(node, basis=True), node), frame.index, label(node)
+    )
+
+
+def numbers(node: Node, frame: pd.DataFrame, memory: Memory, *, allow_missing: bool = False) -> Array:
+    """A finite number for each row, with logicals as 0 and 1."""
+    return np.array(complete(node, frame, memory, numeric=True, allow_missing=allow_missing).data)
+
+
+@quiet_arithmetic
+def complete(
+    node: Node, frame: pd.DataFrame, memory: Memory, *, numeric: bool = False, allow_missing: bool = False
+) -> Vector:
+    """A value for every row, or an error that names the first row without one."""
+    evaluator = TableEvaluator(frame, memory)
+    vector = evaluator.numeric(node) if numeric else evaluator.vector(node, basis=True)
+    evaluator.require_finite(vector, node)
+    if not allow_missing and vector.missing.any():
+        raise InputError(
+            f"'{deparse(node)}' is missing{evaluator.locate(vector.missing, node)}.",
+            node.where,
+            "Fill in the value, or compute the column under `derive`, so that such rows are dropped and counted.",
+        )
+    data = vector.data if vector.data.ndim else np.full(len(frame), vector.data)
+    return Vector(vector.kind, data, vector.levels, vector.ordered)
+
+
+@quiet_arithmetic
+def constant(node: Node) -> Any:
+    """A literal argument, arithmetic allowed: a float (perhaps infinite), str or bool, or a list for c()."""
+    names = [name for name in variables(node) if name not in SHORT_LOGICALS]
+    if names:
+        raise InputError(f"'{names[0]}' is a name, and a fixed value is needed here.", node.where)
+    values = [_literal(item, node) for item in TableEvaluator(pd.DataFrame(), Memory()).items(node)]
+    match unwrap(node):
+        case Call("c" | "seq") | Binary(":"):
+            return values
+    return values[0]
+
+
+def _literal(item: Vector, node: Node) -> float | str | bool:
+    if item.missing:
+        raise InputError(f"'{deparse(node)}' has no value: it is missing or undefined.", node.where)
+    if item.kind == "factor":
+        return item.levels[int(item.data)]
+    return bool(item.data) if item.kind == "logical" else float(item.data)

@@ -1,0 +1,63 @@
+"""Which group each row belongs to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.expressions import complete
+from bglm_cli.data.levels import sort_levels
+from bglm_cli.data.memory import Memory
+from bglm_cli.data.vectors import Vector, to_factor
+from bglm_cli.errors import InputError
+from bglm_cli.formula.deparse import deparse
+from bglm_cli.formula.syntax import Node
+
+_Cell = tuple[str, ...]  # a level of each factor in g1:g2
+
+
+@dataclass(frozen=True)
+class GroupCodes:
+    levels: tuple[str, ...]  # the fitted ones; a:b is labelled "a_b"
+    codes: Array  # for each row, an index into levels + new_levels
+    new_levels: tuple[str, ...]
+
+
+def group_codes(grouping: tuple[Node, ...], frame: pd.DataFrame, memory: Memory) -> GroupCodes:
+    codes, cells = _cells([_factor(node, frame, memory) for node in grouping])
+    name = ":".join(map(deparse, grouping))
+    labels = ["_".join(cell) for cell in cells]
+    levels = memory.recall(f"groups {name}", lambda: labels if len(grouping) == 1 else sort_levels(labels))
+    if len(grouping) > 1:
+        # ("a_b", "c") and ("a", "b_c") share a label, and brms would merge them into one group.
+        fitted = memory.recall(f"cells {name}", lambda: [list(c) for c in cells if "_" in "".join(c)])
+        owners = {"_".join(cell): tuple(cell) for cell in fitted}
+        for text, cell in zip(labels, cells, strict=True):
+            if owners.setdefault(text, cell) != cell:
+                raise InputError(
+                    f"Two groups of '{name}' would be labelled '{text}': {owners[text]} and {cell}.",
+                    grouping[0].where,
+                    "Relabel the levels so that they hold no underscore.",
+                )
+    position = {level: index for index, level in enumerate(levels)}
+    indices = np.array([position.setdefault(text, len(position)) for text in labels], dtype=np.intp)
+    return GroupCodes(tuple(levels), indices[codes], tuple(position)[len(levels) :])
+
+
+def _factor(node: Node, frame: pd.DataFrame, memory: Memory) -> Vector:
+    vector = complete(node, frame, memory)
+    if vector.data.ndim == 2:
+        raise InputError(f"'{deparse(node)}' gives several columns, so it is no grouping factor.", node.where)
+    return to_factor(vector)
+
+
+def _cells(factors: list[Vector]) -> tuple[Array, list[_Cell]]:
+    """The combinations of levels that occur, in the factors' order, and each row's among them."""
+    codes = np.zeros(len(factors[0].data), dtype=np.int64)
+    cells: list[_Cell] = [()]
+    for factor in factors:
+        count = len(factor.levels)
+        codes, pairs = pd.factorize(codes * count + factor.data, sort=True)
+        cells = [(*cells[pair // count], factor.levels[pair % count]) for pair in pairs.tolist()]
+    return codes, cells

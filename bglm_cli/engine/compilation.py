@@ -39,7 +39,7 @@ def compile_program(code: str, target: Path) -> None:
         with ready_compiler(threaded) as (compiler, shop):
             source = _translate(code, compiler, shop)
             # The header costs more than it saves on one program, so a cache's first does without.
-            if not threaded and target.parent.exists():
+            if not threaded and any(target.parent.glob("*")):
                 precompile_header(compiler, shop)
             main = _main_object(compiler, shop)
             compiled, linked = shop.folder / "model.o", shop.folder / "model"

@@ -6,7 +6,7 @@ from bglm_cli.engine.folders import CACHE_REMEDY, SCRATCH_REMEDY, cache_folder, 
 from bglm_cli.engine.processes import Ending, how_it_ended
 from bglm_cli.errors import ToolchainError
 
-_DOCTOR = "Run `bglm doctor` to check the toolchain."
+SEE_DOCTOR = "Run `bglm doctor` to check the toolchain."
 _SHOWN_LINES = 12
 _SHOWN_WIDTH = 300
 
@@ -32,7 +32,7 @@ def build_failure(step: str, ending: Ending) -> ToolchainError:
         )
     errors = [line for line in output.splitlines() if "error:" in line]
     shown = _excerpt("\n".join(errors[:_SHOWN_LINES]) or output)
-    return ToolchainError(f"{step} failed ({how_it_ended(ending)}):\n{shown}", remedy=_DOCTOR)
+    return ToolchainError(f"{step} failed ({how_it_ended(ending)}):\n{shown}", remedy=SEE_DOCTOR)
 
 
 def run_failure(who: str, ending: Ending) -> ToolchainError:
@@ -54,7 +54,7 @@ def _run_remedy(ending: Ending) -> str:
         return "It most likely ran out of memory. Ask for more, or run fewer chains at once with --cores."
     if "shared librar" in ending.output or "Library not loaded" in ending.output:
         return "A library of the toolchain has gone. Run `bglm setup` to restore it."
-    return _DOCTOR
+    return SEE_DOCTOR
 
 
 def _excerpt(output: str) -> str:

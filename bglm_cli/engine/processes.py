@@ -78,7 +78,7 @@ class Workshop:
         except OSError as error:
             raise ToolchainError(
                 f"Cannot start {command[0]}: {error.strerror}.",
-                remedy="Check that it is installed and that its disk allows programs to run.",
+                remedy="Check that its disk lets programs run. `bglm setup SPEC` rebuilds a damaged one.",
             ) from error
 
 

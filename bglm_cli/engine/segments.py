@@ -39,9 +39,14 @@ class Segment:
     step_size: float
     inverse_metric: Array
 
+    @staticmethod
+    def following(chain: int, first: int, draws: int, before: Mapping[str, Array]) -> "Segment":
+        start, metric = np.array(before["z"][-1]), np.array(before["inverse_metric"])
+        return Segment(chain, first, draws, start, float(before["step_size"][0]), metric)
 
-def iterations(settings: Settings, first: int, draws: int) -> int:
-    return draws * settings.thin + (0 if first else settings.warmup)
+
+def iterations(settings: Settings, segment: Segment) -> int:
+    return segment.draws * settings.thin + (0 if segment.first else settings.warmup)
 
 
 def adaptation_windows(warmup: int) -> tuple[int, int, int]:
@@ -95,7 +100,7 @@ def run_segment(
     stem = f"chain{segment.chain}"
     state = {"z": segment.start, "inv_metric": segment.inverse_metric}
     (shop.folder / f"{stem}.json").write_bytes(stan_json(state))
-    refresh = max(1, iterations(settings, segment.first, segment.draws) // _REPORTS) if on_iteration else 0
+    refresh = max(1, iterations(settings, segment) // _REPORTS) if on_iteration else 0
     command: list[str | Path] = [
         program,
         *method_arguments(settings, segment),
@@ -112,9 +117,10 @@ def run_segment(
     if ending.status:
         raise run_failure(f"Chain {segment.chain + 1}", ending)
     output = shop.folder / f"{stem}.csv"
-    if _read_draws(output, _surplus(settings), into) != segment.draws:
+    if not output.exists() or _read_draws(output, _surplus(settings), into) != segment.draws:
         raise _incomplete(segment, ending, shop.folder)
     output.unlink()
+    into["inverse_metric"][:] = segment.inverse_metric
     if _has_metric(settings) and not segment.first:
         adapted = orjson.loads((shop.folder / f"{stem}_metric.json").read_bytes())
         into["inverse_metric"][:] = adapted["inv_metric"]

@@ -1,6 +1,6 @@
 """What to sample (which decides the draws) and what to sample with (which never does)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,4 +28,5 @@ class Resources:
     checkpoints: Path | None = None  # finished segments are kept here, and taken from here
     progress: Callable[[str, int, int], None] | None = None  # stage, iterations done, total; from any thread
     meanwhile: Callable[[], object] | None = None  # run in the calling thread while the chains run
-    only_chains: tuple[int, ...] | None = None  # run these (from 0) into `checkpoints`; raises ChainsPending
+    # Given picklable tasks, one for each unfinished chain, it runs them anywhere that sees `checkpoints`.
+    spread: Callable[[Sequence[Callable[[], None]]], object] | None = None

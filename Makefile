@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+CASE ?=
+
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: help install demo examples test test-slurm lint lock calibrate bench
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-16s %s\n", $$1, $$2}'
+
+install: $(INSTALLED) ## create .venv with the locked dependencies
+
+$(INSTALLED): pyproject.toml requirements-dev.lock
+	@$(PYTHON) -c 'import sys; sys.exit("bglm needs Python 3.11 or later: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements-dev.lock --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED) ## install everything and fit a multilevel model
+	$(BIN)/bglm fit specs/sleepstudy.yaml
+	@echo "The results are in $(CURDIR)/results/sleepstudy"
+
+examples: $(INSTALLED) ## run every spec of the gallery, with its report
+	$(BIN)/bglm run specs/*.yaml
+
+test: $(INSTALLED) ## run the tests
+	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-slurm: $(INSTALLED) ## run the cluster tests on a one-node Slurm, as root
+	tests/slurm/with-slurm.sh $(PYTEST) tests/slurm
+
+lint: $(INSTALLED) ## check style, types and the layers of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: ## lock the dependencies again, for every platform and Python (needs uv)
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command 'make lock' --output-file requirements-dev.lock pyproject.toml
+
+calibrate: $(INSTALLED) ## simulation-based calibration of every fast path
+	$(BIN)/python benchmarks/calibrate.py
+
+bench: $(INSTALLED) ## time bglm beside brms, rstanarm and Bambi; CASE=name runs one case
+	$(BIN)/python -m benchmarks.run $(CASE)

@@ -1,1 +1,1 @@
-"""Response distributions: one file a family, each in NumPy and in Stan."""
+"""Likelihoods. Each family is one file of `catalog/`, with its density in NumPy and in Stan side by side."""

@@ -1,0 +1,90 @@
+"""The additions to a response, `y | trials(n) + weights(w)`: their arguments, and which may be combined."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bglm_cli.data.expressions import constant
+from bglm_cli.errors import InputError, Where, listing, suggest
+from bglm_cli.families.base import Family
+from bglm_cli.families.registry import all_families
+from bglm_cli.formula.deparse import deparse
+from bglm_cli.formula.syntax import Call, Node
+
+# The arguments of each addition, named and ordered as in brms.
+SIGNATURES = {
+    "trials": ("x",),
+    "se": ("x", "sigma"),
+    "weights": ("x", "scale"),
+    "cens": ("x", "y2"),
+    "trunc": ("lb", "ub"),
+    "mi": (),
+    "thres": ("x",),
+}
+ALTERNATIVES = {
+    "rate": "Put offset(log(exposure)) on the right of the formula.",
+    "subset": "Use data.filter.",
+}
+
+
+@dataclass(frozen=True)
+class Additions:
+    given: Mapping[str, Mapping[str, Node]]  # addition -> argument -> expression
+
+    def __contains__(self, addition: str) -> bool:
+        return addition in self.given
+
+    def argument(self, addition: str, name: str = "x") -> Node | None:
+        return self.given.get(addition, {}).get(name)
+
+    def flag(self, addition: str, name: str) -> bool:
+        node = self.argument(addition, name)
+        if node is None:
+            return False
+        value = constant(node)
+        if not isinstance(value, bool):
+            problem = f"'{name}' in {addition}() is {deparse(node)}."
+            raise InputError(problem, node.where, "Write TRUE or FALSE.")
+        return value
+
+
+def bind_additions(calls: tuple[Call, ...], family: Family, where: Where) -> Additions:
+    """`where` is that of the formula."""
+    given: dict[str, dict[str, Node]] = {}
+    for each in calls:
+        name = each.function.removeprefix("resp_")
+        if name not in SIGNATURES:
+            remedy = ALTERNATIVES.get(name) or suggest(name, SIGNATURES)
+            raise InputError(f"'{name}()' is not a supported addition to a response.", where, remedy)
+        if name not in family.additions:
+            takers = [other.name for other in all_families().values() if name in other.additions]
+            problem = f"The {family.name} family does not take {name}()."
+            raise InputError(problem, where, f"These families do: {listing(takers)}.")
+        if name in given:
+            raise InputError(f"{name}() is given twice.", where, "Keep one.")
+        given[name] = _arguments(each, name, where)
+    if "trials" in family.additions and "trials" not in given:
+        remedy = "Write the response as `successes | trials(n)`. For 0/1 data, use the bernoulli family."
+        raise InputError(f"The {family.name} family needs the number of trials.", where, remedy)
+    for other in ("cens", "trunc"):
+        if "mi" in given and other in given:
+            problem = f"mi() cannot be combined with {other}()."
+            raise InputError(
+                problem, where, "Leave out mi(), and the rows with a missing response are dropped."
+            )
+    return Additions(given)
+
+
+def _arguments(addition: Call, name: str, where: Where) -> dict[str, Node]:
+    signature = SIGNATURES[name]
+    usage = f"Write {name}({', '.join(signature)})."
+    bound = dict(addition.keywords)
+    for key in bound:
+        if key not in signature:
+            raise InputError(f"{name}() has no argument '{key}'.", where, usage)
+    unnamed = [key for key in signature if key not in bound]
+    if len(addition.arguments) > len(unnamed) or len(bound) < len(addition.keywords):
+        raise InputError(f"'{deparse(addition)}' has too many arguments.", where, usage)
+    bound.update(zip(unnamed, addition.arguments, strict=False))
+    if ("x" in signature and "x" not in bound) or (signature and not bound):
+        raise InputError(f"'{deparse(addition)}' lacks an argument.", where, usage)
+    return bound

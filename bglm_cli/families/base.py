@@ -1,0 +1,164 @@
+"""What every family provides. `p` maps each parameter's name, and "trials", to its values."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families.dpars import Dpar
+from bglm_cli.families.links import Link
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Expr, Lines
+from bglm_cli.families.support import REAL, Support
+from bglm_cli.families.values import Terms, Values
+
+Shape = tuple[int, ...]
+Moments = tuple[Array, Array]  # mean and variance
+Kernel = tuple[Array | float, Array | float, Array | float]
+
+CONTINUOUS_ADDITIONS = ("weights", "cens", "trunc", "mi")
+COUNT_ADDITIONS = ("weights", "cens", "trunc")
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """The interval (start, end] of each row, and the log of its probability. Either end may be infinite."""
+
+    start: Array
+    end: Array
+    log_mass: Array
+
+
+@dataclass(frozen=True)
+class Family:
+    chosen_links: Mapping[str, Link] = field(default_factory=dict)
+    categories: tuple[str, ...] = ()  # labels of a binary, ordinal or categorical response
+    reference: str | None = None  # the category whose linear predictor is 0
+
+    name: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    # continuous, circular, count, binary, ordinal, categorical or multinomial
+    kind: ClassVar[str] = "continuous"
+    parameters: ClassVar[tuple[Dpar, ...]]
+    support: ClassVar[Support] = REAL
+    additions: ClassVar[tuple[str, ...]] = CONTINUOUS_ADDITIONS
+    on_log_scale: ClassVar[bool] = False  # mu and sigma describe log(y)
+    ordered_thresholds: ClassVar[bool] = False
+    stan_functions: ClassVar[tuple[str, ...]] = ()  # only those called are written
+
+    @property
+    def discrete(self) -> bool:
+        return self.support.whole
+
+    @property
+    def link(self) -> Link:
+        """The link that the spec names: of the mean, or of an ordinal family's probabilities."""
+        return self.chosen_links.get("mu", self.parameters[0].links[0])
+
+    def link_of(self, dpar: Dpar) -> Link:
+        """From a parameter to its linear predictor."""
+        return self.chosen_links.get(dpar.name, dpar.links[0])
+
+    def dpars(self, outcome: Outcome) -> tuple[Dpar, ...]:
+        """The parameters, once the data have settled their number and bounds."""
+        return self.parameters
+
+    # NumPy. `y` broadcasts against the parameters, and lies in the support.
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        raise NotImplementedError
+
+    def log_cdf(self, y: Array, p: Values) -> Array:
+        """log P(Y <= y)."""
+        raise NotImplementedError
+
+    def log_survival(self, y: Array, p: Values) -> Array:
+        """log P(Y > y)."""
+        raise NotImplementedError
+
+    def mean(self, p: Values) -> Array:
+        return p["mu"].value
+
+    def variance(self, p: Values) -> Array:
+        raise NotImplementedError
+
+    def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+        raise NotImplementedError
+
+    def stein_kernel(self, p: Values) -> Kernel:
+        """Coefficients of the quadratic q(y - mean) for which E[mean - Y; Y <= y] = q f(y).
+
+        Pearson's and Ord's families have one, and it gives their truncated moments.
+        """
+        raise NotImplementedError
+
+    def moments_within(self, window: Window, p: Values) -> Moments:
+        """Mean and variance given that Y is in the window, by integrating or summing the kernel by parts."""
+        mean = self.mean(p)
+        constant, slope, curve = self.stein_kernel(p)
+        shift, square = np.zeros(()), np.zeros(())
+        for y, density in self.edges(window, p):
+            gap = y - mean
+            flow = (constant + gap * (slope + gap * curve)) * density
+            shift, square = shift + flow, square + (gap + self.discrete) * flow
+        return mean + shift, (square + constant + slope * shift) / (1 - curve) - shift**2
+
+    def edges(self, window: Window, p: Values) -> list[tuple[Array, Array]]:
+        """Each end of the window with the truncated density there, negated at the upper end."""
+        found = []
+        for y, sign in ((window.start, 1), (window.end, -1)):
+            finite = np.isfinite(y)
+            if finite.any():
+                y = np.where(finite, y, y[finite][0])
+                density = np.exp(self.log_density(y, p) - window.log_mass)
+                found.append((y, np.where(finite, sign * density, 0)))
+        return found
+
+    def start(self, outcome: Outcome) -> dict[str, float | Array]:
+        """Rough values of the parameters, on their own scales, from rows that are all observed."""
+        raise NotImplementedError
+
+    def as_normal(self, y: Array) -> tuple[Array, Array] | None:
+        """The transformed y that is normal(mu, sigma), and the log Jacobian; None if there is none."""
+        return None
+
+    def escapes(self, outcome: Outcome) -> Array | None:
+        """For each row, +1 or -1 if its likelihood never falls as mu's predictor goes that way, else 0."""
+        return np.zeros(len(outcome), int)
+
+    # Stan
+
+    def branches(self, y: Array) -> Array:
+        """A code from 0 up for each row; rows that need different Stan expressions differ in it."""
+        return np.zeros(len(y), int)
+
+    def fuses(self, predicted: Collection[str]) -> bool:
+        return False
+
+    def stan(self, run: Run) -> Lines:
+        """Statements that add the run's log density to the target."""
+        raise NotImplementedError
+
+    def stan_log_zero(self, run: Run) -> Expr:
+        """log P(Y = 0) for each row of a run of counts, for zero inflation and hurdles."""
+        raise NotImplementedError
+
+    def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
+        """Of one row."""
+        raise NotImplementedError
+
+    def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
+        """Of one row."""
+        raise NotImplementedError
+
+    def stan_survivors(self, run: Run) -> Expr | None:
+        """The summed log survival of a right-censored run, where a vector form beats a loop over rows."""
+        return None
+
+
+def spread(y: Array) -> float:
+    """A standard deviation to start from, positive even when y is constant."""
+    return float(np.std(y)) or 1.0

@@ -1,0 +1,66 @@
+"""A response with two values, of which the second is modelled."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families import dpars
+from bglm_cli.families.base import (
+    Family,
+    Shape,
+)
+from bglm_cli.families.links import (
+    LOGIT,
+)
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Lines, choose, density
+from bglm_cli.families.support import Support
+from bglm_cli.families.values import Value, Values
+
+
+class Bernoulli(Family):
+    name = "bernoulli"
+    kind = "binary"
+    parameters = (replace(dpars.SUCCESS_CHANCE, meaning="probability of the second value"),)
+    support = Support("two values: 0 and 1, FALSE and TRUE, or two labels", 0, 1, True, True, whole=True)
+    additions = ("weights",)
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        mu = p["mu"]
+        if mu.link.symmetric:
+            return Value((2 * y - 1) * mu.linear, mu.link).log
+        return np.where(y == 1, mu.log, mu.log1m)
+
+    def log_cdf(self, y: Array, p: Values) -> Array:
+        return np.where(y >= 1, 0, p["mu"].log1m)
+
+    def variance(self, p: Values) -> Array:
+        return p["mu"].value * (1 - p["mu"].value)
+
+    def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+        return rng.random(shape) < p["mu"].value
+
+    def start(self, outcome: Outcome) -> dict[str, float | Array]:
+        return {"mu": float(outcome.y.sum() + 0.5) / (len(outcome) + 1)}
+
+    def escapes(self, outcome: Outcome) -> Array:
+        return np.where(outcome.y == 1, 1, -1)
+
+    def branches(self, y: Array) -> Array:
+        return super().branches(y) if self.link is LOGIT else y.astype(int)
+
+    def fuses(self, predicted: Collection[str]) -> bool:
+        return self.link is LOGIT
+
+    def stan(self, run: Run) -> Lines:
+        if run.glm:
+            return run.add(density("bernoulli_logit_glm_lpmf", run.counts, *run.glm))
+        if self.link is LOGIT:
+            return run.add(density("bernoulli_logit_lpmf", run.counts, run["mu"].linear))
+        return choose(
+            (f"{run.branch} == 1", "successes", run.add(run.log_chance(run["mu"], True))),
+            ("", "failures", run.add(run.log_chance(run["mu"], False))),
+        )

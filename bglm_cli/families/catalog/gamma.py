@@ -1,0 +1,66 @@
+"""The gamma distribution, by its mean and shape: the variance is mu^2 / shape."""
+
+import numpy as np
+from scipy import special
+
+from bglm_cli.arrays import Array
+from bglm_cli.families import dpars
+from bglm_cli.families.base import (
+    Family,
+    Kernel,
+    Shape,
+    spread,
+)
+from bglm_cli.families.links import (
+    LOG,
+)
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Expr, Lines, call, density
+from bglm_cli.families.support import POSITIVE
+from bglm_cli.families.values import Terms, Values
+
+
+class Gamma(Family):
+    name = "gamma"
+    parameters = (dpars.POSITIVE_MEAN, dpars.positive("shape", "the variance is mu^2 / shape"))
+    support = POSITIVE
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        shape, log_y = p["shape"].value, np.log(y)
+        constant = shape * p["shape"].log - special.gammaln(shape)
+        return shape * (log_y - p["mu"].log - y / p["mu"].value) + constant - log_y
+
+    def log_cdf(self, y: Array, p: Values) -> Array:
+        return np.log(special.gammainc(p["shape"].value, p["shape"].value * y / p["mu"].value))
+
+    def log_survival(self, y: Array, p: Values) -> Array:
+        return np.log(special.gammaincc(p["shape"].value, p["shape"].value * y / p["mu"].value))
+
+    def variance(self, p: Values) -> Array:
+        return p["mu"].value ** 2 / p["shape"].value
+
+    def stein_kernel(self, p: Values) -> Kernel:
+        return self.variance(p), p["mu"].value / p["shape"].value, 0
+
+    def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+        return p["mu"].value / p["shape"].value * rng.standard_gamma(p["shape"].value, shape)
+
+    def start(self, outcome: Outcome) -> dict[str, float | Array]:
+        mean = float(np.mean(outcome.y))
+        return {"mu": mean, "shape": (mean / spread(outcome.y)) ** 2}
+
+    def stan(self, run: Run) -> Lines:
+        mu, shape = run["mu"], run["shape"]
+        if mu.link is not LOG or shape.is_vector:
+            return run.add(density("gamma_lpdf", run.y, shape.value, shape.value / mu.value))
+        # The gamma density written out: one exp a row, where the built-in adds two logs and a division.
+        misfit = run.total(mu.log) + run.dot(run.y, call("exp", -mu.log))
+        constant = run.total(shape.value * shape.log - call("lgamma", shape.value))
+        return run.add(constant + (shape.value - 1) * run.sum_log_y - shape.value * misfit)
+
+    def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
+        return density("gamma_lcdf", y, p["shape"].value, p["shape"].value / p["mu"].value)
+
+    def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
+        return density("gamma_lccdf", y, p["shape"].value, p["shape"].value / p["mu"].value)

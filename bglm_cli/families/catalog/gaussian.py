@@ -1,0 +1,65 @@
+"""The normal distribution."""
+
+import numpy as np
+from scipy import special
+
+from bglm_cli.arrays import Array
+from bglm_cli.families import dpars
+from bglm_cli.families.base import (
+    CONTINUOUS_ADDITIONS,
+    Family,
+    Kernel,
+    Shape,
+    spread,
+)
+from bglm_cli.families.log_space import (
+    LOG_ROOT_TWO_PI,
+)
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Expr, Lines, call, density
+from bglm_cli.families.values import Terms, Values
+
+
+class Gaussian(Family):
+    name = "gaussian"
+    aliases = ("normal",)
+    parameters = (dpars.REAL_MEAN, dpars.scale("standard deviation"))
+    additions = (*CONTINUOUS_ADDITIONS, "se")
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        return -0.5 * np.square(_standard(y, p)) - (p["sigma"].log + LOG_ROOT_TWO_PI)
+
+    def log_cdf(self, y: Array, p: Values) -> Array:
+        return special.log_ndtr(_standard(y, p))
+
+    def log_survival(self, y: Array, p: Values) -> Array:
+        return special.log_ndtr(-_standard(y, p))
+
+    def variance(self, p: Values) -> Array:
+        return p["sigma"].value ** 2
+
+    def stein_kernel(self, p: Values) -> Kernel:
+        return self.variance(p), 0, 0
+
+    def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+        return p["mu"].value + p["sigma"].value * rng.standard_normal(shape)
+
+    def start(self, outcome: Outcome) -> dict[str, float | Array]:
+        return {"mu": float(np.mean(outcome.y)), "sigma": spread(outcome.y)}
+
+    def as_normal(self, y: Array) -> tuple[Array, Array]:
+        return y, np.zeros(len(y))
+
+    def stan(self, run: Run) -> Lines:
+        return run.add(density("normal_lpdf", run.y, run["mu"].value, run["sigma"].value))
+
+    def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
+        return call("log_Phi", (y - p["mu"].value) / p["sigma"].value)
+
+    def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
+        return call("log_Phi", (p["mu"].value - y) / p["sigma"].value)
+
+
+def _standard(y: Array, p: Values) -> Array:
+    return (y - p["mu"].value) / p["sigma"].value

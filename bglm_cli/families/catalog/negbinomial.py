@@ -1,0 +1,93 @@
+"""Overdispersed counts: the variance is mu + mu^2 / shape."""
+
+import numpy as np
+from scipy import special
+
+from bglm_cli.arrays import Array
+from bglm_cli.families import dpars
+from bglm_cli.families.base import (
+    COUNT_ADDITIONS,
+    Family,
+    Kernel,
+    Shape,
+)
+from bglm_cli.families.catalog.poisson import Poisson, draw_poisson
+from bglm_cli.families.links import (
+    LOG,
+)
+from bglm_cli.families.log_space import (
+    log1p_exp,
+)
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Expr, Lines, call, density
+from bglm_cli.families.support import COUNTS
+from bglm_cli.families.values import Terms, Values
+
+POISSON = Poisson()
+
+
+class Negbinomial(Family):
+    name = "negbinomial"
+    kind = "count"
+    parameters = (
+        dpars.COUNT_MEAN,
+        dpars.positive("shape", "the variance is mu + mu^2 / shape", "inv_gamma(0.4, 0.3)"),
+    )
+    support = COUNTS
+    additions = COUNT_ADDITIONS
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        shape, log_odds = p["shape"].value, p["mu"].log - p["shape"].log
+        return _log_arrangements(y, shape) + y * log_odds - (y + shape) * log1p_exp(log_odds)
+
+    def log_cdf(self, y: Array, p: Values) -> Array:
+        mu, shape = p["mu"].value, p["shape"].value
+        return np.log(special.betainc(shape, y + 1, shape / (mu + shape)))
+
+    def log_survival(self, y: Array, p: Values) -> Array:
+        mu, shape = p["mu"].value, p["shape"].value
+        return np.log(special.betainc(y + 1, shape, mu / (mu + shape)))
+
+    def variance(self, p: Values) -> Array:
+        return p["mu"].value * (1 + p["mu"].value / p["shape"].value)
+
+    def stein_kernel(self, p: Values) -> Kernel:
+        return self.variance(p), p["mu"].value / p["shape"].value, 0
+
+    def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+        rate = p["mu"].value / p["shape"].value * rng.standard_gamma(p["shape"].value, shape)
+        return draw_poisson(rate, rng, shape)
+
+    def start(self, outcome: Outcome) -> dict[str, float | Array]:
+        mean = POISSON.start(outcome)["mu"]
+        excess = max(float(np.var(outcome.y) - mean), float(mean**2) / 20)
+        return {"mu": mean, "shape": mean**2 / excess}
+
+    def escapes(self, outcome: Outcome) -> Array:
+        return POISSON.escapes(outcome)
+
+    def stan(self, run: Run) -> Lines:
+        mu, shape = run["mu"], run["shape"]
+        if mu.link is LOG:
+            return run.add(density("neg_binomial_2_log_lpmf", run.counts, mu.linear, shape.value))
+        return run.add(density("neg_binomial_2_lpmf", run.counts, mu.value, shape.value))
+
+    def stan_log_zero(self, run: Run) -> Expr:
+        return -run["shape"].value * call("log1p_exp", run["mu"].log - run["shape"].log)
+
+    def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
+        mu, shape = p["mu"].value, p["shape"].value
+        return density("beta_lcdf", shape / (mu + shape), shape, y + 1)
+
+    def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
+        mu, shape = p["mu"].value, p["shape"].value
+        return density("beta_lcdf", mu / (mu + shape), y + 1, shape)
+
+
+def _log_arrangements(y: Array, shape: Array) -> Array:
+    """log choose(y + shape - 1, y); once for each distinct count when all rows share a shape."""
+    if np.ndim(y) == 1 and np.shape(shape)[1:] == (1,):
+        distinct, positions = np.unique(y, return_inverse=True)
+        return _log_arrangements(distinct[None], shape)[:, positions]
+    return -special.betaln(y + 1, shape) - np.log(y + shape)

@@ -1,0 +1,58 @@
+"""Distributional parameters: their bounds, links and default priors, which are those of brms 2.23."""
+
+from dataclasses import dataclass
+from math import inf
+
+from bglm_cli.families.links import (
+    IDENTITY,
+    INVERSE,
+    LOG,
+    LOGIT,
+    POSITIVE_LINKS,
+    PROBABILITY_LINKS,
+    SOFTPLUS,
+    SQRT,
+    SQUAREPLUS,
+    Link,
+)
+
+WEAK_INTERCEPT_PRIOR = "student_t(3, 0, 2.5)"
+
+
+@dataclass(frozen=True)
+class Dpar:
+    name: str
+    meaning: str
+    links: tuple[Link, ...]  # the default first
+    lower: float = -inf
+    upper: float = inf
+    is_mean: bool = False  # takes the main formula
+    default_prior: str = ""  # without a formula; "" is a student_t scaled to the data
+    intercept_prior: str = WEAK_INTERCEPT_PRIOR  # with a formula; "" likewise
+    fixed: float | None = None  # the value without a formula
+    rstanarm_prior: str = ""  # without a formula; "" is an exponential scaled to the data
+
+
+def mean(links: tuple[Link, ...], lower: float = -inf, upper: float = inf, meaning: str = "mean") -> Dpar:
+    return Dpar("mu", meaning, links, lower, upper, is_mean=True, intercept_prior="")
+
+
+def positive(name: str, meaning: str, prior: str = "gamma(0.01, 0.01)") -> Dpar:
+    return Dpar(name, meaning, POSITIVE_LINKS, 0, default_prior=prior, rstanarm_prior="exponential(1)")
+
+
+def scale(meaning: str) -> Dpar:
+    return Dpar("sigma", meaning, POSITIVE_LINKS, 0)
+
+
+def probability(name: str, meaning: str) -> Dpar:
+    uniform = "beta(1, 1)"
+    return Dpar(name, meaning, (LOGIT, IDENTITY), 0, 1, False, uniform, "logistic(0, 1)", None, uniform)
+
+
+LOCATION_LINKS = (IDENTITY, LOG, INVERSE, SOFTPLUS, SQUAREPLUS)
+REAL_MEAN = mean((*LOCATION_LINKS, *PROBABILITY_LINKS))
+POSITIVE_MEAN = mean((*POSITIVE_LINKS, INVERSE), 0)
+COUNT_MEAN = mean((*POSITIVE_LINKS, SQRT), 0)
+UNIT_MEAN = mean((*PROBABILITY_LINKS, IDENTITY, LOG), 0, 1)
+SUCCESS_CHANCE = mean(UNIT_MEAN.links, 0, 1, "probability of success")

@@ -1,0 +1,53 @@
+"""What was observed of one response, row by row."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+
+LEFT, OBSERVED, RIGHT, INTERVAL = -1, 0, 1, 2  # brms's codes of censoring
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Arrays of N rows, or None where the model has no such thing.
+
+    `y` is float64: 0 or 1 for a binary response, 1 to K for categories, (N, K) counts for a multinomial,
+    and NaN where `mi()` is to impute it.
+    """
+
+    y: Array = None  # type: ignore[assignment]  # None only on rows read for prediction
+    trials: Array | None = None
+    se: Array | None = None
+    weights: Array | None = None
+    censoring: Array | None = None
+    y_upper: Array | None = None  # an interval-censored row lies in (y, y_upper]
+    lower: Array | None = None  # truncation; both bounds are included
+    upper: Array | None = None
+    rows: int = -1  # needed only when there is no array to count
+
+    def __len__(self) -> int:
+        return next((len(column) for column in self.columns().values()), self.rows)
+
+    def columns(self) -> dict[str, Array]:
+        found = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "rows"}
+        return {name: column for name, column in found.items() if column is not None}
+
+    def take(self, rows: Array | slice) -> "Outcome":
+        taken: dict[str, Any] = {name: column[rows] for name, column in self.columns().items()}
+        return replace(self, **taken, rows=len(np.broadcast_to(False, len(self))[rows]))
+
+    @property
+    def truncated(self) -> bool:
+        return self.lower is not None or self.upper is not None
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianForm:
+    """The likelihood as y ~ normal(linear predictor, sigma or se), times a Jacobian."""
+
+    y: Array
+    log_jacobian: Array
+    se: Array | None

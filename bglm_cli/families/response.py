@@ -1,0 +1,227 @@
+"""One response's likelihood: its family, its additions, and everything the other packages ask of them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.memory import Memory
+from bglm_cli.errors import Where
+from bglm_cli.families.additions import Additions, bind_additions
+from bglm_cli.families.base import Family, Moments, Shape
+from bglm_cli.families.categories import LABELLED_KINDS, learn_categories
+from bglm_cli.families.default_priors import brms_priors, response_scale, rstanarm_priors
+from bglm_cli.families.dpars import Dpar
+from bglm_cli.families.links import IDENTITY, Link
+from bglm_cli.families.outcome import LEFT, OBSERVED, RIGHT, GaussianForm, Outcome
+from bglm_cli.families.reading import read_outcome
+from bglm_cli.families.registry import parse_family
+from bglm_cli.families.row_checks import Rows
+from bglm_cli.families.stan_likelihood import likelihood_fragment, row_branches
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.values import StanValue, Value, Values
+from bglm_cli.families.windows import censoring_window, draw_within, log_mass, truncation_window, window_of
+from bglm_cli.formula.syntax import Call, Node
+from bglm_cli.stan import Fragment
+
+# Both sides of np.where are computed, and a far-out draw may overflow; callers judge the results.
+quietly = np.errstate(all="ignore")
+
+
+@dataclass(frozen=True)
+class Response:
+    family: Family
+    node: Node
+    additions: Additions
+    dpars: tuple[Dpar, ...]
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        return self.family.categories
+
+    @property
+    def thresholds(self) -> int:
+        return len(self.categories) - 1 if self.family.kind == "ordinal" else 0
+
+    @property
+    def ordered_thresholds(self) -> bool:
+        return self.family.ordered_thresholds
+
+    @property
+    def imputes(self) -> bool:
+        return "mi" in self.additions
+
+    @property
+    def prediction_nodes(self) -> tuple[Node, ...]:
+        """The expressions that `read` evaluates even without y."""
+        given = self.additions.given
+        return tuple(node for name in ("trials", "se", "trunc") for node in given.get(name, {}).values())
+
+    def link(self, dpar_name: str) -> Link:
+        """Identity for the latent mu of ordinal and categorical families, whose link is `family.link`."""
+        return self.family.link_of(next(dpar for dpar in self.dpars if dpar.name == dpar_name))
+
+    def read(self, frame: pd.DataFrame, memory: Memory, with_y: bool = True) -> Outcome:
+        return read_outcome(self.family, self.node, self.additions, Rows(frame, memory), with_y)
+
+    @quietly
+    def log_likelihood(self, outcome: Outcome, values: Values) -> Array:
+        """(S, N), with every constant, censoring and truncation, but not the weights."""
+        p, shape = self._parameters(outcome, values)
+        result = self.family.log_density(outcome.y, p)
+        if outcome.censoring is not None:
+            censored = outcome.censoring != OBSERVED
+            start, end = censoring_window(self.family, outcome)
+            start, end = np.where(censored, start, -np.inf), np.where(censored, end, np.inf)
+            result = np.where(censored, log_mass(self.family, start, end, p, shape), result)
+        if outcome.truncated:
+            result = result - log_mass(self.family, *truncation_window(self.family, outcome), p, shape)
+        return _filled(result, shape)
+
+    @quietly
+    def expectation(self, outcome: Outcome, values: Values) -> Array:
+        """(S, N); or (S, N, K) for categories: their probabilities, or a multinomial's expected counts."""
+        p, shape = self._parameters(outcome, values)
+        return _filled(
+            self._truncated(outcome, p, shape)[0] if outcome.truncated else self.family.mean(p), shape
+        )
+
+    @quietly
+    def variance(self, outcome: Outcome, values: Values) -> Array:
+        """In the shape of `expectation`."""
+        p, shape = self._parameters(outcome, values)
+        found = self._truncated(outcome, p, shape)[1] if outcome.truncated else self.family.variance(p)
+        return _filled(found, shape)
+
+    @quietly
+    def simulate(self, outcome: Outcome, values: Values, rng: np.random.Generator) -> Array:
+        """(S, N) new observations, coded as `Outcome.y` is: truncated, but not censored."""
+        p, shape = self._parameters(outcome, values)
+        if outcome.truncated:
+            return draw_within(self.family, *truncation_window(self.family, outcome), p, rng, shape)
+        return np.asarray(self.family.draw(p, rng, shape), float)
+
+    @quietly
+    def cdf(self, outcome: Outcome, values: Values) -> Array:
+        """(S, N) of P(Y <= y), given any truncation. y may lie below the support, as y - 1 does."""
+        p, shape = self._parameters(outcome, values)
+        family = self.family
+        start, end = truncation_window(family, outcome)
+        possible = (outcome.y >= family.support.lower) & (outcome.y > start)
+        if outcome.truncated or outcome.trials is not None:
+            up_to_y = truncation_window(family, replace(outcome, upper=np.minimum(outcome.y, end)))[1]
+            log_cdf = log_mass(family, start, np.where(possible, up_to_y, end), p, shape)
+            log_cdf = log_cdf - log_mass(family, start, end, p, shape)
+        else:
+            log_cdf = family.log_cdf(np.maximum(outcome.y, family.support.lower), p)
+        return _filled(np.where(possible | np.isnan(outcome.y), np.minimum(np.exp(log_cdf), 1), 0), shape)
+
+    def _parameters(self, outcome: Outcome, values: Values) -> tuple[Values, Shape]:
+        p = {dpar.name: Value(np.array(dpar.fixed)) for dpar in self.dpars if dpar.fixed is not None}
+        p.update(values)
+        if outcome.trials is not None:
+            p["trials"] = Value(outcome.trials)
+        if outcome.se is not None:
+            p["sigma"] = Value(np.hypot(p["sigma"].value, outcome.se) if "sigma" in p else outcome.se)
+        shapes = (np.shape(each.linear)[:2] for each in p.values())
+        return p, np.broadcast_shapes((1, len(outcome)), *shapes)
+
+    def _truncated(self, outcome: Outcome, p: Values, shape: Shape) -> Moments:
+        window = window_of(self.family, *truncation_window(self.family, outcome), p, shape)
+        return self.family.moments_within(window, p)
+
+    def start(self, outcome: Outcome) -> dict[str, Any]:
+        """Rough values on the parameters' own scales, at which the density is finite."""
+        known = outcome.take(~np.isnan(outcome.y.reshape(len(outcome), -1)).any(axis=1))
+        found = self.family.start(known)
+        names = [dpar.name for dpar in self.dpars] + (["thresholds"] if self.thresholds else [])
+        start = {name: found[name] for name in names}
+        limits = self.link("mu").limits if "mu" in start else None
+        if limits and not limits[0] < start["mu"] < limits[1]:  # say, a log link and a negative mean
+            start["mu"] = float(self.link("mu").inverse(np.zeros(())))
+        return start
+
+    def default_priors(
+        self, outcome: Outcome, style: str, predicted: Collection[str], mean_offset: float = 0.0
+    ) -> dict[str, str]:
+        """The prior of each parameter, or of its Intercept if it is a mean or in `predicted`; and of "sd".
+
+        `mean_offset` is the average offset of the mean's formula, by which brms moves the Intercept's prior.
+        An ordinal family's thresholds take the prior under "mu".
+        """
+        if style == "rstanarm":
+            return rstanarm_priors(self.family, self.dpars, outcome.y, predicted)
+        return brms_priors(self.family, self.dpars, outcome.y, predicted, mean_offset)
+
+    def link_scale(self, outcome: Outcome) -> float:
+        return response_scale(self.family, outcome.y)
+
+    def gaussian_form(self, outcome: Outcome) -> GaussianForm | None:
+        two_scales = outcome.se is not None and self.additions.flag("se", "sigma")
+        if (
+            two_scales
+            or outcome.censoring is not None
+            or outcome.truncated
+            or self.family.link is not IDENTITY
+        ):
+            return None
+        normal = self.family.as_normal(outcome.y)
+        return None if normal is None else GaussianForm(*normal, outcome.se)
+
+    def escapes(self, outcome: Outcome) -> Array | None:
+        """For each row, +1 or -1 if its likelihood never falls as mu's predictor goes that way, else 0."""
+        directions = self.family.escapes(outcome)
+        limits, mu = self.family.link.limits, self.family.parameters[0]
+        if directions is None or limits is None:
+            return None
+        if outcome.censoring is not None:
+            sides = (outcome.censoring == RIGHT).astype(int) - (outcome.censoring == LEFT)
+            directions = np.where(outcome.censoring == OBSERVED, directions, sides)
+        # A predictor cannot run off in a direction that takes mu out of its range.
+        is_open = np.where(directions > 0, limits[1] <= mu.upper, limits[0] >= mu.lower)
+        return np.where(is_open, directions, 0)
+
+    def branches(self, outcome: Outcome) -> Array:
+        return row_branches(self.family, outcome)
+
+    def fuses(self, predicted: Collection[str]) -> bool:
+        return "cens" not in self.additions and "trunc" not in self.additions and self.family.fuses(predicted)
+
+    def stan(
+        self, outcome: Outcome, values: Mapping[str, StanValue], suffix: str = "", y: str | None = None
+    ) -> Fragment:
+        """Correct for rows in any order; fast when sorted by branch and weight.
+
+        `y` names a Stan vector[N] to use in place of the data. A fixed parameter may be left out of `values`.
+        """
+        with np.errstate(all="ignore"):
+            return likelihood_fragment(self.family, Run(outcome, self.branches(outcome), values, suffix, y))
+
+
+def _filled(array: Array, shape: Shape) -> Array:
+    full = shape + np.shape(array)[2:]
+    return array if np.shape(array) == full else np.broadcast_to(array, full).copy()
+
+
+def make_response(
+    family_text: str,
+    where: Where,
+    response: Node,
+    additions: tuple[Call, ...],
+    frame: pd.DataFrame,
+    memory: Memory,
+) -> Response:
+    """`where` is that of the family. Every check of the response and its additions is made here."""
+    family = parse_family(family_text, where)
+    bound = bind_additions(additions, family, response.where)
+    rows = Rows(frame, memory)
+    if family.kind in LABELLED_KINDS:
+        family = replace(family, categories=learn_categories(family, response, bound, rows))
+    outcome = read_outcome(family, response, bound, rows, with_y=True)
+    dpars = family.dpars(outcome)
+    if "se" in bound and not bound.flag("se", "sigma"):
+        dpars = tuple(dpar for dpar in dpars if dpar.name != "sigma")
+    return Response(family, response, bound, dpars)

@@ -1,0 +1,152 @@
+"""What a family sees when it writes Stan: one run of rows that share a weight and a branch."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families.links import LOGIT
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_syntax import PRODUCT, Expr, Lines, call, density, reduce
+from bglm_cli.families.values import StanValue, Term
+from bglm_cli.stan import Datum
+
+ROWS = "first:last"
+
+
+class Run:
+    """Hands out expressions for the rows `first:last`, and declares each datum when it is first used."""
+
+    def __init__(
+        self,
+        outcome: Outcome,
+        branches: Array,
+        values: Mapping[str, StanValue],
+        suffix: str,
+        y_variable: str | None,
+    ) -> None:
+        self.outcome = outcome
+        self.branches = branches
+        self.values = values
+        self.suffix = suffix
+        self.y_variable = y_variable
+        self.data: dict[str, Datum] = {}
+        self.after: Lines = []  # statements that follow the loop over runs
+        self.weights = np.ones(len(outcome)) if outcome.weights is None else outcome.weights
+        changes = (np.diff(self.weights, prepend=np.nan) != 0) | (np.diff(branches, prepend=np.nan) != 0)
+        self.starts = np.flatnonzero(changes)
+        self.row_count = self.declare("int", "N", len(outcome), "rows, after merging identical ones")
+        self.run_count = self.declare(
+            "int", "n_runs", len(self.starts), "runs of rows that share a weight and a formula"
+        )
+        edges = np.append(self.starts, len(outcome)) + 1
+        self.edges = self.declare(f"array[{self.run_count} + 1] int", "run_start", edges)
+        self.weight = self.per_run("weight", self.weights[self.starts])
+
+    def declare(self, stan_type: str, name: str, value: object, comment: str = "") -> str:
+        name += self.suffix
+        self.data.setdefault(name, Datum(stan_type, name, value, comment))
+        return name
+
+    def column(self, name: str, values: Array, comment: str = "", rows: str = ROWS) -> Expr:
+        name = self.declare(f"vector[{self.row_count}]", name, np.asarray(values, float), comment)
+        return Expr(f"{name}[{rows}]", rows == ROWS)
+
+    def integers(self, name: str, values: Array) -> Expr:
+        name = self.declare(f"array[{self.row_count}] int", name, np.asarray(values, np.int64))
+        return Expr(f"{name}[{ROWS}]", True)
+
+    def per_run(self, name: str, values: Array, comment: str = "") -> Expr:
+        return Expr(self.declare(f"vector[{self.run_count}]", name, values, comment) + "[run]")
+
+    def summed(self, name: str, values: Array, comment: str = "") -> Expr:
+        """The run's total of a term that depends on the data alone. Other branches may hold any value."""
+        finite = np.where(np.isfinite(values), values, 0)
+        return self.per_run(name, np.add.reduceat(finite, self.starts), comment)
+
+    @property
+    def size(self) -> Expr:
+        return Expr("(last - first + 1)")
+
+    @property
+    def branch(self) -> Expr:
+        codes = self.branches[self.starts]
+        return Expr(self.declare(f"array[{self.run_count}] int", "branch", codes) + "[run]")
+
+    @property
+    def y(self) -> Expr:
+        if self.y_variable:
+            return Expr(f"{self.y_variable}[{ROWS}]", True)
+        return self.column("y", self.outcome.y)
+
+    @property
+    def counts(self) -> Expr:
+        return self.integers("count", self.outcome.y)
+
+    @property
+    def log_y(self) -> Expr:
+        return call("log", self.y) if self.y_variable else self.column("log_y", self._log_y())
+
+    @property
+    def sum_log_y(self) -> Expr:
+        return self.total(self.log_y) if self.y_variable else self.summed("sum_log_y", self._log_y())
+
+    def _log_y(self) -> Array:
+        return np.log(np.where(self.outcome.y > 0, self.outcome.y, 1))  # zeros belong to another branch
+
+    def term(self, name: str, rows: str = ROWS) -> Term:
+        if name == "trials" and self.outcome.trials is not None:
+            return Term(self.column("n_trials", self.outcome.trials, rows=rows))
+        if name == "sigma" and self.outcome.se is not None:
+            se = self.column("se", self.outcome.se, "known standard errors", rows)
+            if name not in self.values:
+                return Term(se)
+            return Term(call("hypot", self._given(name, rows).value, se))
+        return self._given(name, rows)
+
+    def _given(self, name: str, rows: str) -> Term:
+        given = self.values[name]
+        if not given.is_vector:
+            return Term(Expr(given.linear), given.link)
+        return Term(Expr(f"{given.linear}[{rows}]", rows == ROWS), given.link)
+
+    def __getitem__(self, name: str) -> Term:
+        return self.term(name)
+
+    def positive(self, name: str) -> Expr:
+        """A parameter that must be positive: NaN, which Stan rejects, where its link lets it fall below 0."""
+        term = self[name]
+        stays_positive = term.link.limits is not None and term.link.limits[0] >= 0
+        return term.value if stays_positive else call("exp", term.log)
+
+    @property
+    def glm(self) -> tuple[Expr, Expr, Expr] | None:
+        """The arguments of a fused `*_glm` call, when the mean is given in that form."""
+        mu = self.values["mu"]
+        if mu.glm is None:
+            return None
+        matrix, alpha, beta = mu.glm
+        intercept = f"{alpha}[{ROWS}]" if mu.alpha_is_vector else alpha
+        return Expr(f"{matrix}[{ROWS}]"), Expr(intercept), Expr(beta)
+
+    def total(self, each: Expr) -> Expr:
+        """The sum over the run; a scalar counts once for each row."""
+        return reduce("sum", each) if each.is_vector else self.size * each
+
+    def dot(self, left: Expr, right: Expr) -> Expr:
+        if left.is_vector and right.is_vector:
+            return reduce("dot_product", left, right)
+        return self.total(left) * right if left.is_vector else left * self.total(right)
+
+    def log_chance(self, chance: Term, happened: bool) -> Expr:
+        """The sum of log(chance), or of log(1 - chance)."""
+        if chance.link is LOGIT:
+            summed = density("bernoulli_logit_lpmf", int(happened), chance.linear)
+        elif chance.link.gives_probability:
+            return self.total(chance.log if happened else chance.log1m)
+        else:  # the built-in rejects values outside [0, 1]
+            summed = density("bernoulli_lpmf", int(happened), chance.value)
+        return summed if chance.is_vector else self.size * summed
+
+    def add(self, log_density: Expr) -> Lines:
+        return [f"target += {self.weight} * {log_density.bound(PRODUCT)};"]

@@ -1,0 +1,97 @@
+"""Stan expressions that know whether they are vectors, so one formula serves scalars and vectors alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+SUM, PRODUCT, ATOM = range(3)  # how tightly an expression binds
+
+Lines = list[str]
+
+
+@dataclass(frozen=True)
+class Expr:
+    text: str
+    is_vector: bool = False
+    binding: int = ATOM
+
+    def __str__(self) -> str:
+        return self.text
+
+    def bound(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+    def __neg__(self) -> "Expr":
+        return Expr(f"-{self.bound(ATOM)}", self.is_vector, PRODUCT)
+
+    def __add__(self, other: "Operand") -> "Expr":
+        return _operate(self, "+", other)
+
+    def __radd__(self, other: float) -> "Expr":
+        return _operate(other, "+", self)
+
+    def __sub__(self, other: "Operand") -> "Expr":
+        return _operate(self, "-", other)
+
+    def __rsub__(self, other: float) -> "Expr":
+        return _operate(other, "-", self)
+
+    def __mul__(self, other: "Operand") -> "Expr":
+        return _operate(self, "*", other)
+
+    def __rmul__(self, other: float) -> "Expr":
+        return _operate(other, "*", self)
+
+    def __truediv__(self, other: "Operand") -> "Expr":
+        return _operate(self, "/", other)
+
+    def __rtruediv__(self, other: float) -> "Expr":
+        return _operate(other, "/", self)
+
+
+Operand = Expr | float
+
+
+def _lift(operand: Operand) -> Expr:
+    return operand if isinstance(operand, Expr) else Expr(repr(operand))
+
+
+def _operate(first: Operand, operator: str, second: Operand) -> Expr:
+    left, right = _lift(first), _lift(second)
+    binding = SUM if operator in "+-" else PRODUCT
+    if right.is_vector and (operator == "/" or (operator == "*" and left.is_vector)):
+        operator = "." + operator
+    text = f"{left.bound(binding)} {operator} {right.bound(binding + 1)}"
+    return Expr(text, left.is_vector or right.is_vector, binding)
+
+
+def call(function: str, *arguments: Operand) -> Expr:
+    """A function that acts on each element."""
+    lifted = [_lift(argument) for argument in arguments]
+    return Expr(f"{function}({', '.join(map(str, lifted))})", any(each.is_vector for each in lifted))
+
+
+def reduce(function: str, *arguments: Operand) -> Expr:
+    """A function that returns one number."""
+    return Expr(call(function, *arguments).text)
+
+
+def density(function: str, variate: Operand, *parameters: Operand) -> Expr:
+    """A `_lpdf`, `_lpmf` or `_lcdf` function, which sums over the elements."""
+    return Expr(f"{function}({variate} | {', '.join(map(str, parameters))})")
+
+
+def indent(lines: Sequence[str]) -> Lines:
+    return [f"  {line}" for line in lines]
+
+
+def loop(index: str, span: str, body: Lines) -> Lines:
+    return [f"for ({index} in {span}) {{", *indent(body), "}"]
+
+
+def choose(*cases: tuple[str, str, Lines]) -> Lines:
+    """An if-else chain of (condition, comment, body). An empty condition takes all the rest."""
+    lines: Lines = []
+    for condition, comment, body in cases:
+        opening = ("} else " if lines else "") + (f"if ({condition}) " if condition else "")
+        lines += [f"{opening}{{  // {comment}", *indent(body)]
+    return [*lines, "}"]

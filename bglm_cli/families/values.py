@@ -1,0 +1,81 @@
+"""A family's parameters as they reach it: a linear predictor and its link, in NumPy or in Stan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families.links import IDENTITY, Link
+from bglm_cli.families.stan_syntax import Expr, call
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    linear: Array  # broadcasts to (S, N); thresholds are (S, 1, T)
+    link: Link = IDENTITY
+
+    @cached_property
+    def value(self) -> Array:
+        return self.link.inverse(self.linear)
+
+    @cached_property
+    def log(self) -> Array:
+        return self.link.log(self.linear) if self.link.log else np.log(self.value)
+
+    @cached_property
+    def log1m(self) -> Array:
+        return self.link.log1m(self.linear) if self.link.log1m else np.log1p(-self.value)
+
+    @cached_property
+    def complement(self) -> Array:
+        """1 - value, precise when the value is near 1."""
+        return np.exp(self.log1m)
+
+
+Values = Mapping[str, Value]
+
+
+def values_at(values: Values, cells: Array) -> dict[str, Value]:
+    """The values in the cells that a mask picks, flattened."""
+    return {
+        name: Value(np.broadcast_to(each.linear, cells.shape)[cells], each.link)
+        for name, each in values.items()
+    }
+
+
+@dataclass(frozen=True)
+class StanValue:
+    linear: str  # a variable of the model block
+    link: Link = IDENTITY
+    is_vector: bool = False
+    glm: tuple[str, str, str] | None = None  # X, alpha, beta: stands in for `linear` in a fused call
+    alpha_is_vector: bool = False
+
+
+@dataclass(frozen=True)
+class Term:
+    """A parameter on some rows of a Stan program; the counterpart of `Value`."""
+
+    linear: Expr
+    link: Link = IDENTITY
+
+    @property
+    def is_vector(self) -> bool:
+        return self.linear.is_vector
+
+    @property
+    def value(self) -> Expr:
+        return self.link.stan_inverse(self.linear)
+
+    @property
+    def log(self) -> Expr:
+        return self.link.stan_log(self.linear) if self.link.stan_log else call("log", self.value)
+
+    @property
+    def log1m(self) -> Expr:
+        return self.link.stan_log1m(self.linear) if self.link.stan_log1m else call("log1m", self.value)
+
+
+Terms = Mapping[str, Term]

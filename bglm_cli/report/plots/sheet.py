@@ -1,0 +1,87 @@
+"""A grid of panels of a stated size. The page grows around them to hold labels, titles and the legend."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Page
+
+from bglm_cli.report.plots.text import height_of, wrapped
+from bglm_cli.report.plots.ticks import LONGEST_ROW_LABEL
+
+WIDTH = 6.2  # inches of plotting area in a row of panels; with its labels that fills a journal's page
+
+
+@dataclass
+class Sheet:
+    """Draw on `axes` as usual. Titles, axis labels and tick labels are wrapped and given room afterwards."""
+
+    page: Page
+    axes: list[Axes]  # row by row
+    columns: int
+    widths: tuple[float, ...]  # inches, for each column
+    height: float  # inches, of each panel
+    keys: list[tuple[Artist, str]] = field(default_factory=list)
+    key_title: str = ""
+    note: str = ""  # small print under the title: what points and intervals stand for
+
+    @property
+    def ax(self) -> Axes:
+        return self.axes[0]
+
+    def legend(self, keys: Iterable[tuple[Artist, str]] | None = None, title: str = "") -> None:
+        """One legend below the panels: of (artist, text) pairs, or else of whatever has a `label`."""
+        if keys is None:
+            pairs = (pair for ax in self.axes for pair in zip(*ax.get_legend_handles_labels(), strict=True))
+            keys = {text: (artist, text) for artist, text in pairs}.values()
+        self.keys, self.key_title = list(keys), title
+
+    def label(self, x: str = "", y: str = "") -> None:
+        """Name the axes that all panels share, along the bottom and the left."""
+        for index, ax in enumerate(self.axes):
+            if x and index >= len(self.axes) - self.columns:
+                ax.set_xlabel(x)
+            if y and index % self.columns == 0:
+                ax.set_ylabel(y)
+
+
+def panels(
+    count: int = 1,
+    columns: int | None = None,
+    width: float | Sequence[float] | None = None,
+    height: float | None = None,
+    share: str = "",
+) -> Sheet:
+    """Sizes are each panel's own, in inches. `share` is "x", "y" or "xy" for the same limits in all."""
+    columns = columns or (count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4)
+    if width is None:
+        width = 5.4 if columns == 1 else (WIDTH - 0.35 * (columns - 1)) / columns
+    widths = tuple(width) if isinstance(width, Sequence) else (width,) * columns
+    height = height or min(max(0.72 * widths[0], 1.15), 3.3)
+    page = Page()
+    axes: list[Axes] = []
+    for _ in range(count):
+        shared = {f"share{axis}": axes[0] for axis in share if axes}
+        axes.append(page.add_axes((0, 0, 1, 1), **shared))
+    return Sheet(page, axes, columns, widths, height)
+
+
+def rows(labels: Sequence[str], width: float | Sequence[float] = 4.4, row_height: float = 0.22) -> Sheet:
+    """A labelled row for each item, the first on top at y = 0. Several widths give panels side by side."""
+    texts = [wrapped(label, LONGEST_ROW_LABEL, most_lines=3) for label in labels]
+    pitch = max(row_height, *(height_of(text) + 0.04 for text in texts))
+    count = len(width) if isinstance(width, Sequence) else 1
+    sheet = panels(count, count, width, max(pitch * (len(texts) + 0.4), 0.9))
+    for ax in sheet.axes:
+        ax.set_ylim(len(texts) - 0.3, -0.7)
+        ax.set_yticks([])
+        ax.spines["left"].set_visible(False)
+    sheet.ax.tick_params(axis="y", length=0)
+    sheet.ax.set_yticks(range(len(texts)), texts)
+    return sheet
+
+
+def row_count(sheet: Sheet) -> int:
+    return math.ceil(len(sheet.axes) / sheet.columns)

@@ -1,0 +1,58 @@
+"""Measuring and wrapping labels from the font's own widths, which is far quicker than a layout pass."""
+
+import re
+from functools import cache
+from unicodedata import east_asian_width
+
+from matplotlib.font_manager import FontProperties, findfont
+from matplotlib.ft2font import FT2Font
+
+from bglm_cli.report.plots.style import TICK_POINTS
+from bglm_cli.report.terminal import printable
+
+LINE_SPACING = 1.25
+BOLD_WIDENING = 1.14
+# A line may break after a space, or after the punctuation that joins the parts of a parameter's name.
+_PIECES = re.compile(r"[^ _:/,\[(]*[ _:/,\[(]*")
+
+
+@cache
+def _font() -> FT2Font:
+    font = FT2Font(findfont(FontProperties(family="DejaVu Sans")), hinting_factor=1)
+    font.set_size(72, 72)
+    return font
+
+
+@cache
+def _ems(character: str) -> float:
+    if east_asian_width(character) in "WF" or not _font().get_char_index(ord(character)):
+        return 1.0
+    return _font().load_char(ord(character)).linearHoriAdvance / 65536 / 72
+
+
+def width_of(text: str, points: float = TICK_POINTS) -> float:
+    """In inches."""
+    return max(sum(map(_ems, line)) for line in text.split("\n")) * points / 72
+
+
+def height_of(text: str, points: float = TICK_POINTS) -> float:
+    """In inches."""
+    return (text.count("\n") + 1) * LINE_SPACING * points / 72 if text else 0.0
+
+
+def wrapped(text: str, inches: float, points: float = TICK_POINTS, most_lines: int = 4) -> str:
+    """Text broken to a width. What is still too long loses its middle: names differ at their ends."""
+    lines = [line for part in str(text).split("\n") for line in _lines(printable(part), inches, points)]
+    if len(lines) > most_lines:
+        lines = [*lines[: most_lines - 1], "…" + "".join(lines[-2:])[-max(len(lines[-2]) - 2, 1) :]]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _lines(text: str, inches: float, points: float) -> list[str]:
+    lines = [""]
+    for piece in _PIECES.findall(text):
+        for part in [piece] if width_of(piece.rstrip(), points) <= inches else piece:
+            if lines[-1] and width_of((lines[-1] + part).rstrip(), points) > inches:
+                lines.append("")
+            lines[-1] += part
+    return lines

@@ -5,6 +5,7 @@ import pandas as pd
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.expressions import constant
+from bglm_cli.data.factors import has_stated_order
 from bglm_cli.data.levels import as_factor
 from bglm_cli.errors import InputError, listing, suggest
 from bglm_cli.families.additions import Additions
@@ -89,7 +90,7 @@ def _ordinal(series: pd.Series, node: Node, additions: Additions, rows: Rows) ->
     declared = _declared_count(additions)
     if isinstance(series.dtype, pd.CategoricalDtype):
         labels = list(series.cat.categories)
-        if not series.cat.ordered:
+        if not (series.cat.ordered or _states_order(node, rows)):
             problem = f"The order of {deparse(node)}'s categories is not known: {listing(labels)}."
             raise InputError(problem, node.where, declare)
         if declared not in (None, len(labels)):
@@ -100,6 +101,12 @@ def _ordinal(series: pd.Series, node: Node, additions: Additions, rows: Rows) ->
     rule = f"ordinal categories are numbered 1, 2, 3 and so on, up to {declared or MOST_CATEGORIES}"
     rows.require(CATEGORIES.contains(y) & (y <= (declared or MOST_CATEGORIES)), node, y, rule, declare)
     return [str(category) for category in range(1, (declared or int(y.max())) + 1)]
+
+
+def _states_order(node: Node, rows: Rows) -> bool:
+    if isinstance(node, Call):  # factor(y, levels = c(...))
+        return node.function == "factor" and (len(node.arguments) > 1 or "levels" in dict(node.keywords))
+    return isinstance(node, Name) and has_stated_order(node.name, rows.memory)
 
 
 def _declared_count(additions: Additions) -> int | None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.expressions import constant
 from bglm_cli.errors import InputError, listing
 from bglm_cli.families.additions import Additions
 from bglm_cli.families.base import Family
@@ -17,6 +18,7 @@ from bglm_cli.families.support import COUNTS, NOT_NEGATIVE, POSITIVE, Support
 from bglm_cli.families.windows import censoring_window
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call, Node
+from bglm_cli.formula.walk import variables
 
 CENSORING_WORDS = {"left": LEFT, "none": OBSERVED, "right": RIGHT, "interval": INTERVAL}
 LARGEST_COUNT = 2**31 - 1  # Stan's integers have 32 bits
@@ -37,8 +39,8 @@ def read_outcome(family: Family, node: Node, additions: Additions, rows: Rows, w
         return outcome
     weights = column("weights", NOT_NEGATIVE, "weights")
     if weights is not None and additions.flag("weights", "scale"):
-        key = f"mean weight of {deparse(node)}"
-        weights = weights / rows.memory.recall(key, lambda: float(np.mean(weights)) or 1.0)
+        average = float(np.mean(weights)) or 1.0
+        weights = weights / rows.memory.recall(f"mean weight of {deparse(node)}", lambda: average)
     outcome = replace(outcome, y=_response(family, node, additions, rows), weights=weights)
     _check_limits(outcome, node, rows)
     return _with_censoring(outcome, family, node, additions, rows)
@@ -52,12 +54,11 @@ def _within(support: Support, node: Node, rows: Rows, what: str) -> Array:
     return values
 
 
-def _loose_numbers(node: Node, rows: Rows) -> Array:
-    """Numbers that may be missing or infinite."""
-    series = rows.series(node)
-    if not pd.api.types.is_numeric_dtype(series):
-        return rows.numbers(node)
-    return np.broadcast_to(series.to_numpy(float, na_value=np.nan), len(rows.frame)).copy()
+def _bound(node: Node, rows: Rows) -> Array:
+    """A column, or a constant that may be infinite."""
+    if not variables(node) and isinstance(value := constant(node), float):
+        return np.full(len(rows.frame), value)
+    return rows.numbers(node)
 
 
 def _response(family: Family, node: Node, additions: Additions, rows: Rows) -> Array:
@@ -74,7 +75,7 @@ def _response(family: Family, node: Node, additions: Additions, rows: Rows) -> A
         problem = f"The {family.name} family needs numbers, but {deparse(node)} is a factor: "
         remedy = "For categories use the bernoulli (two), cumulative (ordered) or categorical family."
         raise InputError(f"{problem}{listing(series.cat.categories, 5)}.", node.where, remedy)
-    y = _loose_numbers(node, rows) if "mi" in additions else rows.numbers(node)
+    y = rows.numbers(node, allow_missing="mi" in additions)
     known = ~np.isnan(y)
     if "mi" in additions and not known.any():
         raise InputError(f"Every value of {deparse(node)} is missing.", node.where, "Check data.filter.")
@@ -126,7 +127,7 @@ def _check_limits(outcome: Outcome, node: Node, rows: Rows) -> None:
 
 def _with_truncation(outcome: Outcome, family: Family, additions: Additions, rows: Rows) -> Outcome:
     nodes = additions.given.get("trunc", {})
-    bounds = {name: _loose_numbers(node, rows) for name, node in nodes.items()}
+    bounds = {name: _bound(node, rows) for name, node in nodes.items()}
     least = np.maximum(bounds.get("lb", -np.inf), family.support.lower)
     most = family.support.upper if outcome.trials is None else outcome.trials
     most = np.minimum(bounds.get("ub", np.inf), most)
@@ -149,7 +150,7 @@ def _with_censoring(
         rule = "an interval-censored row needs its upper end"
         rows.require(codes != INTERVAL, indicator, codes, rule, "Write cens(indicator, upper_end).")
     else:
-        y_upper = np.where(codes == INTERVAL, _loose_numbers(end, rows), outcome.y)
+        y_upper = np.where(codes == INTERVAL, rows.numbers(end, allow_missing=True), outcome.y)
         rule = f"the upper end of an interval must be above {deparse(node)}"
         rows.require((codes != INTERVAL) | (y_upper > outcome.y), end, y_upper, rule)
     outcome = replace(outcome, censoring=codes, y_upper=y_upper)

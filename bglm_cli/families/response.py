@@ -70,7 +70,7 @@ class Response:
     @quietly
     def log_likelihood(self, outcome: Outcome, values: Values) -> Array:
         """(S, N), with every constant, censoring and truncation, but not the weights."""
-        p, shape = self._parameters(outcome, values)
+        p, shape = self._parameters(outcome, self._in_range(values))
         result = self.family.log_density(outcome.y, p)
         if outcome.censoring is not None:
             censored = outcome.censoring != OBSERVED
@@ -99,7 +99,7 @@ class Response:
     @quietly
     def simulate(self, outcome: Outcome, values: Values, rng: np.random.Generator) -> Array:
         """(S, N) new observations, coded as `Outcome.y` is: truncated, but not censored."""
-        p, shape = self._parameters(outcome, values)
+        p, shape = self._parameters(outcome, self._in_range(values))
         if outcome.truncated:
             return draw_within(self.family, *truncation_window(self.family, outcome), p, rng, shape)
         return np.asarray(self.family.draw(p, rng, shape), float)
@@ -107,7 +107,7 @@ class Response:
     @quietly
     def cdf(self, outcome: Outcome, values: Values) -> Array:
         """(S, N) of P(Y <= y), given any truncation. y may lie below the support, as y - 1 does."""
-        p, shape = self._parameters(outcome, values)
+        p, shape = self._parameters(outcome, self._in_range(values))
         family = self.family
         start, end = truncation_window(family, outcome)
         possible = (outcome.y >= family.support.lower) & (outcome.y > start)
@@ -118,6 +118,14 @@ class Response:
         else:
             log_cdf = family.log_cdf(np.maximum(outcome.y, family.support.lower), p)
         return _filled(np.where(possible | np.isnan(outcome.y), np.minimum(np.exp(log_cdf), 1), 0), shape)
+
+    def _in_range(self, values: Values) -> Values:
+        """NaN where a link lets a parameter leave its range, as Stan would reject it."""
+        checked = dict(values)
+        for dpar in self.family.parameters:
+            if dpar.name in values:
+                checked[dpar.name] = values[dpar.name].within(dpar.lower, dpar.upper)
+        return checked
 
     def _parameters(self, outcome: Outcome, values: Values) -> tuple[Values, Shape]:
         p = {dpar.name: Value(np.array(dpar.fixed)) for dpar in self.dpars if dpar.fixed is not None}
@@ -135,8 +143,7 @@ class Response:
 
     def start(self, outcome: Outcome) -> dict[str, Any]:
         """Rough values on the parameters' own scales, at which the density is finite."""
-        known = outcome.take(~np.isnan(outcome.y.reshape(len(outcome), -1)).any(axis=1))
-        found = self.family.start(known)
+        found = self.family.start(outcome.take(~np.isnan(outcome.y)) if self.imputes else outcome)
         names = [dpar.name for dpar in self.dpars] + (["thresholds"] if self.thresholds else [])
         start = {name: found[name] for name in names}
         limits = self.link("mu").limits if "mu" in start else None

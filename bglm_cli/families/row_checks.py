@@ -21,8 +21,8 @@ class Rows:
     frame: pd.DataFrame
     memory: Memory
 
-    def numbers(self, node: Node) -> Array:
-        return numbers(node, self.frame, self.memory)
+    def numbers(self, node: Node, allow_missing: bool = False) -> Array:
+        return numbers(node, self.frame, self.memory, allow_missing=allow_missing)
 
     def series(self, node: Node) -> pd.Series:
         found = evaluate(node, self.frame, self.memory)
@@ -38,8 +38,9 @@ class Rows:
         if not len(bad):
             return
         value = values[bad[0]]
-        shown = f"'{value}'" if isinstance(value, str) else f"{value:.15g}"
+        shown = f"'{value}'" if isinstance(value, str) else "missing" if pd.isna(value) else f"{value:.15g}"
         others = f" {len(bad)} rows are like this." if len(bad) > 1 else ""
-        problem = f"{deparse(node)} is {shown} on line {self.frame.index[bad[0]]} of the data, but {rule}."
+        place = f"{self.frame.index.name or 'line'} {self.frame.index[bad[0]]}"
+        problem = f"{deparse(node)} is {shown} on {place} of the data, but {rule}."
         advice = remedy if isinstance(remedy, str) else remedy()
         raise InputError(problem + others, node.where, advice or "Correct it, or drop it with data.filter.")

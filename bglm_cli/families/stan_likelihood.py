@@ -7,13 +7,12 @@ from bglm_cli.families.base import Family
 from bglm_cli.families.outcome import OBSERVED, RIGHT, Outcome
 from bglm_cli.families.stan_library import called_functions
 from bglm_cli.families.stan_run import ROWS, Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, choose, loop
+from bglm_cli.families.stan_syntax import Expr, call, choose, loop
 from bglm_cli.families.values import Term
 from bglm_cli.families.windows import censoring_window, truncation_window
 from bglm_cli.stan import Fragment
 
 CENSORED, SURVIVING = -1, -2  # branches; a family's own are not negative
-FAR = 1e300  # stands for an infinite end, which JSON cannot hold
 
 
 def row_branches(family: Family, outcome: Outcome) -> Array:
@@ -38,14 +37,13 @@ def likelihood_fragment(family: Family, run: Run) -> Fragment:
         body = choose(*cases)
     if outcome.truncated:
         mass = _log_mass(family, run, "truncated", *truncation_window(family, outcome))
-        body += ["// Truncation: divide by the probability of being observed.", *_truncation(run, mass)]
+        body += [
+            "// Truncation: divide by the probability of being observed.",
+            *loop("i", ROWS, run.add(-mass)),
+        ]
     bounds = [f"int first = {run.edges}[run];", f"int last = {run.edges}[run + 1] - 1;"]
     code = "\n".join([*loop("run", f"1:{run.run_count}", bounds + body), *run.after])
     return Fragment(called_functions(code, definitions), tuple(run.data.values()), (code,))
-
-
-def _truncation(run: Run, mass: Expr) -> Lines:
-    return loop("i", ROWS, run.add(-mass))
 
 
 def _argument_names(family: Family) -> list[str]:
@@ -57,11 +55,11 @@ def _function_name(family: Family) -> str:
 
 
 def _log_mass(family: Family, run: Run, label: str, start: Array, end: Array) -> Expr:
-    comment = f"a {label} row lies in (from, to]; {FAR:g} is infinity"
+    comment = f"a {label} row lies in (from, to]"
     return call(
         _function_name(family),
-        run.column(f"{label}_from", np.clip(start, -FAR, FAR), comment, rows="i"),
-        run.column(f"{label}_to", np.clip(end, -FAR, FAR), rows="i"),
+        run.column(f"{label}_from", start, comment, rows="i"),
+        run.column(f"{label}_to", end, rows="i"),
         *(run.term(name, "i").value for name in _argument_names(family)),
     )
 
@@ -72,10 +70,10 @@ def _log_mass_function(family: Family) -> str:
     return f"""\
 // log P(from < Y <= to), from whichever tail keeps its precision.
 real {_function_name(family)}(real from, real to, {", ".join(f"real {name}" for name in p)}) {{
-  if (from <= -{FAR:g} && to >= {FAR:g}) return 0;
-  if (from <= -{FAR:g}) return {family.stan_log_cdf(end, p)};
+  if (is_inf(from) && is_inf(to)) return 0;
+  if (is_inf(from)) return {family.stan_log_cdf(end, p)};
   real above = {family.stan_log_survival(start, p)};
-  if (to >= {FAR:g}) return above;
+  if (is_inf(to)) return above;
   if (above < log(0.5)) return log_diff_exp(above, {family.stan_log_survival(end, p)});
   return log_diff_exp({family.stan_log_cdf(end, p)},
                       {family.stan_log_cdf(start, p)});

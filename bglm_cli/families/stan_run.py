@@ -148,5 +148,10 @@ class Run:
             summed = density("bernoulli_lpmf", int(happened), chance.value)
         return summed if chance.is_vector else self.size * summed
 
+    def local(self, lines: Lines, name: str, value: Expr) -> Expr:
+        """Adds the declaration of a variable to `lines`."""
+        lines.append(f"{f'vector[{self.size.text[1:-1]}]' if value.is_vector else 'real'} {name} = {value};")
+        return Expr(name, value.is_vector)
+
     def add(self, log_density: Expr) -> Lines:
         return [f"target += {self.weight} * {log_density.bound(PRODUCT)};"]

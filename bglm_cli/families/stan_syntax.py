@@ -80,6 +80,10 @@ def density(function: str, variate: Operand, *parameters: Operand) -> Expr:
     return Expr(f"{function}({variate} | {', '.join(map(str, parameters))})")
 
 
+def either(condition: str, if_true: Operand, if_false: Operand) -> Expr:
+    return Expr(f"({condition} ? {if_true} : {if_false})")
+
+
 def indent(lines: Sequence[str]) -> Lines:
     return [f"  {line}" for line in lines]
 

@@ -33,6 +33,14 @@ class Value:
         """1 - value, precise when the value is near 1."""
         return np.exp(self.log1m)
 
+    def within(self, lower: float, upper: float) -> "Value":
+        """NaN outside the bounds."""
+        least, most = self.link.limits or (-np.inf, np.inf)
+        if lower <= least and most <= upper:
+            return self
+        outside = (self.value < lower) | (self.value > upper)
+        return Value(np.where(outside, np.nan, self.linear), self.link) if outside.any() else self
+
 
 Values = Mapping[str, Value]
 

@@ -41,7 +41,7 @@ class Bernoulli(Family):
         return p["mu"].value * (1 - p["mu"].value)
 
     def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
-        return rng.random(shape) < p["mu"].value
+        return np.heaviside(p["mu"].value - rng.random(shape), 0)  # keeps NaN
 
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         return {"mu": float(outcome.y.sum() + 0.5) / (len(outcome) + 1)}

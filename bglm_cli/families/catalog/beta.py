@@ -62,9 +62,7 @@ class Beta(Family):
 
 
 def beta_shapes(p: Values) -> tuple[Array, Array]:
-    """NaN where a link has taken mu outside [0, 1]."""
-    mu, phi = p["mu"], p["phi"].value
-    return (mu.value if mu.link.gives_probability else np.exp(mu.log)) * phi, mu.complement * phi
+    return p["mu"].value * p["phi"].value, p["mu"].complement * p["phi"].value
 
 
 def stan_beta_shapes(mu: Term, phi: Term) -> tuple[Expr, Expr]:

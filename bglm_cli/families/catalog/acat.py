@@ -1,0 +1,40 @@
+"""Adjacent categories: P(y = k + 1 | y is k or k + 1) = F(disc * (mu - threshold[k]))."""
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families.links import (
+    LOGIT,
+)
+from bglm_cli.families.ordinal import Ordinal, normalised
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Expr, Lines, call, loop
+from bglm_cli.families.values import Value, Values
+
+
+class Acat(Ordinal):
+    name = "acat"
+
+    def log_chances(self, p: Values) -> Array:
+        step = Value(-self.gaps(p), self.link)
+        log_odds = np.cumsum(step.linear if self.link is LOGIT else step.log - step.log1m, axis=0)
+        return normalised(np.concatenate([np.zeros_like(log_odds[:1]), log_odds]))
+
+    def start_thresholds(self, counts: Array) -> Array:
+        return -self.link.forward(counts[1:] / (counts[1:] + counts[:-1]))
+
+    def stan_category(self, run: Run) -> Lines:
+        step = self.stan_scaled(run, run["mu"].linear - self.stan_threshold(run, "step_up"))
+        zero = Expr(f"zeros_vector{run.size}", True) if step.is_vector else Expr("0")
+        lines: Lines = ["// Each category's log odds against the first, and the log of their total."]
+        log_odds, log_total = run.local(lines, "log_odds", zero), run.local(lines, "log_total", zero)
+        body = [
+            f"{log_odds} += {step.linear if self.link is LOGIT else step.log - step.log1m};",
+            f"{log_total} = {call('log_sum_exp', log_total, log_odds)};",
+            f"if (step_up + 1 == category) {run.add(run.total(log_odds))[0]}",
+        ]
+        return (
+            lines
+            + loop("step_up", f"1:{self.stan_threshold_count(run)}", body)
+            + run.add(-run.total(log_total))
+        )

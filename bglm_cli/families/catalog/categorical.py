@@ -1,0 +1,77 @@
+"""Unordered categories: each but the reference has its own log odds against the reference."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families import dpars
+from bglm_cli.families.dpars import Dpar
+from bglm_cli.families.links import (
+    LOGIT,
+)
+from bglm_cli.families.ordinal import Categories, normalised
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Expr, Lines, call
+from bglm_cli.families.values import Values
+
+
+class Categorical(Categories):
+    name = "categorical"
+    kind = "categorical"
+    parameters = (
+        dpars.mean((LOGIT,), meaning="log odds against the reference; one `mu<level>` for each other level"),
+    )
+    additions: ClassVar[tuple[str, ...]] = ("weights",)
+
+    @property
+    def reference_index(self) -> int:
+        return 0 if self.reference is None else self.categories.index(self.reference)
+
+    @property
+    def means(self) -> dict[str, int]:
+        """Each mean's name, and the position of its category."""
+        return {
+            f"mu{label}": index
+            for index, label in enumerate(self.categories)
+            if index != self.reference_index
+        }
+
+    def dpars(self, outcome: Outcome) -> tuple[Dpar, ...]:
+        return tuple(replace(self.parameters[0], name=name) for name in self.means)
+
+    def log_chances(self, p: Values) -> Array:
+        log_odds = [p[name].linear for name in self.means]
+        log_odds.insert(self.reference_index, np.zeros((1, 1)))
+        return normalised(np.stack(np.broadcast_arrays(*log_odds)))
+
+    def start(self, outcome: Outcome) -> dict[str, float | Array]:
+        log_counts = np.log(self.smoothed_counts(outcome))
+        return {
+            name: float(log_counts[index] - log_counts[self.reference_index])
+            for name, index in self.means.items()
+        }
+
+    def escapes(self, outcome: Outcome) -> None:
+        return None
+
+    def branches(self, y: Array) -> Array:
+        """0 for the reference, and otherwise the number of the category's mean."""
+        index = y.astype(int) - 1
+        return np.where(index == self.reference_index, 0, index + (index < self.reference_index))
+
+    def stan(self, run: Run) -> Lines:
+        lines: Lines = []
+        log_total = self.stan_log_total(run, lines)
+        for number, name in enumerate(self.means, 1):
+            lines.append(f"if ({run.branch} == {number}) {run.add(run.total(run[name].linear))[0]}")
+        return lines + run.add(-run.total(log_total))
+
+    def stan_log_total(self, run: Run, lines: Lines) -> Expr:
+        """Adds the lines that compute the softmax's denominator, log(1 + sum of exp(mu))."""
+        first, *others = sorted((run[name].linear for name in self.means), key=lambda mu: not mu.is_vector)
+        log_total = run.local(lines, "log_total", call("log1p_exp", first))
+        lines += [f"{log_total} = {call('log_sum_exp', log_total, mu)};" for mu in others]
+        return log_total

@@ -1,0 +1,8 @@
+"""Continuation ratios: P(y > k | y >= k) = F(disc * (mu - threshold[k]))."""
+
+from bglm_cli.families.ordinal import Sequential
+
+
+class Cratio(Sequential):
+    name = "cratio"
+    models_stopping = False

@@ -1,0 +1,77 @@
+"""Ordered categories cut from a latent scale: P(y <= k) = F(disc * (threshold[k] - mu))."""
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families.links import (
+    LOGIT,
+    PROBIT,
+)
+from bglm_cli.families.log_space import (
+    log_diff_exp,
+)
+from bglm_cli.families.ordinal import Ordinal
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Lines, call, choose
+from bglm_cli.families.values import Value, Values
+
+LOG_PHI_BETWEEN = """\
+// log(Phi(high) - Phi(low)), from the nearer tail, where the difference keeps its precision.
+real log_Phi_between(real low, real high) {
+  if (high < -37) return log_diff_exp(log_Phi(high), log_Phi(low));
+  if (low > 37) return log_diff_exp(log_Phi(-low), log_Phi(-high));
+  if (low > 0) return log(0.5 * (erfc(sqrt(0.5) * low) - erfc(sqrt(0.5) * high)));
+  return log(0.5 * (erfc(-sqrt(0.5) * high) - erfc(-sqrt(0.5) * low)));
+}
+vector log_Phi_between(vector low, vector high) {
+  vector[rows(low)] result;
+  for (i in 1:rows(low)) result[i] = log_Phi_between(low[i], high[i]);
+  return result;
+}"""
+
+
+class Cumulative(Ordinal):
+    name = "cumulative"
+    ordered_thresholds = True
+    stan_functions = (LOG_PHI_BETWEEN,)
+
+    def _log_between(self, low: Array, high: Array) -> Array:
+        if not self.link.symmetric:
+            return log_diff_exp(Value(low, self.link).log1m, Value(high, self.link).log1m)
+        low, high = np.minimum(low, -high), np.minimum(high, -low)  # reflected into the lower tail
+        chance = self.link.inverse(high) - self.link.inverse(low)
+        result = np.log(chance)
+        if (far := chance < 1e-290).any():
+            result[far] = log_diff_exp(Value(high[far], self.link).log, Value(low[far], self.link).log)
+        return result
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        edges = np.pad(p["thresholds"].value, [(0, 0), (0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+        category = np.atleast_2d(y).astype(int)[..., None]
+        low, high = (np.take_along_axis(edges, index, axis=2)[..., 0] for index in (category - 1, category))
+        disc, mu = p["disc"].value, p["mu"].linear
+        return self._log_between(disc * (low - mu), disc * (high - mu))
+
+    def log_chances(self, p: Values) -> Array:
+        edges = np.pad(self.gaps(p), [(1, 1), (0, 0), (0, 0)], constant_values=(-np.inf, np.inf))
+        return self._log_between(edges[:-1], edges[1:])
+
+    def start_thresholds(self, counts: Array) -> Array:
+        return self.link.forward(np.cumsum(counts)[:-1] / counts.sum())
+
+    def stan_category(self, run: Run) -> Lines:
+        below, above = self.stan_threshold(run, "category - 1"), self.stan_threshold(run, "category")
+        low, high = (self.stan_scaled(run, each - run["mu"].linear) for each in (below, above))
+        over_low, under_high = run.log_chance(low, False), run.log_chance(high, True)
+        if self.link is LOGIT:  # F(b) - F(a) = F(b) (1 - F(a)) (1 - exp(a - b))
+            width = run.total(call("log1m_exp", self.stan_scaled(run, below - above).linear))
+            between = run.add(under_high) + run.add(over_low) + run.add(width)
+        elif self.link is PROBIT:
+            between = run.add(run.total(call("log_Phi_between", low.linear, high.linear)))
+        else:
+            between = run.add(run.total(call("log_diff_exp", low.log1m, high.log1m)))
+        return choose(
+            ("category == 1", "below the first threshold", run.add(under_high)),
+            (f"category > {self.stan_threshold_count(run)}", "above the last", run.add(over_low)),
+            ("", "between two", between),
+        )

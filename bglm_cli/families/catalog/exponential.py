@@ -1,0 +1,58 @@
+"""The exponential distribution, by its mean: waiting times with a constant hazard."""
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families import dpars
+from bglm_cli.families.base import (
+    Family,
+    Kernel,
+    Shape,
+)
+from bglm_cli.families.log_space import (
+    log1m_exp,
+)
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Expr, Lines, call
+from bglm_cli.families.support import POSITIVE
+from bglm_cli.families.values import Terms, Values
+
+
+class Exponential(Family):
+    name = "exponential"
+    parameters = (dpars.POSITIVE_MEAN,)
+    support = POSITIVE
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        return self.log_survival(y, p) - p["mu"].log
+
+    def log_cdf(self, y: Array, p: Values) -> Array:
+        return log1m_exp(self.log_survival(y, p))
+
+    def log_survival(self, y: Array, p: Values) -> Array:
+        return -y / p["mu"].value
+
+    def variance(self, p: Values) -> Array:
+        return p["mu"].value ** 2
+
+    def stein_kernel(self, p: Values) -> Kernel:
+        return self.variance(p), p["mu"].value, 0
+
+    def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+        return p["mu"].value * rng.standard_exponential(shape)
+
+    def start(self, outcome: Outcome) -> dict[str, float | Array]:
+        return {"mu": float(np.mean(outcome.y))}
+
+    def stan(self, run: Run) -> Lines:
+        return run.add(self.stan_survivors(run) - run.total(run["mu"].log))
+
+    def stan_survivors(self, run: Run) -> Expr:
+        return -run.dot(run.y, call("exp", -run["mu"].log))
+
+    def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
+        return call("log1m_exp", self.stan_log_survival(y, p))
+
+    def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
+        return -y / p["mu"].value

@@ -1,0 +1,66 @@
+"""The geometric distribution, by its mean: a negative binomial with shape 1."""
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families import dpars
+from bglm_cli.families.base import (
+    COUNT_ADDITIONS,
+    Family,
+    Kernel,
+    Shape,
+)
+from bglm_cli.families.catalog.poisson import Poisson
+from bglm_cli.families.log_space import (
+    log1m_exp,
+    log1p_exp,
+)
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Expr, Lines, call
+from bglm_cli.families.support import COUNTS
+from bglm_cli.families.values import Terms, Values
+
+POISSON = Poisson()
+
+
+class Geometric(Family):
+    name = "geometric"
+    kind = "count"
+    parameters = (dpars.COUNT_MEAN,)
+    support = COUNTS
+    additions = COUNT_ADDITIONS
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        return y * p["mu"].log - (y + 1) * log1p_exp(p["mu"].log)
+
+    def log_cdf(self, y: Array, p: Values) -> Array:
+        return log1m_exp(self.log_survival(y, p))
+
+    def log_survival(self, y: Array, p: Values) -> Array:
+        return -(y + 1) * log1p_exp(-p["mu"].log)
+
+    def variance(self, p: Values) -> Array:
+        return p["mu"].value * (1 + p["mu"].value)
+
+    def stein_kernel(self, p: Values) -> Kernel:
+        return self.variance(p), p["mu"].value, 0
+
+    def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+        return np.floor(rng.standard_exponential(shape) / log1p_exp(-p["mu"].log))
+
+    def start(self, outcome: Outcome) -> dict[str, float | Array]:
+        return POISSON.start(outcome)
+
+    def escapes(self, outcome: Outcome) -> Array:
+        return POISSON.escapes(outcome)
+
+    def stan(self, run: Run) -> Lines:
+        log_mu = run["mu"].log
+        return run.add(run.dot(run.y, log_mu) - run.dot(run.y + 1, call("log1p_exp", log_mu)))
+
+    def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
+        return call("log1m_exp", self.stan_log_survival(y, p))
+
+    def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
+        return -(y + 1) * call("log1p_exp", -p["mu"].log)

@@ -1,0 +1,59 @@
+"""Counts of several categories out of a known number of trials: `cbind(a, b, c) | trials(n)`."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from bglm_cli.arrays import Array
+from bglm_cli.families.base import (
+    Shape,
+)
+from bglm_cli.families.catalog.categorical import Categorical
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Lines
+from bglm_cli.families.support import COUNTS
+from bglm_cli.families.values import Values
+
+
+class Multinomial(Categorical):
+    name = "multinomial"
+    kind = "multinomial"
+    support = replace(COUNTS, description="a column of counts for each category")
+    additions = ("trials", "weights")
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        log_chances = self.log_chances(p)
+        return sum((y[..., index] * each for index, each in enumerate(log_chances)), _log_orderings(y))
+
+    def log_cdf(self, y: Array, p: Values) -> Array:
+        raise NotImplementedError("A multinomial response has no distribution function.")
+
+    def mean(self, p: Values) -> Array:
+        return p["trials"].value[:, None] * super().mean(p)
+
+    def variance(self, p: Values) -> Array:
+        return self.mean(p) * (1 - super().mean(p))
+
+    def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+        return rng.multinomial(p["trials"].value.astype(np.int64), super().mean(p), size=shape)
+
+    def smoothed_counts(self, outcome: Outcome) -> Array:
+        return outcome.y.sum(axis=0) + 0.5
+
+    def branches(self, y: Array) -> Array:
+        return np.zeros(len(y), int)
+
+    def stan(self, run: Run) -> Lines:
+        lines: Lines = []
+        log_total = self.stan_log_total(run, lines)
+        for number, (name, index) in enumerate(self.means.items(), 1):
+            counts = run.column(f"count{number}_of_category", run.outcome.y[:, index])
+            lines += run.add(run.dot(counts, run[name].linear))
+        constant = run.summed("log_orderings", _log_orderings(run.outcome.y), "multinomial coefficients")
+        return lines + run.add(constant - run.dot(run["trials"].value, log_total))
+
+
+def _log_orderings(y: Array) -> Array:
+    return special.gammaln(y.sum(axis=-1) + 1) - special.gammaln(y + 1).sum(axis=-1)

@@ -1,0 +1,157 @@
+"""Extra zeros around any base family: zero inflation and hurdles.
+
+Both are a mass at zero, plus the base family's positive values scaled by a common factor.
+"""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families import dpars
+from bglm_cli.families.base import (
+    Family,
+    Moments,
+    Shape,
+    Window,
+)
+from bglm_cli.families.dpars import Dpar
+from bglm_cli.families.log_space import (
+    log1m_exp,
+    log1p_exp,
+)
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Expr, Lines, call, choose, either
+from bglm_cli.families.values import Terms, Values
+from bglm_cli.families.windows import draw_within, window_of
+
+POSITIVE_ROWS, ZEROS = 0, 1  # branches
+
+
+class WithZeros(Family):
+    """A subclass gives its `name` and its `base`."""
+
+    base: ClassVar[Family]
+    chance: ClassVar[Dpar]
+    keeps_base_zeros: ClassVar[bool]
+
+    def __init_subclass__(cls) -> None:
+        if "base" not in vars(cls):
+            return
+        base = cls.base
+        mean, *others = base.parameters
+        cls.parameters = (
+            replace(mean, meaning=f"{mean.meaning}, in the {base.name} part"),
+            *others,
+            cls.chance,
+        )
+        cls.kind, cls.on_log_scale, cls.stan_functions = base.kind, base.on_log_scale, base.stan_functions
+        cls.additions = tuple(name for name in base.additions if name != "mi")
+        if base.discrete:
+            cls.support = base.support
+        else:
+            cls.support = replace(
+                base.support, description=f"0 and {base.support.description}", includes_lower=True
+            )
+
+    @property
+    def _mixes(self) -> bool:
+        return self.discrete and self.keeps_base_zeros
+
+    @property
+    def _renormalises(self) -> bool:
+        return self.discrete and not self.keeps_base_zeros
+
+    def _log_factor(self, p: Values) -> Array:
+        log_factor = p[self.chance.name].log1m
+        return log_factor - log1m_exp(self._base_log_zero(p)) if self._renormalises else log_factor
+
+    def _base_log_zero(self, p: Values) -> Array:
+        return self.base.log_density(np.zeros(()), p)
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        log_extra = p[self.chance.name].log
+        scaled = self._log_factor(p) + self.base.log_density(y, p)
+        return np.where(
+            y == 0, log_extra + log1p_exp(scaled - log_extra) if self._mixes else log_extra, scaled
+        )
+
+    def log_survival(self, y: Array, p: Values) -> Array:
+        return self._log_factor(p) + self.base.log_survival(y, p)
+
+    def log_cdf(self, y: Array, p: Values) -> Array:
+        if self._renormalises:
+            return log1m_exp(np.minimum(self.log_survival(y, p), 0))
+        return np.logaddexp(p[self.chance.name].log, self._log_factor(p) + self.base.log_cdf(y, p))
+
+    def mean(self, p: Values) -> Array:
+        return np.exp(self._log_factor(p)) * self.base.mean(p)
+
+    def variance(self, p: Values) -> Array:
+        return _scaled(np.exp(self._log_factor(p)), self.base.mean(p), self.base.variance(p))[1]
+
+    def moments_within(self, window: Window, p: Values) -> Moments:
+        inner = window_of(self.base, window.start, window.end, p, window.log_mass.shape)
+        factor = np.exp(self._log_factor(p) + inner.log_mass - window.log_mass)
+        return _scaled(factor, *self.base.moments_within(inner, p))
+
+    def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+        if self._renormalises:
+            drawn = draw_within(self.base, np.zeros(()), np.full((), np.inf), p, rng, shape)
+        else:
+            drawn = self.base.draw(p, rng, shape)
+        chance = p[self.chance.name].value
+        return np.where(np.isnan(chance), np.nan, np.where(rng.random(shape) < chance, 0, drawn))
+
+    def start(self, outcome: Outcome) -> dict[str, float | Array]:
+        positive = outcome.y > 0
+        share = float(np.sum(~positive) + 0.5) / (len(outcome) + 1)
+        rows = outcome.take(positive) if positive.any() else replace(outcome, y=outcome.y + 0.25)
+        return self.base.start(rows) | {self.chance.name: share / 2 if self._mixes else share}
+
+    def escapes(self, outcome: Outcome) -> Array | None:
+        directions = self.base.escapes(outcome)
+        return None if directions is None else np.where(outcome.y <= self._renormalises, -1, directions)
+
+    def branches(self, y: Array) -> Array:
+        return np.where(y == 0, ZEROS, POSITIVE_ROWS)
+
+    def stan(self, run: Run) -> Lines:
+        chance = run[self.chance.name]
+        zeros, factor = run.log_chance(chance, True), run.log_chance(chance, False)
+        if self._mixes:
+            zeros = run.total(call("log_sum_exp", chance.log, chance.log1m + self.base.stan_log_zero(run)))
+        if self._renormalises:
+            factor = factor - run.total(call("log1m_exp", self.base.stan_log_zero(run)))
+        return choose(
+            (f"{run.branch} == {ZEROS}", "zeros", run.add(zeros)),
+            ("", "positive values", run.add(factor) + self.base.stan(run)),
+        )
+
+    def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
+        above = self.base.stan_log_survival(y, p)
+        if self._renormalises:
+            above = above - self.base.stan_log_survival(Expr("0.0"), p)
+        if not self.discrete:
+            above = either(f"{y} > 0", above, 0)
+        return p[self.chance.name].log1m + above
+
+    def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
+        return call("log1m_exp", self.stan_log_survival(y, p))
+
+
+class ZeroInflated(WithZeros):
+    chance = dpars.probability("zi", "probability of an extra zero")
+    keeps_base_zeros = True
+
+
+class Hurdle(WithZeros):
+    chance = dpars.probability("hu", "probability of zero")
+    keeps_base_zeros = False
+
+
+def _scaled(factor: Array, mean: Array, variance: Array) -> Moments:
+    """Moments after the probability of every positive value is multiplied by the factor."""
+    return factor * mean, factor * (variance + (1 - factor) * mean**2)

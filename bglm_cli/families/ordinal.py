@@ -1,0 +1,159 @@
+"""What families of categories share; ordinal ones add thresholds on a latent scale."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.families import dpars
+from bglm_cli.families.base import (
+    Family,
+    Shape,
+)
+from bglm_cli.families.dpars import Dpar
+from bglm_cli.families.links import (
+    CAUCHIT,
+    CLOGLOG,
+    IDENTITY,
+    LOGIT,
+    POSITIVE_LINKS,
+    PROBABILITY_LINKS,
+    PROBIT,
+    Link,
+)
+from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_syntax import Expr, Lines, choose, loop
+from bglm_cli.families.support import CATEGORIES
+from bglm_cli.families.values import Term, Value, Values
+
+DISC = Dpar(
+    "disc",
+    "discrimination: 1 / SD of the latent scale",
+    POSITIVE_LINKS,
+    0,
+    default_prior="lognormal(0, 1)",
+    intercept_prior="normal(0, 1)",
+    fixed=1.0,
+    rstanarm_prior="lognormal(0, 1)",
+)
+
+
+class Categories(Family):
+    """y is coded 1 to K."""
+
+    support = CATEGORIES
+
+    def log_chances(self, p: Values) -> Array:
+        """(K, S, N), or what broadcasts to it."""
+        raise NotImplementedError
+
+    def link_of(self, dpar: Dpar) -> Link:
+        return IDENTITY if dpar.is_mean else super().link_of(dpar)
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        return _of_category(self.log_chances(p), y)
+
+    def log_cdf(self, y: Array, p: Values) -> Array:
+        return np.log(_of_category(np.cumsum(np.exp(self.log_chances(p)), axis=0), y))
+
+    def mean(self, p: Values) -> Array:
+        return np.moveaxis(np.exp(self.log_chances(p)), 0, -1)
+
+    def variance(self, p: Values) -> Array:
+        chances = self.mean(p)
+        return chances * (1 - chances)
+
+    def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+        remaining, drawn = rng.random(shape), np.ones(shape)
+        for chance in np.exp(self.log_chances(p)[:-1]):
+            remaining -= chance
+            drawn += remaining >= 0
+        return np.where(np.isnan(remaining), np.nan, drawn)
+
+    def smoothed_counts(self, outcome: Outcome) -> Array:
+        return np.bincount(outcome.y.astype(int) - 1, minlength=len(self.categories)) + 0.5
+
+
+def _of_category(table: Array, y: Array) -> Array:
+    return np.take_along_axis(table, np.atleast_2d(y).astype(int)[None] - 1, axis=0)[0]
+
+
+def normalised(log_weights: Array) -> Array:
+    """Log softmax over the first axis."""
+    shifted = log_weights - log_weights.max(axis=0)
+    return shifted - np.log(np.exp(shifted).sum(axis=0))
+
+
+def latent_mean(links: tuple[Link, ...]) -> Dpar:
+    return dpars.mean(links, meaning="position on the latent scale")
+
+
+class Ordinal(Categories):
+    kind = "ordinal"
+    parameters = (latent_mean(PROBABILITY_LINKS), DISC)
+    additions = ("weights", "thres")
+
+    def gaps(self, p: Values) -> Array:
+        """disc * (threshold - mu), as (T, S, N)."""
+        return p["disc"].value * (np.moveaxis(p["thresholds"].value, -1, 0) - p["mu"].linear)
+
+    def start_thresholds(self, counts: Array) -> Array:
+        """Those that reproduce the counts of the categories at mu = 0."""
+        raise NotImplementedError
+
+    def start(self, outcome: Outcome) -> dict[str, float | Array]:
+        return {"mu": 0.0, "disc": 1.0, "thresholds": self.start_thresholds(self.smoothed_counts(outcome))}
+
+    def escapes(self, outcome: Outcome) -> Array:
+        return np.where(outcome.y == 1, -1, outcome.y == len(self.categories))
+
+    def branches(self, y: Array) -> Array:
+        return y.astype(int)
+
+    def stan_threshold(self, run: Run, index: str) -> Expr:
+        return Expr(f"{run.values['thresholds'].linear}[{index}]")
+
+    def stan_threshold_count(self, run: Run) -> str:
+        return f"rows({run.values['thresholds'].linear})"
+
+    def stan_scaled(self, run: Run, gap: Expr) -> Term:
+        return Term(run.positive("disc") * gap if "disc" in run.values else gap, self.link)
+
+    def stan(self, run: Run) -> Lines:
+        return [f"int category = {run.branch};", *self.stan_category(run)]
+
+    def stan_category(self, run: Run) -> Lines:
+        """For a run whose rows are all in `category`."""
+        raise NotImplementedError
+
+
+class Sequential(Ordinal):
+    """At each category in turn the response stops there or goes on."""
+
+    parameters = (latent_mean((LOGIT, PROBIT, CLOGLOG, CAUCHIT)), DISC)
+    models_stopping: ClassVar[
+        bool
+    ]  # F(threshold - mu) is the chance to stop; else F(mu - threshold) to go on
+
+    def log_chances(self, p: Values) -> Array:
+        step = Value(self.gaps(p) if self.models_stopping else -self.gaps(p), self.link)
+        stop, go_on = (step.log, step.log1m) if self.models_stopping else (step.log1m, step.log)
+        certain = np.zeros_like(stop[:1])
+        return np.concatenate([stop, certain]) + np.concatenate([certain, np.cumsum(go_on, axis=0)])
+
+    def start_thresholds(self, counts: Array) -> Array:
+        stop = (counts / np.cumsum(counts[::-1])[::-1])[:-1]
+        return self.link.forward(stop) if self.models_stopping else -self.link.forward(1 - stop)
+
+    def stan_category(self, run: Run) -> Lines:
+        def log_chance(index: str, stops: bool) -> Lines:
+            threshold, mu = self.stan_threshold(run, index), run["mu"].linear
+            step = self.stan_scaled(run, threshold - mu if self.models_stopping else mu - threshold)
+            return run.add(run.log_chance(step, stops == self.models_stopping))
+
+        not_last = f"category <= {self.stan_threshold_count(run)}"
+        return [
+            *loop("passed", "1:(category - 1)", log_chance("passed", stops=False)),
+            *choose((not_last, "the last category needs no stop", log_chance("category", stops=True))),
+        ]

@@ -14,7 +14,6 @@ from bglm_cli.data.comparisons import check_comparisons
 from bglm_cli.data.expressions import evaluate
 from bglm_cli.data.factors import declare
 from bglm_cli.data.files.table import Table, cell_place
-from bglm_cli.data.levels import as_factor
 from bglm_cli.data.memory import Memory
 from bglm_cli.data.recipe import Recipe, label_columns
 from bglm_cli.errors import InputError, Where
@@ -56,7 +55,6 @@ def build_frame(
     for name in steps:
         notes += check_comparisons(recipe.derived[name], frame, spec.data, spec.where("data", "derive", name))
         frame[name] = derive(name, recipe.derived[name], frame, memory)
-        refuse_infinite(frame, [name], table, spec.where("data", "derive", name))
     for name in frame.columns.intersection(list(spec.data.factors)):
         memory.recall(f"before declaring:{name}", partial(kind_of, frame[name]))
     frame = declare_factors(frame, spec, frame.columns, table)
@@ -108,8 +106,7 @@ def derive(name: str, node: Node, frame: pd.DataFrame, memory: Memory) -> pd.Ser
     memory.learned[f"derive:{name}"] = own.learned
     if not isinstance(values, pd.Series):
         raise InputError(f"'{name}' would be several columns.", node.where, "Write the term in the formula.")
-    is_text = not (pd.api.types.is_numeric_dtype(values.dtype) or pd.api.types.is_bool_dtype(values.dtype))
-    return as_factor(values) if is_text else values
+    return values
 
 
 def declare_factors(
@@ -127,21 +124,10 @@ def _place(table: Table | None, name: str, otherwise: Where, row: Any) -> Where:
     return cell_place(table.source, table.unit, int(row), name) if table else otherwise
 
 
-def refuse_infinite(
-    frame: pd.DataFrame, names: Collection[str], table: Table, derived_at: Where | None = None
-) -> None:
+def refuse_infinite(frame: pd.DataFrame, names: Collection[str], table: Table) -> None:
     for name in names:
         if kind_of(frame[name]) == "number" and (infinite := np.isinf(frame[name].to_numpy())).any():
-            row, value = (
-                int(frame.index[infinite.argmax()]),
-                "Inf" if frame[name][infinite].iloc[0] > 0 else "-Inf",
-            )
-            if derived_at:
-                problem = f"'{name}' is infinite ({value}) for {table.unit} {row} of {table.source.name}."
-                raise InputError(
-                    problem, derived_at, "Look for log(0) or a division by zero, or filter such rows out."
-                )
+            value = "Inf" if frame[name][infinite].iloc[0] > 0 else "-Inf"
+            where = cell_place(table.source, table.unit, int(frame.index[infinite.argmax()]), name)
             remedy = f"Correct the cell, filter the row out, or set data.missing: [{value}]."
-            raise InputError(
-                f"The value is infinite ({value}).", cell_place(table.source, table.unit, row, name), remedy
-            )
+            raise InputError(f"The value is infinite ({value}).", where, remedy)

@@ -93,7 +93,6 @@ def prepare_new(
     memory = Memory(memory.learned)
     for name in steps:
         frame[name] = derive(name, recipe.derived[name], _undeclared(frame, spec, memory, False), memory)
-        refuse_infinite(frame, [name], table, spec.where("data", "derive", name))
     frame = declare_factors(frame, spec, frame.columns, table)
     frame, dropped = _complete_rows(frame, [name for name in needed if name not in may_be_missing], table)
     return Dataset(frame, dropped, len(table.rows), 0, table.source, spec, table.notes)

@@ -49,5 +49,6 @@ Share = Annotated[float, Field(gt=0, lt=1), NOT_LOGICAL]
 Words = Annotated[str, Field(min_length=1)]
 # Text that a user may write as 1 or true: an editor should not mark those as mistakes.
 Label = Annotated[
-    str, GetPydanticSchema(get_pydantic_json_schema=lambda *_: {"type": ["string", "number", "boolean"]})
+    str,
+    GetPydanticSchema(get_pydantic_json_schema=lambda *_: {"type": ["string", "number", "boolean", "null"]}),
 ]

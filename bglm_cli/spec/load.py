@@ -22,21 +22,28 @@ def load_spec(path: str | Path, overrides: Sequence[str] = ()) -> Spec:
     """Read a spec and its parents. Each override is `KEY=VALUE`; a path in one is relative to the shell."""
     path = _located(str(path), Path.cwd())
     entry, files = _read_chain(path, NOWHERE, ())
-    for setting in overrides:
-        change = _prepared(override_entry(setting, entry), Path.cwd())
-        entry = replace(merge(entry, change), where=entry.where)
+    entry = _overridden(entry, overrides)
     return validate({"name": path.stem, **plain(entry)}, Origin(path, files[1:], dict(places(entry))))
 
 
-def spec_from_mapping(mapping: Mapping[str, Any], folder: str | Path = ".") -> Spec:
+def spec_from_mapping(
+    mapping: Mapping[str, Any], folder: str | Path = ".", overrides: Sequence[str] = ()
+) -> Spec:
     """A spec from plain values, with its paths relative to `folder`."""
     entry, parents = _inherit(_entry(mapping), Path(folder).absolute(), ())
-    return validate(plain(entry), Origin(None, parents))
+    return validate(plain(_overridden(entry, overrides)), Origin(None, parents))
 
 
 def spec_to_mapping(spec: Spec) -> dict[str, Any]:
     """The whole spec as plain JSON, from which `spec_from_mapping` makes it again."""
     return spec.model_dump(mode="json", exclude_none=True)
+
+
+def _overridden(entry: Entry, overrides: Sequence[str]) -> Entry:
+    for setting in overrides:
+        change = _prepared(override_entry(setting, entry), Path.cwd())
+        entry = replace(merge(entry, change), where=entry.where)
+    return entry
 
 
 def _entry(value: Any) -> Entry:

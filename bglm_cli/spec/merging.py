@@ -6,8 +6,18 @@ from typing import Any
 
 from bglm_cli.errors import InputError, Where, suggest
 from bglm_cli.spec.document import Entry
-from bglm_cli.spec.schema import Keys
+from bglm_cli.spec.schema import Keys, Spec
 from bglm_cli.spec.shapes import alternatives, child_of, item_of, section_of, value_of
+
+# What users of brms and readr will type.
+_OTHER_NAMES = {
+    "iter": "draws",
+    "sep": "delimiter",
+    "dec": "decimal",
+    "na": "missing",
+    "subset": "filter",
+    "nl": "nonlinear",
+}
 
 
 def expand(entry: Entry, annotation: Any, keys: Keys = ()) -> Entry:
@@ -45,7 +55,19 @@ def _stands_for_list(value: Any, annotation: Any, keys: Keys) -> bool:
 def require_key(key: str, known: list[str], keys: Keys, where: Where) -> None:
     if key not in known:
         section = ".".join(part for part in keys if isinstance(part, str)) or None
-        raise InputError(f"Unknown key '{key}'.", replace(where, key=section), suggest(key, known))
+        raise InputError(f"Unknown key '{key}'.", replace(where, key=section), _remedy(key, known))
+
+
+def _remedy(key: str, known: list[str]) -> str:
+    if _OTHER_NAMES.get(key) in known:
+        return f"Use '{_OTHER_NAMES[key]}'."
+    guess = suggest(key, known)
+    if key in Spec.model_fields and not guess.startswith("Did"):
+        return "It belongs at the top level: remove its indentation."
+    for name, field in Spec.model_fields.items():
+        if (section := section_of(field.annotation)) and key in section.model_fields and name in known:
+            return f"It belongs under '{name}'."
+    return guess
 
 
 def merge(parent: Entry | None, child: Entry) -> Entry:

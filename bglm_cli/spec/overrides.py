@@ -1,6 +1,7 @@
 """`--set KEY=VALUE` as a small spec that extends the file's."""
 
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 from bglm_cli.errors import InputError, Where
@@ -22,15 +23,19 @@ def override_entry(setting: str, current: Entry) -> Entry:
         raise InputError("'extends' cannot be set from the command line.", where, "Write it in the spec.")
     if not text.strip():
         raise InputError("The value is empty.", where, f"To delete the key, write --set {dotted}=null")
-    try:
-        entry = _placed(parse_yaml(text, str(where)), where)
-    except InputError as error:
-        raise InputError(error.problem, where, error.remedy) from None
-    if entry.value is None and not entry.text:  # a value such as "#1", which YAML takes for a comment
-        entry = Entry(text, where, text)
+    entry = _value(text, where)
     for key in reversed(keys):
         entry = Entry({key: entry}, where)
     return entry
+
+
+def _value(text: str, where: Where) -> Entry:
+    if text in set(",|'-?") or text.startswith("#"):  # a mark for data.decimal and the like, not YAML's own
+        return Entry(text, where, text)
+    try:
+        return _placed(parse_yaml(text, str(where)), where)
+    except InputError as error:
+        raise InputError(error.problem, where, error.remedy) from None
 
 
 def _placed(entry: Entry, where: Where) -> Entry:
@@ -68,4 +73,7 @@ def _own_name(dotted: str, existing: list[str], inner: Any) -> str:
     cuts = [n for n in range(1, len(parts)) if parts[n] in fields]
     names = [".".join(parts[:n]) for n in cuts]
     known = [name for name in (*names, dotted) if name in existing]
-    return known[-1] if known else names[0] if names else dotted
+    if known or names:
+        return known[-1] if known else names[0]
+    start, _, last = dotted.rpartition(".")
+    return start if start in existing and get_close_matches(last, fields, cutoff=0.75) else dotted

@@ -53,7 +53,7 @@ def _as_text(column: Column, typed: bool) -> Column:
 
 def _from_stored_numbers(column: Column) -> Any:
     values = without_codes(column.cells.values.cast(pa.float64(), safe=False).to_numpy(), column)
-    if column.cells.value_labels and not column.must_be_numeric:
+    if column.cells.value_labels:
         coded = replace(
             column, cells=replace(column.cells, values=pa.chunked_array([pa.array(values, from_pandas=True)]))
         )

@@ -11,19 +11,17 @@ from bglm_cli.errors import listing
 
 
 def apply_value_labels(column: Column) -> Column:
-    """A column of labels in the order of their codes, or the column as it was if no label applies."""
+    """A column of labels in the order of their codes, or the codes if no label applies."""
     values = column.cells.values
     codes = sorted(code for code in values.unique().to_pylist() if code is not None)
     codes = [code for code in codes if _text(code) not in column.missing_codes]
     labels = {code: column.cells.value_labels[code] for code in codes if code in column.cells.value_labels}
     declared = set(column.declared_levels or ())
     by_code = declared & {_text(code) for code in codes} and not declared & set(labels.values())
-    if not labels or by_code or column.must_be_numeric:
-        return column
     remedy = f"Set data.numeric: [{column.name}] to use the codes as numbers"
     kept = {code: label for code, label in labels.items() if label.strip() not in column.missing_codes}
-    if not kept:  # the labelled codes all mean missing
-        gone = pc.is_in(values, pa.array(list(labels), values.type))
+    if not kept or by_code or column.must_be_numeric:
+        gone = pc.is_in(values, pa.array([code for code in labels if code not in kept], values.type))
         return replace(column, cells=Cells(pc.if_else(gone, None, values), typed=True))
     if len(labels) < len(codes) and not (
         column.is_label or column.as_written or pa.types.is_string(values.type)

@@ -1,7 +1,7 @@
 """The one prediction engine. Everything comes in blocks of rows, so that memory is bounded."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,24 +26,43 @@ class Block:
     rows: Rows
     span: slice  # of all the rows asked for
     groups: Groups
+    known: Mapping[str, Array] | None = None  # the linear predictors, where they need no computing
 
     @cached_property
-    def predictors(self) -> dict[str, Array]:
-        return self.rows.linear(self.state, self.groups)
+    def predictors(self) -> Mapping[str, Array]:
+        return self.rows.linear(self.state, self.groups) if self.known is None else self.known
+
+    def shifted(self, shifts: Mapping[str, Array]) -> "Block":
+        """The same rows, with something added to some of the linear predictors."""
+        moved = {key: self.predictors[key] + shift for key, shift in shifts.items()}
+        return replace(self, known={**self.predictors, **moved})
 
     @cached_property
     def distributions(self) -> Distributions:
         return self.model.distributions(self.state.values, self.predictors)
 
     def linear(self, submodel: Submodel, dpar: str = "mu") -> Array:
-        return self._full(self.distributions[submodel.name][dpar].linear)
+        linear = self._full(self.distributions[submodel.name][dpar].linear)
+        key = submodel.predicted.get(dpar)
+        if not (submodel.thresholds and dpar == "mu" and isinstance(key, str)):
+            return linear
+        # An ordinal predictor is sampled at centred columns, but the reported thresholds belong to x = 0.
+        population = self.model.predictors[key].population
+        weights = population.uncentring(+1) if population else {}
+        return linear + self.state.values[:, list(weights)] @ np.array(list(weights.values()))[:, None]
 
     def parameter(self, submodel: Submodel, dpar: str = "mu") -> Array:
+        if submodel.thresholds and dpar == "mu":
+            return self.linear(submodel)
         return self._full(self.distributions[submodel.name][dpar].value)
 
     def expected(self, submodel: Submodel) -> Array:
         name = submodel.name
         return submodel.response.expectation(self.rows.outcomes[name], self.distributions[name])
+
+    def variance(self, submodel: Submodel) -> Array:
+        name = submodel.name
+        return submodel.response.variance(self.rows.outcomes[name], self.distributions[name])
 
     def simulate(self, rng: np.random.Generator) -> dict[str, Array]:
         """New observations of every response, drawn together."""
@@ -60,10 +79,25 @@ class Block:
         return np.broadcast_to(array, (len(self.state), len(self.rows)))
 
 
-def row_blocks(model: Model, state: State, rows: Rows | None = None, groups: Groups = GIVEN) -> Iterator[Block]:
+def row_blocks(
+    model: Model, state: State, rows: Rows | None = None, groups: Groups = GIVEN
+) -> Iterator[Block]:
     """`rows` come from `model.encode(frame)`; the default is the fitted rows."""
     rows = model.rows if rows is None else rows
     size = max(1, BLOCK_CELLS // len(state))
     for first in range(0, len(rows), size):
         span = slice(first, min(first + size, len(rows)))
         yield Block(model, state, rows.take(span), span, groups)
+
+
+def draw_blocks(model: Model, state: State, draws: Array, rows: Rows) -> Iterator[Block]:
+    """All the rows under a few of `draws` at a time, for whatever needs whole data sets."""
+    size = max(1, BLOCK_CELLS // len(rows))
+    for first in range(0, len(draws), size):
+        yield Block(model, state.take(draws[first : first + size]), rows, slice(0, len(rows)), GIVEN)
+
+
+def spaced_draws(available: int, wanted: int) -> Array:
+    """Positions spread evenly over the chains."""
+    count = min(available, wanted)
+    return np.arange(count) * available // count

@@ -1,0 +1,187 @@
+"""The data columns behind a response's predictors: which a grid sets, and which follow from those."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.data.prepare import rederive
+from bglm_cli.data.recipe import read_recipe
+from bglm_cli.errors import InputError, Where, listing, suggest
+from bglm_cli.formula.syntax import Call, Name, Node
+from bglm_cli.formula.terms import RightSide, expand
+from bglm_cli.formula.walk import variables, walk
+from bglm_cli.model.model import Model
+from bglm_cli.model.submodel import Submodel
+from bglm_cli.terms.nonlinear import data_variables
+
+_LABELLING_CALLS = ("factor", "as.factor", "ordered", "as.ordered", "as.character", "mo")
+
+
+@dataclass(frozen=True)
+class GridColumns:
+    free: tuple[str, ...]  # set by the grid
+    followers: tuple[str, ...]  # derived afresh from those
+    ties: Mapping[str, tuple[str, float, float]]  # source: (a named rescaling of it, intercept, slope)
+    notes: tuple[str, ...]
+
+    def complete(self, model: Model, frame: pd.DataFrame) -> pd.DataFrame:
+        """A frame of the free columns, with all the others that the model reads."""
+        tied = {name: start + slope * frame[own] for name, (own, start, slope) in self.ties.items()}
+        frame = with_fillers(model, frame.assign(**tied))
+        if not self.followers:
+            return frame
+        return rederive(model.spec, frame, model.memory, set(model.spec.data.derive) - set(self.followers))
+
+
+def with_fillers(model: Model, frame: pd.DataFrame) -> pd.DataFrame:
+    """Columns that do not matter to the result take one fitted value, so that every formula can be encoded."""
+    fitted = model.dataset.frame
+    fillers = {
+        name: fitted[name].array.take(np.full(len(frame), fitted[name].notna().argmax()))
+        for name in fitted
+        if name not in frame
+    }
+    return pd.concat([frame, pd.DataFrame(fillers, index=frame.index)], axis=1)
+
+
+def right_sides(submodel: Submodel) -> Iterator[tuple[str | None, RightSide]]:
+    """Each linear formula, with the family parameter that it belongs to, or None if it shapes the mean."""
+    outline = submodel.outline
+    yield from ((None, expand(formula.right)) for formula in outline.nlpars.values() or [outline.formula])
+    yield from ((name, expand(formula.right)) for name, formula in outline.dpars.items())
+
+
+def term_columns(term: Sequence[Node]) -> tuple[str, ...]:
+    """Those that move the prediction: not the series of ar(), nor the measurement error in me()."""
+    nodes = [node for node in term if not (isinstance(node, Call) and node.function == "ar")]
+    nodes = [
+        n.arguments[0] if isinstance(n, Call) and n.function == "me" and n.arguments else n for n in nodes
+    ]
+    return tuple(dict.fromkeys(name for node in nodes for name in variables(node)))
+
+
+def predictor_columns(submodel: Submodel) -> tuple[str, ...]:
+    """All but those that only label groups."""
+    outline = submodel.outline
+    names = list(data_variables(outline.formula.right, outline.nlpars)) if outline.nlpars else []
+    for _, right in right_sides(submodel):
+        names += [name for term in (*right.terms, right.offsets) for name in term_columns(term)]
+        names += [name for group in right.groups for name in group.effects.variables]
+    if is_truncated(submodel):
+        names += [name for node in submodel.response.prediction_nodes for name in variables(node)]
+    return tuple(dict.fromkeys(names))
+
+
+def is_truncated(submodel: Submodel) -> bool:
+    """A probability per trial knows nothing of limits on the count."""
+    return "trunc" in submodel.response.additions and "trials" not in submodel.response.additions
+
+
+def grouping_columns(submodel: Submodel) -> dict[str, tuple[str, ...]]:
+    """By the label of the grouping factor."""
+    return {
+        group.label: term_columns(group.grouping)
+        for _, right in right_sides(submodel)
+        for group in right.groups
+    }
+
+
+def label_columns(model: Model) -> set[str]:
+    """Columns that can take their fitted values only: factors, logicals, and numbers used as either."""
+    frame = model.dataset.frame
+    nodes = [*read_recipe(model.spec).derived.values()]
+    nodes += [node for s in model.submodels for _, r in right_sides(s) for term in r.terms for node in term]
+    nodes += [
+        node
+        for submodel in model.submodels
+        for _, right in right_sides(submodel)
+        for group in right.groups
+        for term in group.effects.terms
+        for node in term
+    ]
+    calls = (
+        n for node in nodes for n in walk(node) if isinstance(n, Call) and n.function in _LABELLING_CALLS
+    )
+    labelled = {
+        call.arguments[0].name for call in calls if call.arguments and isinstance(call.arguments[0], Name)
+    }
+    return labelled | {name for name in frame if not pd.api.types.is_float_dtype(frame[name])}
+
+
+class Lineage:
+    """What each derived column is made from. One that replaces a column of the file counts as the file's."""
+
+    def __init__(self, model: Model) -> None:
+        recipe = read_recipe(model.spec)
+        self.parents = {
+            name: variables(node)
+            for name, node in recipe.derived.items()
+            if name in model.dataset.frame and not recipe.replaces(name) and variables(node)
+        }
+        self.ancestors: dict[str, set[str]] = {}
+        for name, parents in self.parents.items():
+            self.ancestors[name] = set().union(*map(self.family, parents))
+
+    def family(self, name: str) -> set[str]:
+        return {name} | self.ancestors.get(name, set())
+
+    def sources(self, name: str) -> set[str]:
+        return self.family(name) - self.parents.keys()
+
+    def resolve(self, used: Sequence[str], named: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+        """The free columns and the followers: a derived column follows if it shares a source with another."""
+        free, followers = list(dict.fromkeys((*named, *used))), []
+        for name in reversed(self.parents):
+            others = (other for other in free if other != name)
+            if (
+                name in free
+                and name not in named
+                and any(self.sources(name) & self.sources(o) for o in others)
+            ):
+                followers.append(name)
+                place = free.index(name)
+                free[place : place + 1] = [parent for parent in self.parents[name] if parent not in free]
+        return free, followers[::-1]
+
+
+def usable_columns(model: Model, submodel: Submodel) -> list[str]:
+    lineage, used = Lineage(model), predictor_columns(submodel)
+    sources = (source for name in used for source in sorted(lineage.family(name)))
+    groups = (name for names in grouping_columns(submodel).values() for name in names)
+    return list(dict.fromkeys((*used, *sources, *groups)))
+
+
+def grid_columns(model: Model, submodel: Submodel, named: Mapping[str, Where]) -> GridColumns:
+    lineage, frame, usable = Lineage(model), model.dataset.frame, usable_columns(model, submodel)
+    for name, where in named.items():
+        if name not in usable:
+            remedy = suggest(name, usable) if usable else "The model has none: write `means: 1`."
+            raise InputError(f"'{name}' is not a predictor of {submodel.name}.", where, remedy)
+    free, followers = lineage.resolve(predictor_columns(submodel), list(named))
+    ties, notes, labels = {}, [], label_columns(model)
+    for name in named:
+        shared = [other for other in free if other in lineage.ancestors.get(name, ())]
+        if not shared:
+            continue
+        is_measure = name not in labels and frame[name].nunique() > 2
+        line = _line(frame[name], frame[shared[0]]) if is_measure and shared[0] not in labels else None
+        if line and shared[0] not in named:
+            ties[shared[0]] = (name, *line)
+            free.remove(shared[0])
+        elif is_measure and lineage.sources(name) <= set().union(*map(lineage.sources, shared)):
+            problem = (
+                f"'{name}' cannot move alone: it is derived from {listing(shared)}, which the grid also sets."
+            )
+            raise InputError(problem, named[name], f"Name {listing(shared)} only, and {name} will follow.")
+        else:
+            notes.append(f"{name} is set by itself, apart from {listing(shared)}, from which it is derived.")
+    return GridColumns(tuple(free), tuple(followers), ties, tuple(notes))
+
+
+def _line(x: pd.Series, y: pd.Series) -> tuple[float, float] | None:
+    """The intercept and slope, if y is exactly linear in x."""
+    slope = float(x.cov(y) / x.var())
+    start = float(y.mean() - slope * x.mean())
+    return (start, slope) if (y - start - slope * x).abs().max() <= 1e-8 * y.std() else None

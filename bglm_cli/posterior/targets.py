@@ -1,0 +1,132 @@
+"""What is read off a block of rows: a response's mean, or one of its parameters, on either scale."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError, Where, suggest
+from bglm_cli.families.base import Family
+from bglm_cli.families.links import IDENTITY
+from bglm_cli.model.model import Model
+from bglm_cli.model.submodel import Submodel
+from bglm_cli.posterior.prediction import Block
+from bglm_cli.terms.nonlinear import predictor_keys
+from bglm_cli.terms.scope import joined
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    submodel: Submodel
+    on_link_scale: bool = False
+    dpar: str | None = None  # of the family, or of a non-linear formula; None is the response's mean
+
+    @property
+    def is_mean(self) -> bool:
+        return not (self.on_link_scale or self.dpar)
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        """The labels along the last axis of `read`; none if that axis has a single entry."""
+        response = self.submodel.response
+        if self.is_mean:
+            return () if response.family.kind == "binary" else response.categories
+        return (
+            tuple(name.removeprefix("mu") for name in self._dpars)
+            if self._dpars != ("mu",) and not self.dpar
+            else ()
+        )
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The linear predictors that it depends on."""
+        predicted = self.submodel.predicted
+        if self._nlpar_key:
+            return (self._nlpar_key,)
+        names = predicted if self.is_mean and not self._mean_is_mu else self._dpars
+        return tuple(dict.fromkeys(k for n in names if n in predicted for k in predictor_keys(predicted[n])))
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether it is a linear predictor itself, so that averaging may come before evaluating."""
+        if self._nlpar_key:
+            return True
+        if self.is_mean and not self._mean_is_mu:
+            return False
+        return all(
+            isinstance(self.submodel.predicted.get(name), str)
+            and (self.on_link_scale or self.submodel.response.link(name) is IDENTITY)
+            for name in self._dpars
+        )
+
+    def label(self, per_trial: bool = False) -> str:
+        name, response = self.submodel.name, self.submodel.response
+        if self._nlpar_key:
+            return f"{self.dpar} of {name}"
+        if not self.is_mean:
+            link = response.link(self._dpars[0]).name if self.on_link_scale else "identity"
+            if self.dpar:
+                return f"{self.dpar if link == 'identity' else f'{link}({self.dpar})'} of {name}"
+            return f"linear predictor of {name}" + ("" if link == "identity" else f" ({link} scale)")
+        if response.family.kind == "binary":
+            return f"probability that {name} = {response.categories[1]}"
+        if "trials" in response.additions and per_trial:
+            return f"probability of {name} per trial"
+        if self.categories and "trials" not in response.additions:
+            return f"probability of each category of {name}"
+        return f"mean of {name}"
+
+    def read(self, block: Block) -> Array:
+        """(S, rows, categories or 1)"""
+        if self._nlpar_key:
+            return block.predictors[self._nlpar_key][:, :, None]
+        if self.is_mean:
+            return np.atleast_3d(block.expected(self.submodel))
+        parts = [self._parameter(block, name) for name in self._dpars]
+        return np.stack(parts, axis=2) if len(parts) > 1 else parts[0][:, :, None]
+
+    def _parameter(self, block: Block, name: str) -> Array:
+        if not self.on_link_scale:
+            return block.parameter(self.submodel, name)
+        linear = block.linear(self.submodel, name)
+        return (
+            linear if name in self.submodel.predicted else self.submodel.response.link(name).forward(linear)
+        )
+
+    @property
+    def _dpars(self) -> tuple[str, ...]:
+        return (self.dpar,) if self.dpar else tuple(d.name for d in self.submodel.response.dpars if d.is_mean)
+
+    @property
+    def _mean_is_mu(self) -> bool:
+        response = self.submodel.response
+        return type(response.family).mean is Family.mean and "trunc" not in response.additions
+
+    @property
+    def _nlpar_key(self) -> str | None:
+        if self.dpar not in self.submodel.outline.nlpars:
+            return None
+        keys = {key for expression in self.submodel.predicted.values() for key in predictor_keys(expression)}
+        own = f"nlpar {joined(self.submodel.outline.label, self.dpar)}"
+        return own if own in keys else f"nlpar {self.dpar}"
+
+
+def chosen_submodels(model: Model, response: str | None, where: Where) -> Sequence[Submodel]:
+    chosen = [submodel for submodel in model.submodels if response in (None, submodel.name)]
+    if not chosen:
+        names = [submodel.name for submodel in model.submodels]
+        raise InputError(f"The model has no response '{response}'.", where, suggest(str(response), names))
+    return chosen
+
+
+def make_targets(
+    submodels: Sequence[Submodel], on_link_scale: bool, dpar: str | None, where: Where
+) -> list[Target]:
+    """One for each response that has the parameter."""
+    known = {s.name: [*(each.name for each in s.response.dpars), *s.outline.nlpars] for s in submodels}
+    targets = [Target(s, on_link_scale, dpar) for s in submodels if dpar is None or dpar in known[s.name]]
+    if not targets:
+        names = dict.fromkeys(name for own in known.values() for name in own)
+        raise InputError(f"The model has no parameter '{dpar}'.", where, suggest(str(dpar), names))
+    return targets

@@ -37,7 +37,7 @@ def build_failure(step: str, ending: Ending) -> ToolchainError:
 
 def run_failure(who: str, ending: Ending) -> ToolchainError:
     problem = f"{who} failed ({how_it_ended(ending)}):\n{_excerpt(ending.output)}".rstrip(":\n")
-    if ending.status == -signal.SIGXFSZ:
+    if ending.status == -signal.SIGXFSZ or "iostream" in ending.output:  # all CmdStan says of a failed write
         return disk_full(scratch_folder(), SCRATCH_REMEDY)
     if "Rejecting initial value" in ending.output:
         return StartError(problem, remedy="Rescale very large or small variables, or narrow the priors.")

@@ -131,7 +131,7 @@ def _has_metric(settings: Settings) -> bool:
 
 
 def _surplus(settings: Settings) -> int:
-    """Stan keeps the first of every `thin` iterations. One more, dropped, keeps the gap across segments."""
+    """Stan keeps the first iteration, which is next to the last segment's end. Thinning drops that one."""
     return int(settings.thin > 1)
 
 
@@ -149,7 +149,7 @@ def _read_draws(output: Path, skipped: int, into: Mapping[str, Array]) -> int:
 
 
 def _incomplete(segment: Segment, ending: Ending, folder: Path) -> ToolchainError:
-    """CmdStan exits with 0 both when it cannot find a first step size and when it cannot write."""
+    """CmdStan exits with 0 when it cannot find a first step size, and when its last write fails."""
     if "Elapsed Time" not in ending.output:
         return run_failure(f"Chain {segment.chain + 1}", ending)
     return disk_full(folder.parent, SCRATCH_REMEDY)

@@ -76,5 +76,7 @@ def _check_parameters(ledger: Ledger) -> None:
     for parameter in ledger.parameters:
         if (name := parameter.prior.scale_by) and name not in divisors:
             where = ledger.spec.where("priors", parameter.prior.origin.removeprefix("priors."), "scale")
-            remedy = f"It must be a positive parameter without a formula; here: {listing(divisors) or 'none'}."
+            remedy = (
+                f"It must be a positive parameter without a formula; here: {listing(divisors) or 'none'}."
+            )
             raise InputError(f"the prior of {parameter.name} cannot be scaled by '{name}'", where, remedy)

@@ -1,6 +1,6 @@
 """A model: parameters, blocks of effects, predictors and likelihoods, on the rows it is fitted to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -89,6 +89,15 @@ class Model:
         first, *others = (part.log_likelihood(values, distributions, rows) for part in self.likelihoods)
         return sum(others, first)
 
+    def prior_key(self, parameters: Sequence[Parameter]) -> str:
+        """A key under `priors` that reaches the first of these parameters, and its like if there are more."""
+        quantity = next((q for q in self.quantities if q.name == parameters[0].name), None)
+        if quantity and quantity.scope and quantity.kind == "centered":
+            return quantity.scope.class_keys("Intercept")[0].text
+        if quantity and quantity.scope and quantity.kind in ("b", "intercept") and len(parameters) > 1:
+            return quantity.scope.class_keys("b")[0].text
+        return parameters[0].name
+
     def on_rows(self, positions: Array) -> "Model":
         """The same parameters, centres, levels and priors, with the likelihood of some rows only."""
         dataset = replace(self.dataset, frame=self.dataset.frame.iloc[positions])
@@ -113,7 +122,9 @@ class Model:
                     "formulas": {
                         name: deparse(formula.right)
                         for name, formula in (
-                            {"mu": submodel.outline.formula} | submodel.outline.dpars | submodel.outline.nlpars
+                            {"mu": submodel.outline.formula}
+                            | submodel.outline.dpars
+                            | submodel.outline.nlpars
                         ).items()
                     },
                 }

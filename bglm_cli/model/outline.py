@@ -44,7 +44,8 @@ class Outline:
         return dict.fromkeys(left, self.formula.where) | self.predictor_columns
 
     def dpar_names(self) -> list[str]:
-        return [dpar.name for dpar in parse_family(self.family, self.family_where).dpars if dpar.name != "mu"]
+        family = parse_family(self.family, self.family_where)
+        return [dpar.name for dpar in family.parameters if not dpar.is_mean]
 
     def has_dpar(self, name: str) -> bool:
         is_categorical = parse_family(self.family, self.family_where).kind in ("categorical", "multinomial")

@@ -33,16 +33,10 @@ def check_propriety(model: Model) -> list[str]:
 
 
 def _refuse(model: Model, problem: str, indices: Array, other_remedy: str) -> InputError:
-    names = [model.parameters[index].name for index in indices]
-    first = model.parameters[indices[0]]
-    key = first.name if len(names) == 1 or not first.name.startswith("b_") else _class_key(model, first.name)
-    remedy = f"Give a proper prior, such as `{key}: normal(0, {2.5 * first.unit:.2g})` under `priors`, "
-    return InputError(problem.format(listing(names)), model.spec.where("formula"), remedy + other_remedy)
-
-
-def _class_key(model: Model, name: str) -> str:
-    scope = next(quantity.scope for quantity in model.quantities if quantity.name == name)
-    return scope.class_keys("b")[0].text if scope else "b"
+    unheld = [model.parameters[index] for index in indices]
+    example = f"{model.prior_key(unheld)}: normal(0, {2.5 * unheld[0].unit:.2g})"
+    remedy = f"Give a proper prior, such as `{example}` under `priors`, {other_remedy}"
+    return InputError(problem.format(listing(p.name for p in unheld)), model.spec.where("formula"), remedy)
 
 
 def _check_aliasing(model: Model, matrix: Array, coefficients: Array) -> Iterator[str]:
@@ -71,7 +65,7 @@ def _escapes(model: Model, submodel: Submodel, dpar_name: str) -> Array | None:
     if (dpar.lower, dpar.upper) != (0, 1) or submodel.response.link(dpar_name).name != "logit":
         return None
     starts = submodel.response.start(outcome)
-    values = np.array([[p.prior.constant or p.start or 0.0 for p in model.parameters]] * 4)
+    values = np.array([[p.start or 0.0 for p in model.parameters]] * 4)
     linear = {key: np.zeros((4, len(outcome))) for key in model.predictors}
     for name, key in submodel.predicted.items():
         if isinstance(key, str):

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from bglm_cli.data.expressions import numbers
 from bglm_cli.errors import InputError, suggest
+from bglm_cli.families.dpars import Dpar
 from bglm_cli.families.response import Response, make_response
 from bglm_cli.formula.formulas import Formula
 from bglm_cli.formula.syntax import Node
@@ -13,7 +15,6 @@ from bglm_cli.formula.terms import expand
 from bglm_cli.model.outline import Outline
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.priors.keys import Key
-from bglm_cli.priors.prior import fixed_at
 from bglm_cli.terms.ledger import Ledger, Site
 from bglm_cli.terms.linear import Linear, build_linear
 from bglm_cli.terms.nonlinear import Expression, read_expression
@@ -23,7 +24,9 @@ from bglm_cli.terms.scope import Scope, joined
 from bglm_cli.terms.thresholds import add_thresholds
 
 
-def build_submodel(outline: Outline, is_alone: bool, predictors: dict[str, Linear], ledger: Ledger) -> Submodel:
+def build_submodel(
+    outline: Outline, is_alone: bool, predictors: dict[str, Linear], ledger: Ledger
+) -> Submodel:
     """Adds the response's linear predictors to `predictors` and its parameters to the ledger."""
     main = outline.formula
     response = make_response(
@@ -32,19 +35,22 @@ def build_submodel(outline: Outline, is_alone: bool, predictors: dict[str, Linea
     outcome = response.read(ledger.frame, ledger.memory)
     formulas = _formulas(outline, response)
     starts = response.start(outcome)
-    defaults = response.default_priors(outcome, ledger.spec.default_priors, formulas.keys())
+    offsets = () if outline.nlpars else expand(main.right).offsets
+    mean_offset = sum(float(numbers(node, ledger.frame, ledger.memory).mean()) for node in offsets)
+    defaults = response.default_priors(outcome, ledger.spec.default_priors, formulas.keys(), mean_offset)
     predicted: dict[str, Expression] = {}
     scalars: dict[str, int] = {}
     thresholds: tuple[int, ...] = ()
     for dpar in response.dpars:
         scope = Scope(dpar.name, "" if is_alone else outline.label, is_mean=dpar.is_mean)
         if dpar.name not in formulas:
-            scalars[dpar.name] = _add_scalar(scope, response, defaults, starts, ledger)
+            if dpar.fixed is None:
+                scalars[dpar.name] = _add_scalar(dpar, scope, defaults[dpar.name], starts[dpar.name], ledger)
             continue
         site = Site(
             scope,
             defaults[dpar.name],
-            defaults["sd"] if dpar.is_mean else "student_t(3, 0, 2.5)",
+            defaults["sd"],
             response.link_scale(outcome) if dpar.is_mean else 1.0,
             float(response.link(dpar.name).forward(np.float64(starts[dpar.name]))),
             has_thresholds=dpar.is_mean and response.thresholds > 0,
@@ -70,20 +76,18 @@ def _formulas(outline: Outline, response: Response) -> dict[str, Formula]:
     return {dpar.name: outline.formula for dpar in response.dpars if dpar.is_mean} | outline.dpars
 
 
-def _add_scalar(
-    scope: Scope, response: Response, defaults: Mapping[str, str], starts: Mapping[str, float], ledger: Ledger
-) -> int:
-    dpar = next(dpar for dpar in response.dpars if dpar.name == scope.dpar)
+def _add_scalar(dpar: Dpar, scope: Scope, default: str, start: float, ledger: Ledger) -> int:
     name = scope.label
-    if dpar.fixed is not None:
-        return ledger.add(Parameter(name, fixed_at(dpar.fixed, "the family")))
     keys = [Key(text, f"the parameter {text}") for text in dict.fromkeys((name, dpar.name))]
-    prior = ledger.prior(name, keys, defaults[dpar.name], dpar.lower, dpar.upper)
-    parameter = Parameter(name, prior, float(starts[dpar.name]), is_spread=True)
-    return ledger.add(parameter, Quantity(name, "family", scope=scope))
+    prior = ledger.prior(name, keys, default, dpar.lower, dpar.upper)
+    return ledger.add(
+        Parameter(name, prior, float(start), is_spread=True), Quantity(name, "family", scope=scope)
+    )
 
 
-def _build_nonlinear(outline: Outline, site: Site, predictors: dict[str, Linear], ledger: Ledger) -> Expression:
+def _build_nonlinear(
+    outline: Outline, site: Site, predictors: dict[str, Linear], ledger: Ledger
+) -> Expression:
     keys = {}
     for nlpar, formula in outline.nlpars.items():
         scope = replace(site.scope, nlpar=nlpar, is_mean=False)

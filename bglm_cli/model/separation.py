@@ -73,7 +73,10 @@ def separating_direction(matrix: Array, escapes: Array, signs: Sequence[tuple[bo
     from scipy.optimize import linprog
 
     distinct = np.unique(np.column_stack([escapes, matrix]), axis=0)
-    signed, level = (distinct[:, :1] * distinct[:, 1:])[distinct[:, 0] != 0], distinct[distinct[:, 0] == 0, 1:]
+    signed, level = (
+        (distinct[:, :1] * distinct[:, 1:])[distinct[:, 0] != 0],
+        distinct[distinct[:, 0] == 0, 1:],
+    )
     # d = rise - fall. The smallest direction that moves the rows names the fewest columns.
     signed, level = np.hstack([signed, -signed]), np.hstack([level, -level])
     allowed = [rises for _, rises in signs] + [falls for falls, _ in signs]

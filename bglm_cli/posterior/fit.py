@@ -96,7 +96,9 @@ class Fit:
     def is_constant(self, name: str) -> bool:
         """Whether the model fixes this quantity, so that it has no convergence to check."""
         weights = self.quantities[name].weights if name in self.quantities else None
-        return bool(weights) and all(self.model.parameters[i].prior.constant is not None for i in weights or ())
+        return bool(weights) and all(
+            self.model.parameters[i].prior.constant is not None for i in weights or ()
+        )
 
     def imputation(self, copy: int, model: Model) -> "Fit":
         """The draws of one imputed copy, whose model the caller loads with this fit's memory."""
@@ -119,7 +121,9 @@ class Fit:
         from bglm_cli.program.plan import restore_program
 
         prefix = "part0.geometry."
-        saved = {k.removeprefix(prefix): np.asarray(v) for k, v in self.arrays.items() if k.startswith(prefix)}
+        saved = {
+            k.removeprefix(prefix): np.asarray(v) for k, v in self.arrays.items() if k.startswith(prefix)
+        }
         return restore_program(self.model, self.record["parts"][0]["path"], saved)
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.priors.correlation import correlation_root
 
+_DRAWS_AT_ONCE = 250
+
 
 @dataclass(frozen=True)
 class Varying:
@@ -99,3 +101,15 @@ def mix_levels(blocks: Sequence[EffectBlock], independent: Array) -> Array:
             mixed = block.by_coefficient(independent) @ block.mixing.T
             independent[:, block.span] = mixed.reshape(len(independent), -1)
     return independent
+
+
+def draw_effects(blocks: Sequence[EffectBlock], values: Array, rng: np.random.Generator) -> Array:
+    """(S, U) effects from their prior, given (S, P) parameters."""
+    effects = np.empty((sum(block.size for block in blocks), len(values))).T
+    for block in blocks:
+        root = block.covariance_root(values)
+        for first in range(0, len(values), _DRAWS_AT_ONCE):
+            own = root[first : first + _DRAWS_AT_ONCE]
+            drawn = own @ rng.standard_normal((len(own), block.width, len(block.levels)))
+            effects[first : first + _DRAWS_AT_ONCE, block.span] = drawn.reshape(len(own), -1)
+    return mix_levels(blocks, effects)

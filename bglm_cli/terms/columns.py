@@ -68,7 +68,7 @@ class Special(Protocol):
     def row_keys(self) -> Iterable[Array]: ...
 
     def stan(self, target: str, n_rows: str, suffix: str) -> Fragment:
-        """Statements that add the term to the Stan vector `target`, from the vectors `value` and `effects`."""
+        """Statements that add the term to the Stan vector `target`; they may read `value` and `effects`."""
 
 
 @dataclass(frozen=True, eq=False)

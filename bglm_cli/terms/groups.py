@@ -98,7 +98,9 @@ def build_group(term: GroupTerm, site: Site, ledger: Ledger) -> Group:
     pending = ledger.pending.setdefault(term.label, PendingBlock(levels))
     names, covariates = _covariates(term, ledger.frame, ledger)
     if not names:
-        raise InputError(f"the term for {term.label} has no effects", term.where, f"Write (1 | {term.label}).")
+        raise InputError(
+            f"the term for {term.label} has no effects", term.where, f"Write (1 | {term.label})."
+        )
     sizes = np.sqrt((covariates**2).mean(axis=0))
     coefficients = tuple(
         _add_sd(term.label, name, float(size) or 1.0, site, ledger)

@@ -47,7 +47,7 @@ class Ledger:
         self.spec = spec
         self.frame = frame
         self.memory = memory
-        self.contrasts = {name: f.contrasts for name, f in spec.data.factors.items() if f.contrasts}
+        self.contrasts = spec.data.contrasts
         self.book = PriorBook(spec)
         self.parameters: list[Parameter] = []
         self.quantities: list[Quantity] = []

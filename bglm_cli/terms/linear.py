@@ -15,6 +15,7 @@ from bglm_cli.terms.population import Population, build_population
 @dataclass(frozen=True)
 class Linear:
     terms: tuple[Term, ...]
+    start: float | None = None  # a constant value that suits the data
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
         return sum((term.columns(frame, encoder) for term in self.terms), Columns(no_columns(frame)))
@@ -28,4 +29,4 @@ def build_linear(right: RightSide, site: Site, ledger: Ledger) -> Linear:
     terms: list[Term] = [build_population(right, site, ledger)]
     terms += [Offset(expression) for expression in right.offsets]
     terms += [build_group(group, site, ledger) for group in right.groups]
-    return Linear(tuple(terms))
+    return Linear(tuple(terms), None if site.has_thresholds else site.start)

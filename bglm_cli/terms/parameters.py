@@ -71,7 +71,7 @@ class State:
 
 
 class Shrinkage(Protocol):
-    """Coefficients whose prior scales depend on other parameters. Their own Prior is that of value / scale."""
+    """Coefficients whose prior scales depend on other parameters. Their Prior is that of value / scale."""
 
     @property
     def coefficients(self) -> tuple[int, ...]: ...

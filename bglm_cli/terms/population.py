@@ -75,7 +75,9 @@ def _add_intercept(is_centred: bool, site: Site, ledger: Ledger) -> int:
     else:
         name, kind = scope.name("b", "Intercept"), "intercept"
         is_proper = ledger.spec.default_priors == "rstanarm" and not scope.nlpar
-        prior = ledger.prior(name, scope.keys("b", "Intercept"), site.intercept_prior if is_proper else "flat")
+        prior = ledger.prior(
+            name, scope.keys("b", "Intercept"), site.intercept_prior if is_proper else "flat"
+        )
     return ledger.add(Parameter(name, prior, site.start, site.scale), Quantity(name, kind, scope=scope))
 
 

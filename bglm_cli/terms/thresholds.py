@@ -31,7 +31,9 @@ def add_thresholds(
         parameter = Parameter(name, prior, float(start), follows=ordered and number > 1)
         indices.append(ledger.add(parameter, Quantity(name, "centered", scope=scope)))
         reported = scope.name("b", f"Intercept[{number}]")
-        ledger.quantities.append(Quantity(reported, "intercept", {indices[-1]: 1.0, **uncentring}, scope=scope))
+        ledger.quantities.append(
+            Quantity(reported, "intercept", {indices[-1]: 1.0, **uncentring}, scope=scope)
+        )
     return tuple(indices)
 
 

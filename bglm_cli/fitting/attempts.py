@@ -1,0 +1,92 @@
+"""The ladder of sampler settings: a quick bet first, and slower, safer ones if its diagnostics fail."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.engine.settings import Settings
+from bglm_cli.errors import InputError
+from bglm_cli.model.model import Model
+from bglm_cli.program.plan import Path, plan_program
+from bglm_cli.program.program import Program
+from bglm_cli.spec.schema import SamplerSpec
+
+_FULL_WARMUP = 1000
+_SEGMENT_WORK = 4e7  # draws times work: about a minute between checkpoints
+
+
+@dataclass(frozen=True)
+class Attempt:
+    path: Path
+    program: Program
+    settings: Settings
+
+
+def attempts(model: Model, sampler: SamplerSpec, stream: tuple[int, ...]) -> Iterator[Attempt]:
+    """A warm-up or adapt_delta that the spec sets is kept on every rung."""
+    program, path = plan_program(model, "plain" if sampler.path == "plain" else "fast")
+    if path == "fast":
+        is_normal = _roughness(program) < 1
+        is_bent = model.blocks or not is_normal
+        rungs = [(path, 150 if is_normal else 300, 0.9 if is_bent else 0.8, not is_normal)]
+        rungs += [(path, _FULL_WARMUP, 0.98, True), ("rough", _FULL_WARMUP, 0.995, True)]
+    else:
+        deltas = (0.99, 0.999) if model.shrinkages else (0.9, 0.99, 0.999)
+        rungs = [(path, _FULL_WARMUP, delta, True) for delta in deltas]
+    tried = []
+    for number, (rung_path, warmup, adapt_delta, adapt_metric) in enumerate(rungs):
+        if rung_path != path:
+            program, path = plan_program(model, rung_path)
+        settings = Settings(
+            chains=sampler.chains,
+            draws=sampler.draws,
+            warmup=warmup if sampler.warmup == "auto" else sampler.warmup,
+            seed=sampler.seed,
+            adapt_delta=sampler.adapt_delta or adapt_delta,
+            max_treedepth=sampler.max_treedepth,
+            thin=sampler.thin,
+            adapt_metric=adapt_metric,
+            step_size=min(1.0, program.geometry.size**-0.25),
+            segment_draws=_segment_draws(program.work * sampler.thin),
+        )
+        if (path, settings) not in tried:
+            tried.append((path, settings))
+            yield Attempt(path, program, replace(settings, stream=(*stream, number)))
+
+
+def _segment_draws(work: int) -> int:
+    return next((draws for draws in (1000, 500, 250, 100) if draws * work <= _SEGMENT_WORK), 100)
+
+
+def _roughness(program: Program) -> float:
+    """The SD of the log density's departure from a standard normal's, over draws from that normal."""
+    z = np.random.default_rng(0).standard_normal(
+        (16 if program.work > 100_000 else 100, program.geometry.size)
+    )
+    with np.errstate(invalid="ignore"):
+        departure = np.std(program.log_density(z) + 0.5 * (z**2).sum(axis=1))
+    return float(departure) if np.isfinite(departure) else np.inf
+
+
+def starting_points(attempt: Attempt) -> Array:
+    """(chains, D), overdispersed in the scalars: R-hat means little if chains start together."""
+    program, settings = attempt.program, attempt.settings
+    n_scalars, size = program.geometry.n_scalars, program.geometry.size
+    starts = np.empty((settings.chains, size))
+    for chain, start in enumerate(starts):
+        rng = np.random.default_rng([settings.seed, chain, *settings.stream])
+        for spread in 0.8 ** np.arange(60):
+            start[:] = spread * np.append(
+                rng.uniform(-3, 3, n_scalars), rng.standard_normal(size - n_scalars)
+            )
+            if np.isfinite(program.log_density(start[None])[0]):
+                break
+        else:
+            raise InputError(
+                "no starting point gives the data a positive likelihood",
+                program.model.spec.where("formula"),
+                "Use the family's default link, or give priors and bounds that keep its parameters in range.",
+            )
+    return starts

@@ -1,0 +1,28 @@
+"""Draws from the prior: exact and independent, with no sampler."""
+
+import numpy as np
+
+from bglm_cli.errors import InputError, listing
+from bglm_cli.model.model import Model
+from bglm_cli.posterior.fit import Fit
+from bglm_cli.spec.schema import SamplerSpec
+from bglm_cli.terms.blocks import draw_effects
+
+
+def refuse_flat_priors(model: Model) -> None:
+    if flat := model.prior.flat:
+        raise InputError(
+            f"nothing can be drawn from the flat prior of {listing(p.name for p in flat)}",
+            model.spec.where("priors"),
+            f"Set a proper prior under `priors`, such as `{model.prior_key(flat)}: normal(0, "
+            f"{2.5 * flat[0].unit:.2g})`, or set `default_priors: rstanarm`.",
+        )
+
+
+def draw_prior(model: Model, sampler: SamplerSpec) -> Fit:
+    refuse_flat_priors(model)
+    rng, shape = np.random.default_rng([sampler.seed, 2]), (sampler.chains, sampler.draws)
+    values = model.prior.draw(sampler.chains * sampler.draws, rng)
+    effects = draw_effects(model.blocks, values, rng)
+    arrays = {"values": values.reshape(*shape, -1), "effects": effects.T.reshape(model.n_effects, *shape)}
+    return Fit(model, arrays, {"prior_only": True, "sampler": sampler.model_dump(), "parts": []})

@@ -1,0 +1,116 @@
+"""Derivatives of any row-wise likelihood, by differences.
+
+A row's log density depends on a few *channels*: its linear predictors, and the parameters that are not
+coefficients. Moving one channel in all rows at once gives every row's derivative in one evaluation, so no
+family needs derivatives of its own.
+"""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+
+from bglm_cli.arrays import Array
+from bglm_cli.model.model import Model
+from bglm_cli.model.rows import Rows
+from bglm_cli.program.evaluation import Expansion
+from bglm_cli.program.space import FREE, Space
+from bglm_cli.terms.blocks import mix_levels
+from bglm_cli.terms.parameters import State
+
+_STEP = 0.02  # of the distance over which one row's density changes
+_BATCH_CELLS = 200_000
+
+
+def expand_rows(
+    model: Model, rows: Rows, space: Space, theta: Array, effects: Array, others: Array
+) -> Expansion:
+    keys = [key for key, columns in rows.predictors.items() if len(columns.coefficients) or columns.effects]
+    mixed = mix_levels(model.blocks, effects[None].copy())
+    linear = rows.linear(State(space.constrain(theta[None])[0], mixed))
+
+    def density(moves: Array) -> Array:
+        thetas = np.tile(theta, (len(moves), 1))
+        thetas[:, others] += moves[:, len(keys) :]
+        state = State(space.constrain(thetas)[0], np.broadcast_to(mixed, (len(moves), len(effects))))
+        moved = {k: c.evaluate(state) if c.specials else linear[k] for k, c in rows.predictors.items()}
+        moved |= {key: moved[key] + moves[:, [channel]] for channel, key in enumerate(keys)}
+        return model.log_likelihood(state.values, moved, rows)
+
+    def densities(moves: Array) -> Array:
+        size = max(1, _BATCH_CELLS // len(rows))
+        return np.concatenate([density(moves[first : first + size]) for first in range(0, len(moves), size)])
+
+    units = np.array([parameter.unit for parameter in model.parameters])
+    sizes = [max(np.sqrt(np.mean(linear[key] ** 2)), 1.0) for key in keys]
+    sizes += list(np.where(space.ranges[others] == FREE, units[others], 1.0))
+    weight = sum(np.sum(outcome.weights) for outcome in rows.outcomes.values() if outcome.weights is not None)
+    slopes, curves = _differences(densities, _STEP * np.array(sizes), weight / len(rows.outcomes))
+    if model.blocks:
+        _make_convex(curves[:, : len(keys), : len(keys)])
+    return _chain_rule(model, rows, keys, others, slopes, curves)
+
+
+def _differences(densities: Callable[[Array], Array], steps: Array, weight: float) -> tuple[Array, Array]:
+    """(N, C) first derivatives and (N, C, C) negated second ones."""
+    base = densities(np.zeros((1, len(steps))))
+    for _ in range(8):
+        up, down = densities(np.diag(steps)), densities(-np.diag(steps))
+        bends = 2 * base - up - down
+        excess = np.sqrt(np.abs(bends).sum(axis=1) / weight) / _STEP
+        if (excess < 2).all():
+            break
+        steps = steps / np.where(excess < 2, 1, np.where(np.isfinite(excess), excess, 30))
+    curves = np.zeros((base.shape[1], len(steps), len(steps)))
+    curves[:, range(len(steps)), range(len(steps))] = bends.T / steps**2
+    if pairs := list(combinations(range(len(steps)), 2)):
+        first, second = np.array(pairs).T
+        both = densities(np.diag(steps)[first] + np.diag(steps)[second])
+        cross = (up[first] + up[second] - both - base).T / (steps[first] * steps[second])
+        curves[:, first, second] = curves[:, second, first] = cross
+    return (up - down).T / (2 * steps), curves
+
+
+def _make_convex(curves: Array) -> None:
+    """Outliers of heavy-tailed families bend the wrong way, and a level's precision must stay positive."""
+    if curves.shape[1] == 1:
+        np.maximum(curves, 0, out=curves)
+    else:
+        scale = np.sqrt(np.abs(np.diagonal(curves, axis1=1, axis2=2)).mean(axis=0)) + 1e-150
+        roots, vectors = np.linalg.eigh(curves / np.outer(scale, scale))
+        curves[:] = (vectors * np.maximum(roots, 0)[:, None]) @ vectors.mT * np.outer(scale, scale)
+
+
+def _chain_rule(
+    model: Model, rows: Rows, keys: list[str], others: Array, slopes: Array, curves: Array
+) -> Expansion:
+    n_parameters, n_effects = len(model.parameters), model.n_effects
+    predictors = [rows.predictors[key] for key in keys]
+    designs = [(columns.coefficients, columns.matrix) for columns in predictors]
+    designs += [(np.array([index]), np.ones((len(rows), 1))) for index in others]
+    gradient, scalar = np.zeros(n_parameters + n_effects), np.zeros((n_parameters, n_parameters))
+    mixed, random = np.zeros((n_effects, n_parameters)), sparse.csr_array((n_effects, n_effects))
+    loadings = {
+        c: columns.sparse_effects(n_effects) for c, columns in enumerate(predictors) if columns.effects
+    }
+    for channel, (indices, matrix) in enumerate(designs):
+        gradient[indices] += slopes[:, channel] @ matrix
+        for other, (other_indices, other_matrix) in enumerate(designs):
+            weighted = other_matrix * curves[:, channel, other, None]
+            scalar[np.ix_(indices, other_indices)] += matrix.T @ weighted
+            if channel in loadings:
+                mixed[:, other_indices] += loadings[channel].T @ weighted
+    for channel, loading in loadings.items():
+        gradient[n_parameters:] += loading.T @ slopes[:, channel]
+        for other, other_loading in loadings.items():
+            random = random + loading.T @ (sparse.diags_array(curves[:, channel, other]) @ other_loading)
+    return Expansion(gradient, bordered(scalar, mixed, random))
+
+
+def bordered(scalar: Array, mixed: Array, random: sparse.csr_array) -> sparse.csr_array:
+    """The symmetric matrix over parameters and effects that has these three parts."""
+    if not len(mixed):
+        return sparse.csr_array(scalar)
+    side = sparse.csr_array(mixed)
+    return sparse.block_array([[sparse.csr_array(scalar), side.T], [side, random]], format="csr")

@@ -1,0 +1,181 @@
+"""A Gaussian likelihood from sufficient statistics, so that a gradient costs nothing per row.
+
+With d = b - estimate and r the least-squares residuals, all weighted, the sum of squares is
+|r - X d|^2 + u'(Z'Z u + 2 Z'X d - 2 Z'r); the first part comes from the QR factor of (X, y).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError
+from bglm_cli.model.likelihood import Independent
+from bglm_cli.model.model import Model
+from bglm_cli.model.separation import triangular_factor
+from bglm_cli.program.differences import bordered
+from bglm_cli.program.evaluation import Expansion
+from bglm_cli.program.integrated import Integrated
+from bglm_cli.program.levels import level_curvature
+from bglm_cli.program.space import Space
+from bglm_cli.program.sparse import sparse_data, times
+from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.blocks import EffectBlock
+from bglm_cli.terms.parameters import State
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    coefficients: Array  # (K,) parameter indices
+    noise: int  # sigma's index; -1 when the standard errors are known
+    estimate: Array  # (K,)
+    root: Array  # (K + 1, K), with root'root = X'X
+    residual: Array  # (K + 1,) r, rotated likewise
+    count: float  # the total weight
+    constant: float
+    zr: Array  # (U,)
+    zx: Array  # (U, K)
+    zz: sparse.csr_array  # (U, U)
+    last: EffectBlock | None = None  # integrated out of any state that lacks it
+
+    @property
+    def work(self) -> int:
+        return len(self.root) + (self.last.start + len(self.integrated.score) if self.last else len(self.zr))
+
+    def _cross(self, rows: slice, n_effects: int, twice: bool = False) -> sparse.csr_array:
+        """Rows of (Z'X, Z'Z), which multiply (d, u)."""
+        left = sparse.csr_array(self.zx[rows] * (2 if twice else 1))
+        return sparse.hstack([left, self.zz[rows, :n_effects]], format="csr")
+
+    @cached_property
+    def levels(self) -> Integrated:
+        """The last block, level by level."""
+        assert self.last
+        span = self.last.span
+        curvature = level_curvature(self.zz[span, span], self.last.width)
+        counts = np.ones(len(self.last.levels))
+        return Integrated(self.last, curvature, self.zr[span], self._cross(span, span.start), counts)
+
+    @cached_property
+    def integrated(self) -> Integrated:
+        return self.levels.compressed()
+
+    def sigma(self, values: Array) -> Array:
+        return values[:, self.noise] if self.noise >= 0 else np.ones(len(values))
+
+    def deviations(self, state: State) -> Array:
+        """(S, K + U) of (d, u)."""
+        return np.hstack([state.values[:, self.coefficients] - self.estimate, state.effects])
+
+    def log_likelihood(self, state: State) -> Array:
+        x, sigma, n_effects = self.deviations(state), self.sigma(state.values), state.effects.shape[1]
+        squares = ((self.residual - x[:, : len(self.estimate)] @ self.root.T) ** 2).sum(axis=1)
+        if n_effects:
+            cross = (self._cross(slice(n_effects), n_effects, twice=True) @ x.T).T
+            squares += np.einsum("su,su->s", state.effects, cross - 2 * self.zr[:n_effects])
+        total = self.constant - self.count * np.log(sigma) - 0.5 * squares / sigma**2
+        if n_effects < len(self.zr):
+            total += self.integrated.log_integral(state.values, sigma, x)
+        return total
+
+    def expand(self, space: Space, theta: Array, effects: Array, others: Array) -> Expansion:
+        values, n_parameters = space.constrain(theta[None])[0], len(theta)
+        d, variance = values[0, self.coefficients] - self.estimate, self.sigma(values)[0] ** 2
+        gradient = np.concatenate([np.zeros(n_parameters), self.zr - self.zx @ d - self.zz @ effects])
+        gradient[self.coefficients] = self.root.T @ (self.residual - self.root @ d) - self.zx.T @ effects
+        scalar, mixed = np.zeros((n_parameters, n_parameters)), np.zeros((len(effects), n_parameters))
+        scalar[np.ix_(self.coefficients, self.coefficients)] = self.root.T @ self.root
+        mixed[:, self.coefficients] = self.zx
+        return Expansion(gradient / variance, bordered(scalar, mixed, self.zz) / variance)
+
+    def stan(self) -> Fragment:
+        data = (
+            Datum("int", "K", len(self.coefficients), "coefficients"),
+            Datum("array[K] int", "b_index", self.coefficients + 1),
+            Datum("int", "sigma_index", self.noise + 1, "0 when the standard errors are known"),
+            Datum("vector[K]", "estimate", self.estimate, "by least squares"),
+            Datum("matrix[K + 1, K]", "design_root", self.root, "R of the design's QR decomposition"),
+            Datum("vector[K + 1]", "residual", self.residual, "of least squares, rotated by Q"),
+            Datum("real", "n_rows", self.count, "or their total weight"),
+            Datum("real", "likelihood_constant", self.constant),
+        )
+        opening = """\
+// The normal likelihood, from sufficient statistics.
+real sigma = sigma_index > 0 ? value[sigma_index] : 1;
+vector[K] d = value[b_index] - estimate;
+real squares = dot_self(K > 0 ? residual - design_root * d : residual);"""
+        closing = "target += likelihood_constant - n_rows * log(sigma) - 0.5 * squares / square(sigma);"
+        fragment = Fragment(data=data, statements=(opening,))
+        if len(self.zr):
+            fragment += self._stan_effects()
+        return fragment + Fragment(statements=(closing,))
+
+    def _stan_effects(self) -> Fragment:
+        n_effects = self.last.start if self.last else len(self.zr)
+        cross = self._cross(slice(n_effects), n_effects, twice=True)
+        statement = f"""\
+vector[K + U] d_and_effects = append_row(d, effects);
+if (U > 0) squares += dot_product(effects, {times("cross", "d_and_effects")} - 2 * score);"""
+        return (
+            sparse_data("cross", cross, "U", "(2 Z'X, Z'Z)")
+            + Fragment(
+                data=(Datum("vector[U]", "score", self.zr[:n_effects], "Z'r"),), statements=(statement,)
+            )
+            + (self.integrated if self.last else Integrated.nothing()).stan()
+        )
+
+
+def gaussian_statistics(model: Model) -> Gaussian | None:
+    """None unless the model is one normal response with a linear mean and no formula for sigma."""
+    likelihood, *others = model.likelihoods
+    if others or not isinstance(likelihood, Independent) or len(model.rows.predictors) > 1:
+        return None
+    submodel = likelihood.submodel
+    (columns,), outcome = model.rows.predictors.values(), model.rows.outcomes[submodel.name]
+    form = submodel.response.gaussian_form(outcome)
+    if form is None or columns.specials or not isinstance(submodel.predicted["mu"], str):
+        return None
+    weights = np.ones(len(columns)) if outcome.weights is None else outcome.weights
+    se = np.ones(len(columns)) if form.se is None else form.se
+    scale, width = np.sqrt(weights) / se, len(columns.coefficients)
+    table = np.column_stack([columns.matrix, form.y if columns.offset is None else form.y - columns.offset])
+    table *= scale[:, None]
+    factor = np.zeros((width + 1, width + 1))
+    factor[: len(table)] = triangular_factor(table)
+    root, lengths = factor[:, :width], np.linalg.norm(factor[:, :width], axis=0) + 1e-300
+    estimate = np.linalg.lstsq(root / lengths, factor[:, width], rcond=1e-10)[0] / lengths
+    residual, noise = factor[:, width] - root @ estimate, submodel.scalars.get("sigma", -1)
+    if (
+        noise >= 0
+        and len(table) > width
+        and np.linalg.norm(residual) <= 1e-14 * np.linalg.norm(factor[:, width])
+    ):
+        _refuse_perfect_fit(model, noise)
+    loadings = sparse.csr_array(sparse.diags_array(scale) @ columns.sparse_effects(model.n_effects))
+    against = loadings.T @ table
+    constant = weights @ (form.log_jacobian - np.log(se) - 0.5 * np.log(2 * np.pi))
+    zr, zz = against[:, width] - against[:, :width] @ estimate, sparse.csr_array(loadings.T @ loadings)
+    return Gaussian(
+        columns.coefficients,
+        noise,
+        estimate,
+        root,
+        residual,
+        weights.sum(),
+        constant,
+        zr,
+        against[:, :width],
+        zz,
+    )
+
+
+def _refuse_perfect_fit(model: Model, noise: int) -> None:
+    prior = model.parameters[noise].prior
+    if prior.constant is None and prior.lower <= 0:
+        raise InputError(
+            f"the predictors give {model.submodels[0].name} exactly, so the posterior of sigma is improper",
+            model.spec.where("formula"),
+            "Check that the response varies and is not among the predictors, or give sigma a lower bound.",
+        )

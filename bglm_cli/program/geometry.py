@@ -1,0 +1,142 @@
+"""The change of variables that makes a posterior close to a standard normal in z.
+
+Let x = (theta - centre, effects), and let the log likelihood be near -x'Hx / 2 + g'x. Then, in order:
+
+1. scalars: theta = centre + rotation z;
+2. the joint tier: some coefficients ("lifted") and the effects of small blocks, by one dense Cholesky factor;
+3. each large block, level by level.
+
+In 2 and 3, given all that came before and the current SDs, x = mean + R'^-1 z; R R' = H + prior precision.
+That is centred where the data dominate a level and non-centred where its SD does, at every value of the SD.
+The Jacobian is exact whatever H and g are: a poor guess costs time and changes no answer. With H = 0 this is
+the usual non-centred parameterisation.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bglm_cli.arrays import Array
+from bglm_cli.program.levels import level_roots, log_determinants, solve_lower, solve_upper, triangle
+from bglm_cli.program.space import Space
+from bglm_cli.terms.blocks import EffectBlock
+from bglm_cli.terms.parameters import State
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """z is the scalars, then the latent part: L lifted coefficients and the U effects that are sampled."""
+
+    centre: Array  # (P,)
+    rotation: csr_array  # (P, scalars)
+    log_volume: float  # the log Jacobian of the rotation and the stretch
+    n_blocks: int  # that are sampled; a last block beyond them is integrated out
+    n_joint_blocks: int
+    lifted: Array  # (L,) parameter indices
+    lifted_prior: Array  # (2, L): the precision and pull of their priors
+    joint_curvature: Array  # square, over the lifted coefficients and the joint blocks
+    level_curvature: Array  # each other block's (entries, J), flattened one after another
+    pull: Array  # (L + U,) g
+    coupling: csr_array  # (L + U, P + U): H against the earlier entries of x
+    stretch_in: csr_array  # z += out (in z) widens the few directions that levels taken singly miss
+    stretch_out: csr_array
+    noise: int = -1  # the index of a Gaussian sigma, with whose square H shrinks
+    noise_reference: float = 1.0  # the sigma at which H was taken
+
+    @property
+    def n_scalars(self) -> int:
+        return int(self.rotation.shape[1])
+
+    @property
+    def size(self) -> int:
+        return self.n_scalars + len(self.pull)
+
+    def place(self, z: Array, space: Space, blocks: Sequence[EffectBlock]) -> tuple[State, Array]:
+        """The state at (S, D) points, before any mixing of levels, and the (S,) log Jacobian."""
+        n_parameters, n_lifted = len(self.centre), len(self.lifted)
+        x = np.zeros((len(z), n_parameters + len(self.pull) - n_lifted))
+        x[:, :n_parameters] = (self.rotation @ z[:, : self.n_scalars].T).T
+        values, log_jacobian = space.constrain(self.centre + x[:, :n_parameters])
+        noise = values[:, [self.noise]] / self.noise_reference if self.noise >= 0 else np.ones((len(z), 1))
+        latent = z[:, self.n_scalars :]
+        if self.stretch_in.nnz:
+            latent = latent + (self.stretch_out @ (self.stretch_in @ latent.T)).T
+        latent = latent * noise
+        log_jacobian += self.log_volume + latent.shape[1] * np.log(noise[:, 0])
+        precisions = [block.precision(values) * noise[:, :, None] ** 2 for block in blocks[: self.n_blocks]]
+        if self.n_joint_blocks:
+            log_jacobian -= self._place_joint(x, latent, noise, blocks, precisions)
+            values[:, self.lifted] += x[:, self.lifted]
+        taken = 0
+        for block, precision in list(zip(blocks, precisions, strict=False))[self.n_joint_blocks :]:
+            rows = slice(n_lifted + block.start, n_lifted + block.span.stop)
+            count = len(triangle(block.width)) * len(block.levels)
+            curvature = self.level_curvature[taken : taken + count].reshape(-1, len(block.levels))
+            taken += count
+            roots, shape = level_roots(curvature, precision), (len(z), block.width, len(block.levels))
+            whitened = solve_lower(roots, self._pull(rows, x).reshape(shape)) + latent[:, rows].reshape(shape)
+            x[:, n_parameters:][:, block.span] = solve_upper(roots, whitened).reshape(len(z), -1)
+            log_jacobian -= log_determinants(roots).sum(axis=1)
+        return State(values, x[:, n_parameters:]), log_jacobian
+
+    def _pull(self, rows: slice, x: Array) -> Array:
+        return np.ascontiguousarray(self.pull[rows] - (self.coupling[rows] @ x.T).T)
+
+    def _place_joint(
+        self, x: Array, latent: Array, noise: Array, blocks: Sequence[EffectBlock], precisions: list[Array]
+    ) -> Array:
+        n_lifted, size = len(self.lifted), len(self.joint_curvature)
+        total = np.tile(self.joint_curvature, (len(x), 1, 1))
+        pull = self._pull(slice(size), x)
+        total[:, range(n_lifted), range(n_lifted)] += self.lifted_prior[0] * noise**2
+        pull[:, :n_lifted] += self.lifted_prior[1] * noise**2
+        for block, precision in zip(blocks[: self.n_joint_blocks], precisions, strict=False):
+            at = n_lifted + block.start + np.arange(block.size).reshape(block.width, -1)
+            total[:, at[:, None], at[None]] += precision[..., None]
+        root = np.linalg.cholesky(total)
+        placed = np.linalg.solve(total, pull[..., None] + root @ latent[:, :size, None])[..., 0]
+        x[:, self.lifted] = placed[:, :n_lifted]
+        x[:, len(self.centre) :][:, : size - n_lifted] = placed[:, n_lifted:]
+        return np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
+
+    def without(self, last: EffectBlock) -> "Geometry":
+        """For a program that integrates the last block out."""
+        rows = len(self.pull) - last.size
+        kept = len(self.level_curvature) - len(triangle(last.width)) * len(last.levels)
+        return replace(
+            self,
+            n_blocks=self.n_blocks - 1,
+            level_curvature=self.level_curvature[:kept],
+            pull=self.pull[:rows],
+            coupling=self.coupling[:rows, : len(self.centre) + last.start],
+            stretch_in=self.stretch_in[:, :rows],
+            stretch_out=self.stretch_out[:rows],
+        )
+
+    def to_arrays(self) -> dict[str, Array]:
+        arrays = {}
+        for name, value in vars(self).items():
+            if isinstance(value, csr_array):
+                arrays |= {f"{name}.{part}": np.asarray(getattr(value, part)) for part in _SPARSE_PARTS}
+            else:
+                arrays[name] = np.asarray(value if np.ndim(value) else [value])
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Geometry":
+        found: dict[str, Any] = {}
+        for field in fields(cls):
+            if field.type is csr_array:
+                *entries, shape = (np.array(arrays[f"{field.name}.{part}"]) for part in _SPARSE_PARTS)
+                found[field.name] = csr_array(tuple(entries), shape=tuple(shape))
+            else:
+                found[field.name] = (
+                    arrays[field.name].item() if field.type in (int, float) else arrays[field.name]
+                )
+        return cls(**found)
+
+
+_SPARSE_PARTS = ("data", "indices", "indptr", "shape")

@@ -1,0 +1,100 @@
+"""A Gaussian model's largest block of effects, integrated out level by level and drawn exactly afterwards."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bglm_cli.arrays import Array
+from bglm_cli.program.collapse import row_classes
+from bglm_cli.program.levels import Roots, level_roots, log_determinants, solve_lower, solve_upper
+from bglm_cli.program.sparse import sparse_data, times
+from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.blocks import EffectBlock
+
+_STATEMENT = f"""\
+if (n_integrated > 0) {{  // the last block's effects, integrated out exactly
+  int q = n_varying[B];
+  matrix[q, q] own_precision = precision[B, 1:q, 1:q] * square(sigma);
+  vector[size(level_score)] own_pull = level_score - {times("level_cross", "d_and_effects")};
+  array[entry(q, q)] vector[n_integrated] root = level_roots(level_gram, own_precision, n_integrated);
+  array[q] vector[n_integrated] explained = level_solve(root, own_pull, q, n_integrated);
+  for (i in 1:q) {{
+    squares -= dot_self(explained[i]);
+    target += n_levels[B] * (log(sigma) + 0.5 * log(2 * pi()))
+      - dot_product(level_count, log(root[entry(i, i)]));
+  }}
+}}"""
+
+
+@dataclass(frozen=True, eq=False)
+class Integrated:
+    block: EffectBlock | None
+    gram: Array  # (entries, J): Z'Z within each level
+    score: Array  # (q J,) Z'r
+    cross: csr_array  # (q J, K + earlier effects): Z'X and Z'Z, which multiply x = (d, u)
+    counts: Array  # (J,) how many true levels each stands for
+
+    @classmethod
+    def nothing(cls) -> "Integrated":
+        return cls(None, np.zeros(0), np.zeros(0), csr_array((0, 1)), np.zeros(0))
+
+    def _solved(self, values: Array, sigma: Array, x: Array) -> tuple[Roots, Array]:
+        assert self.block
+        roots = level_roots(self.gram, self.block.precision(values) * sigma[:, None, None] ** 2)
+        pull = np.ascontiguousarray(self.score - (self.cross @ x.T).T)
+        return roots, solve_lower(roots, pull.reshape(len(x), self.block.width, -1))
+
+    def log_integral(self, values: Array, sigma: Array, x: Array) -> Array:
+        """(S,) what the block adds to the log likelihood of a model without it."""
+        assert self.block
+        roots, explained = self._solved(values, sigma, x)
+        return (
+            self.block.log_normaliser(values)
+            + self.block.size * (np.log(sigma) + 0.5 * np.log(2 * np.pi))
+            - log_determinants(roots) @ self.counts
+            + 0.5 * np.einsum("sqj,sqj->s", explained, explained) / sigma**2
+        )
+
+    def draw(self, values: Array, sigma: Array, x: Array, white: Array) -> Array:
+        """(S, q J) effects given everything else, from standard normals of that shape."""
+        roots, explained = self._solved(values, sigma, x)
+        explained += sigma[:, None, None] * white.reshape(explained.shape)
+        return solve_upper(roots, explained).reshape(len(x), -1)
+
+    def compressed(self) -> "Integrated":
+        """Levels with equal Z'Z enter only through sums of squares and products of their other statistics,
+        so the rows of a QR factor can stand in for any number of them."""
+        assert self.block
+        width, n_levels = self.block.width, len(self.counts)
+        patterns = row_classes(self.gram, n_levels, n_levels / 2)
+        if self.block.start or patterns is None:
+            return self
+        table = np.column_stack([self.score, self.cross.toarray()]).reshape(width, n_levels, -1)
+        by_level = table.transpose(1, 0, 2).reshape(n_levels, -1)
+        order = np.argsort(patterns, kind="stable")
+        members = np.split(order, np.flatnonzero(np.diff(patterns[order])) + 1)
+        factors = [np.linalg.qr(by_level[levels], mode="r") for levels in members]
+        sizes = np.array([len(factor) for factor in factors])
+        table = np.vstack(factors).reshape(sizes.sum(), width, -1).transpose(1, 0, 2)
+        table = table.reshape(width * sizes.sum(), -1)
+        return replace(
+            self,
+            gram=np.repeat(self.gram[:, [levels[0] for levels in members]], sizes, axis=1),
+            score=table[:, 0],
+            cross=csr_array(table[:, 1:]),
+            counts=np.repeat([len(levels) for levels in members] / sizes, sizes),
+        )
+
+    def stan(self) -> Fragment:
+        per_level = "n_integrated * n_varying[B]"
+        data = (
+            Datum("int", "n_integrated", len(self.counts), "levels integrated out, after merging like ones"),
+            Datum("vector[n_integrated]", "level_count", self.counts),
+            Datum(
+                "vector[n_integrated * entry(n_varying[B], n_varying[B])]", "level_gram", self.gram.ravel()
+            ),
+            Datum(f"vector[{per_level}]", "level_score", self.score),
+        )
+        cross = sparse_data("level_cross", self.cross, per_level, "their (Z'X, Z'Z)")
+        return Fragment(data=data) + cross + Fragment(statements=(_STATEMENT,))

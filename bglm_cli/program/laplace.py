@@ -1,0 +1,151 @@
+"""Finding where a posterior lies and how wide it is, before any sampling.
+
+Two searches alternate. The inner one is Newton's method on coefficients and effects, given the SDs and the
+family's parameters. The outer one moves those, with the inner parameters averaged over their approximation:
+a joint mode would drive every SD to zero.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from bglm_cli.arrays import Array
+from bglm_cli.model.model import Model
+from bglm_cli.program.climb import climb
+from bglm_cli.program.elimination import Approximation, eliminate
+from bglm_cli.program.evaluation import Evaluation
+from bglm_cli.program.geometry import Geometry
+from bglm_cli.program.program import Program
+from bglm_cli.program.rough import rough_scales, starting_point
+from bglm_cli.program.space import FREE, Space
+from bglm_cli.program.tiers import Tiers
+from bglm_cli.terms.parameters import State
+
+_MOST_ROUNDS = 8
+_MOST_NEWTON_STEPS = 100
+_SETTLED = 0.05  # a gain in log density
+
+
+@dataclass(frozen=True, eq=False)
+class _Point:
+    theta: Array
+    effects: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    model: Model
+    space: Space
+    evaluation: Evaluation
+    tiers: Tiers
+    integrates: bool
+
+    def geometry(self) -> Geometry:
+        """Raises LinAlgError or FloatingPointError where there is no usable approximation."""
+        point = _Point(starting_point(self.model, self.space), np.zeros(self.model.n_effects))
+        outer, root = self.tiers.outer, np.zeros((0, 0))
+        point, normal = self._settle(point)
+        for _ in range(_MOST_ROUNDS if len(outer) else 0):
+            move, root = self._move_outer(normal)
+            theta = point.theta.copy()
+            theta[outer] += move
+            point, normal = self._settle(_Point(theta, point.effects))
+            if np.abs(np.linalg.solve(root, move)).max() < 0.5:
+                break
+        geometry = self._program(normal, stretch=True).geometry
+        scaling = sparse.block_diag([sparse.eye_array(geometry.n_scalars - len(outer)), root], format="csr")
+        log_volume = geometry.log_volume + float(np.linalg.slogdet(root)[1])
+        return replace(
+            geometry, rotation=sparse.csr_array(geometry.rotation @ scaling), log_volume=log_volume
+        )
+
+    def _program(self, normal: Approximation, stretch: bool) -> Program:
+        geometry, _ = eliminate(self.model, self.tiers, normal, stretch)
+        if self.integrates:
+            geometry = geometry.without(self.model.blocks[-1])
+        if (noise := self.evaluation.noise) >= 0:
+            geometry = replace(geometry, noise=noise, noise_reference=float(normal.values[0, noise]))
+        return Program(self.model, self.space, self.evaluation, geometry)
+
+    def _move_outer(self, normal: Approximation) -> tuple[Array, Array]:
+        program = self._program(normal, stretch=False)
+        size, n_scalars, n_outer = program.geometry.size, program.geometry.n_scalars, len(self.tiers.outer)
+        # One point and its mirror image, at the typical distance, stand for the whole approximation.
+        jitter = np.random.default_rng(0).standard_normal(size)
+        jitter[n_scalars - n_outer : n_scalars] = 0
+        jitter *= np.sqrt((size - n_outer) / (jitter @ jitter or 1))
+
+        def averaged(moves: Array) -> Array:
+            z = np.repeat([jitter, -jitter], len(moves), axis=0)
+            z[:, n_scalars - n_outer : n_scalars] = np.vstack([moves, moves])
+            return program.log_density(z).reshape(2, -1).mean(axis=0)
+
+        return climb(averaged, n_outer)
+
+    def _settle(self, point: _Point) -> tuple[_Point, Approximation]:
+        height = self._height(point)
+        if not np.isfinite(height):
+            raise FloatingPointError("the density is not finite at the starting point")
+        normal = self._approximate(point)
+        for _ in range(_MOST_NEWTON_STEPS):
+            aim = self._mode(normal)
+            for share in 0.5 ** np.arange(30):
+                trial = _Point(*(a + share * (b - a) for a, b in zip(vars(point).values(), aim, strict=True)))
+                if (trial_height := self._height(trial)) >= height - 1e-6:
+                    break
+            else:
+                break
+            gain, point, height = trial_height - height, trial, trial_height
+            normal = self._approximate(point)
+            if gain < _SETTLED * share:
+                break
+        return point, normal
+
+    def _mode(self, normal: Approximation) -> tuple[Array, Array]:
+        geometry, z = eliminate(self.model, self.tiers, normal, stretch=False)
+        move = geometry.rotation @ z[: geometry.n_scalars]
+        # A bounded parameter's coordinate is a logarithm, which a quadratic describes only nearby.
+        shorten = max(1.0, np.abs(move[self.space.ranges != FREE]).max(initial=0) / 2)
+        state, _ = geometry.place(z[None] / shorten, self.space, self.model.blocks)
+        theta = normal.centre + move / shorten
+        theta[self.tiers.lifted] = state.values[0, self.tiers.lifted]
+        return theta, state.effects[0]
+
+    def _height(self, point: _Point) -> float:
+        values, log_jacobian = self.space.constrain(point.theta[None])
+        state = State(values, point.effects[None])
+        total = log_jacobian + self.model.prior.log_density(values) + self.evaluation.log_likelihood(state)
+        total = sum((block.log_density(values, state.effects) for block in self.model.blocks), total)
+        return float(total[0]) if np.isfinite(total[0]) else -np.inf
+
+    @cached_property
+    def _scales(self) -> Array:
+        return rough_scales(self.model, self.space)
+
+    def _approximate(self, point: _Point) -> Approximation:
+        theta, space, n_parameters = point.theta, self.space, len(point.theta)
+        expansion = self.evaluation.expand(space, theta, point.effects, self.tiers.others)
+        if not (np.isfinite(expansion.gradient).all() and np.isfinite(expansion.curvature.data).all()):
+            raise FloatingPointError("the likelihood has no finite derivatives here")
+        values = space.constrain(theta[None])[0]
+        is_bent = np.isin(range(n_parameters), self.tiers.coefficients) & (space.ranges != FREE)
+        nudge = 1e-4 * is_bent
+        up, down = space.constrain(np.array([theta + nudge, theta - nudge]))[0]
+        slope = np.where(is_bent, (up - down) / 2e-4, 1.0) * space.is_sampled
+        chain = sparse.diags_array(np.append(slope, np.ones(len(point.effects))))
+        curvature = sparse.csr_array(chain @ expansion.curvature @ chain)
+        pull = chain @ expansion.gradient + curvature @ np.append(np.zeros(n_parameters), point.effects)
+
+        # Priors are differenced over part of a posterior SD, which also rounds off a kink.
+        steps = 0.3 * (np.abs(curvature.diagonal()[:n_parameters]) + self._scales**-2) ** -0.5
+        moves = np.diag(steps * space.is_sampled)
+        heights = space.log_prior(theta + np.vstack([np.zeros(n_parameters), moves, -moves]))
+        above, below = (heights[1:] - heights[0]).reshape(2, -1)
+        bend = np.where(is_bent, expansion.gradient[:n_parameters] * (up + down - 2 * values[0]) / 1e-8, 0)
+        prior_curvature = np.maximum(-(above + below) / steps**2 - bend, 0)
+        prior_pull = (above - below) / (2 * steps)
+        # In a heavy tail the curvature is negative; that of a normal with the same pull is a safe stand-in.
+        prior_curvature = np.where(prior_curvature > 0, prior_curvature, 0.25 * prior_pull**2)
+        return Approximation(theta, values, curvature, pull, prior_curvature, prior_pull, self._scales)

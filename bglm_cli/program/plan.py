@@ -1,0 +1,84 @@
+"""Choosing the program for a model.
+
+A path names how the likelihood is evaluated and where the geometry comes from:
+
+    plain   every row; rough scales and non-centred effects
+    rough   sufficient statistics where there are any; the same geometry
+    fast    sufficient statistics likewise; a geometry fitted to the posterior
+
+`rough` and `fast` share their Stan text, so falling back compiles nothing.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bglm_cli.arrays import Array
+from bglm_cli.model.model import Model
+from bglm_cli.program.by_rows import ByRows
+from bglm_cli.program.collapse import collapse
+from bglm_cli.program.elimination import MOST_DENSE
+from bglm_cli.program.evaluation import Evaluation
+from bglm_cli.program.gaussian import Gaussian, gaussian_statistics
+from bglm_cli.program.geometry import Geometry
+from bglm_cli.program.laplace import Search
+from bglm_cli.program.program import Program
+from bglm_cli.program.rough import rough_geometry
+from bglm_cli.program.space import Space
+from bglm_cli.program.tiers import Tiers, choose_tiers
+
+Path = Literal["plain", "rough", "fast"]
+
+_MOST_DIFFERENCED = 2e8  # rows times the square of the parameters that are not coefficients
+
+
+def _evaluation(model: Model, path: Path) -> Evaluation:
+    gaussian = None if path == "plain" else gaussian_statistics(model)
+    return gaussian or ByRows(model, collapse(model))
+
+
+def _can_approximate(model: Model, tiers: Tiers, evaluation: Evaluation) -> bool:
+    dense_blocks = model.blocks[:-1] if model.blocks and model.blocks[-1].is_diagonal else model.blocks
+    return (
+        not model.shrinkages  # these posteriors are far from normal
+        and len(model.parameters) + sum(block.size for block in dense_blocks) <= MOST_DENSE
+        and len(tiers.others) <= 60
+        and len(tiers.others) ** 2 * evaluation.work <= _MOST_DIFFERENCED
+    )
+
+
+def plan_program(model: Model, path: Path) -> tuple[Program, Path]:
+    """The program, and the path really taken. One BLAS thread keeps it the same on any number of cores."""
+    with threadpool_limits(1), np.errstate(all="ignore"):
+        space, evaluation = Space(model.prior), _evaluation(model, path)
+        tiers = choose_tiers(model, space, isinstance(evaluation, Gaussian))
+        if path == "fast" and _can_approximate(model, tiers, evaluation):
+            fast, integrates = evaluation, False
+            if isinstance(evaluation, Gaussian) and len(model.blocks) > tiers.n_joint_blocks:
+                integrates = model.blocks[-1].is_diagonal
+                fast = replace(evaluation, last=model.blocks[-1] if integrates else None)
+            with suppress(np.linalg.LinAlgError, FloatingPointError):
+                return Program(
+                    model, space, fast, Search(model, space, fast, tiers, integrates).geometry()
+                ), path
+        return Program(
+            model, space, evaluation, rough_geometry(model, space)
+        ), "rough" if path == "fast" else path
+
+
+def make_program(model: Model, plain: bool = False) -> Program:
+    return plan_program(model, "plain" if plain else "fast")[0]
+
+
+def restore_program(model: Model, path: Path, arrays: Mapping[str, Array]) -> Program:
+    """With a saved geometry, so that saved z keep their meaning on any machine."""
+    geometry = Geometry.from_arrays(arrays)
+    with threadpool_limits(1):
+        evaluation = _evaluation(model, path)
+    if isinstance(evaluation, Gaussian) and geometry.n_blocks < len(model.blocks):
+        evaluation = replace(evaluation, last=model.blocks[-1])
+    return Program(model, Space(model.prior), evaluation, geometry)

@@ -1,0 +1,133 @@
+"""A program: a model's density over z, in Stan for sampling and in NumPy for everything after."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from textwrap import indent
+from typing import Any
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.model.model import Model
+from bglm_cli.program.evaluation import Evaluation
+from bglm_cli.program.gaussian import Gaussian
+from bglm_cli.program.geometry import Geometry
+from bglm_cli.program.space import Space
+from bglm_cli.program.stan_geometry import stan_geometry
+from bglm_cli.stan import Fragment
+from bglm_cli.terms.blocks import mix_levels
+from bglm_cli.terms.parameters import State
+
+_BATCH_CELLS = 400_000
+
+_HEADER = """\
+// Written by bglm. Sizes, priors and the model's geometry arrive as data (see `bglm standata`), so this
+// program serves every model of its shape. All constants are kept: it integrates to the marginal likelihood.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    model: Model
+    space: Space
+    evaluation: Evaluation
+    geometry: Geometry
+
+    @cached_property
+    def _fragment(self) -> Fragment:
+        geometry = stan_geometry(self.geometry, self.space, self.model.blocks)
+        return geometry + self.space.stan_priors() + self.evaluation.stan()
+
+    @cached_property
+    def code(self) -> str:
+        fragment = self._fragment
+        declarations = (
+            f"{d.type} {d.name};" + (f"  // {d.comment}" if d.comment else "") for d in fragment.data
+        )
+        sections = {
+            "functions": "\n\n".join(fragment.functions),
+            "data": "\n".join(declarations),
+            "parameters": "vector[D] z;",
+            "model": "\n\n".join(filter(None, fragment.statements)),
+        }
+        return _HEADER + "".join(f"{name} {{\n{indent(body, '  ')}\n}}\n" for name, body in sections.items())
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return {datum.name: datum.value for datum in self._fragment.data}
+
+    @property
+    def work(self) -> int:
+        """Roughly the numbers that one evaluation handles."""
+        geometry = self.geometry
+        return self.evaluation.work + len(geometry.centre) + geometry.size + geometry.joint_curvature.size
+
+    def batches(self, count: int, work: int = 0) -> Iterator[slice]:
+        size = max(1, _BATCH_CELLS // (work or self.work))
+        return (slice(first, first + size) for first in range(0, count, size))
+
+    def log_density(self, z: Array) -> Array:
+        """(S,) at (S, D) points; minus infinity wherever Stan would reject one."""
+
+        def at(rows: slice) -> Array:
+            state, log_jacobian = self.geometry.place(np.asarray(z[rows]), self.space, self.model.blocks)
+            return log_jacobian + self._log_joint(state)
+
+        return np.concatenate([_guarded(at, rows, len(z)) for rows in self.batches(len(z))])
+
+    def log_joint(self, state: State) -> Array:
+        """(S,) log prior + log likelihood on the model's own scale.
+
+        A state of just `n_sampled_effects` effects has the others integrated out.
+        """
+
+        def at(rows: slice) -> Array:
+            effects = np.array(state.effects[rows])
+            for block in self.model.blocks:
+                if block.mixing is not None:
+                    unmixed = block.by_coefficient(effects) @ np.linalg.inv(block.mixing).T
+                    effects[:, block.span] = unmixed.reshape(len(effects), -1)
+            return self._log_joint(State(state.values[rows], effects))
+
+        batches = self.batches(len(state), self.work + state.effects.shape[1])
+        return np.concatenate([_guarded(at, rows, len(state)) for rows in batches])
+
+    @property
+    def n_sampled_effects(self) -> int:
+        return len(self.geometry.pull) - len(self.geometry.lifted)
+
+    def _log_joint(self, state: State) -> Array:
+        total = self.model.prior.log_density(state.values) + self.evaluation.log_likelihood(state)
+        for block in self.model.blocks:
+            if block.start < state.effects.shape[1]:
+                total += block.log_density(state.values, state.effects)
+        return total
+
+    def states(self, z: Array, rng: np.random.Generator) -> Iterator[tuple[slice, State]]:
+        """The model's own parameters and all its effects at (S, D) points, a batch at a time."""
+        work = len(self.geometry.centre) + self.model.n_effects + self.geometry.joint_curvature.size
+        for rows in self.batches(len(z), work):
+            state, _ = self.geometry.place(np.asarray(z[rows]), self.space, self.model.blocks)
+            effects, gaussian = state.effects, self.evaluation
+            if isinstance(gaussian, Gaussian) and gaussian.last:
+                white = rng.standard_normal((len(state), gaussian.last.size))
+                sigma, x = gaussian.sigma(state.values), gaussian.deviations(state)
+                effects = np.hstack([effects, gaussian.levels.draw(state.values, sigma, x, white)])
+            yield rows, State(state.values, mix_levels(self.model.blocks, effects))
+
+
+def _guarded(density: Callable[[slice], Array], rows: slice, count: int) -> Array:
+    """One singular matrix stops a whole batch, so that batch is halved until the culprit stands alone."""
+    first, stop, _ = rows.indices(count)
+    try:
+        with np.errstate(all="ignore"):
+            found = density(rows)
+        return np.where(np.isfinite(found), found, -np.inf)
+    except np.linalg.LinAlgError:
+        if stop - first == 1:
+            return np.array([-np.inf])
+        middle = (first + stop) // 2
+        return np.concatenate(
+            [_guarded(density, half, count) for half in (slice(first, middle), slice(middle, stop))]
+        )

@@ -1,0 +1,139 @@
+"""Between unbounded coordinates, theta, and the parameters' own values; and the priors in Stan."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, log_expit, logit
+
+from bglm_cli.arrays import Array
+from bglm_cli.model.joint_prior import JointPrior
+from bglm_cli.priors.kernels import KERNELS
+from bglm_cli.stan import Datum, Fragment, join
+
+FREE, ABOVE, BELOW, BETWEEN, FOLLOWING = range(5)
+
+_CONSTRAIN = f"""\
+// Maps each unbounded coordinate into its parameter's range, and adds the log Jacobian.
+vector constrain_lp(vector theta, array[] int range, data vector low, data vector high) {{
+  vector[size(theta)] value = theta;
+  for (i in 1:size(theta)) {{
+    if (range[i] == {FREE}) continue;
+    if (range[i] == {BETWEEN}) {{
+      value[i] = low[i] + (high[i] - low[i]) * inv_logit(theta[i]);
+      target += log(high[i] - low[i]) + theta[i] - 2 * log1p_exp(theta[i]);
+    }} else {{
+      if (range[i] == {ABOVE}) value[i] = low[i] + exp(theta[i]);
+      else if (range[i] == {BELOW}) value[i] = high[i] - exp(theta[i]);
+      else value[i] = value[i - 1] + exp(theta[i]);  // ordered thresholds
+      target += theta[i];
+    }}
+  }}
+  return value;
+}}"""
+
+_KERNEL_CASES = "\n".join(
+    f"  if (kernel == {code}) return {kernel.stan};  // {kernel.name}"
+    for code, kernel in enumerate(KERNELS, 1)
+)
+_PRIOR_KERNEL = f"""\
+// A prior's log density, less its constant.
+real prior_kernel(real x, int kernel, data real a, data real b, data real c, data real d) {{
+{_KERNEL_CASES}
+  return 0;
+}}"""
+
+_PRIORS = """\
+// Priors. One with a divisor is the prior of the ratio.
+target += prior_constant;
+for (i in 1:P) {
+  if (kernel[i] == 0) continue;
+  real ratio = value[i];
+  if (divisor[i] > 0) {
+    ratio /= value[divisor[i]];
+    target += -log(value[divisor[i]]);
+  }
+  target += prior_kernel(ratio, kernel[i], argument[i, 1], argument[i, 2], argument[i, 3], argument[i, 4]);
+}"""
+
+
+@dataclass(frozen=True)
+class Space:
+    prior: JointPrior
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        lower, upper = np.array([(p.prior.lower, p.prior.upper) for p in self.prior.parameters]).T
+        return lower, upper
+
+    @cached_property
+    def ranges(self) -> Array:
+        ranges = ABOVE * np.isfinite(self.bounds[0]) + BELOW * np.isfinite(self.bounds[1])
+        return np.where([p.follows for p in self.prior.parameters], FOLLOWING, ranges)
+
+    @cached_property
+    def is_sampled(self) -> Array:
+        return np.array([p.prior.constant is None for p in self.prior.parameters])
+
+    @cached_property
+    def _indices(self) -> list[Array]:
+        return [np.flatnonzero(self.ranges == code) for code in (ABOVE, BELOW, BETWEEN, FOLLOWING)]
+
+    def constrain(self, theta: Array) -> tuple[Array, Array]:
+        """(S, P) values and the (S,) log Jacobian. A shrunken coefficient's theta is value / scale."""
+        (lower, upper), (above, below, between, following) = self.bounds, self._indices
+        values = theta.copy()
+        values[:, above] = lower[above] + np.exp(theta[:, above])
+        values[:, below] = upper[below] - np.exp(theta[:, below])
+        width, inner = upper[between] - lower[between], theta[:, between]
+        values[:, between] = lower[between] + width * expit(inner)
+        for index in following:
+            values[:, index] = values[:, index - 1] + np.exp(theta[:, index])
+        log_jacobian = theta[:, np.concatenate([above, below, following])].sum(axis=1)
+        log_jacobian += (np.log(width) + log_expit(inner) + log_expit(-inner)).sum(axis=1)
+        for shrinkage in self.prior.shrinkages:
+            scales = shrinkage.scales(values)
+            values[:, list(shrinkage.coefficients)] *= scales
+            log_jacobian += np.log(scales).sum(axis=1)
+        return values, log_jacobian
+
+    def unconstrain(self, values: Array) -> Array:
+        """The inverse of `constrain`, but for shrinkage: those coefficients are left as they are."""
+        (lower, upper), (above, below, between, following) = self.bounds, self._indices
+        theta = values.copy()
+        theta[:, above] = np.log(values[:, above] - lower[above])
+        theta[:, below] = np.log(upper[below] - values[:, below])
+        theta[:, between] = logit((values[:, between] - lower[between]) / (upper[between] - lower[between]))
+        theta[:, following] = np.log(values[:, following] - values[:, following - 1])
+        return theta
+
+    def log_prior(self, theta: Array) -> Array:
+        values, log_jacobian = self.constrain(theta)
+        return self.prior.log_density(values) + log_jacobian
+
+    def stan_values(self) -> Fragment:
+        lower, upper = (np.where(np.isfinite(bound), bound, 0.0) for bound in self.bounds)
+        meaning = (
+            f"{FREE} free, {ABOVE} above low, {BELOW} below high, {BETWEEN} between, {FOLLOWING} ordered"
+        )
+        data = (
+            Datum("array[P] int", "range", self.ranges, meaning),
+            Datum("vector[P]", "low", lower),
+            Datum("vector[P]", "high", upper),
+        )
+        return Fragment((_CONSTRAIN,), data, ("vector[P] value = constrain_lp(theta, range, low, high);",))
+
+    def stan_priors(self) -> Fragment:
+        priors = [parameter.prior for parameter in self.prior.parameters]
+        kernels = [KERNELS.index(prior.kernel) + 1 if prior.kernel else 0 for prior in priors]
+        arguments = np.array([(*prior.arguments, 0.0, 0.0, 0.0, 0.0)[:4] for prior in priors])
+        divisors = [self.prior.divisors.get(index, -1) + 1 for index in range(len(priors))]
+        constant = sum(prior.log_constant for prior in priors) - self.prior.log_chance_of_order
+        data = (
+            Datum("array[P] int", "kernel", kernels, "each parameter's prior; 0 is flat or constant"),
+            Datum("array[P, 4] real", "argument", arguments),
+            Datum("array[P] int", "divisor", divisors),
+            Datum("real", "prior_constant", constant, "normalises all the priors, truncation included"),
+        )
+        shrinkages = (shrinkage.stan(f"_{n}") for n, shrinkage in enumerate(self.prior.shrinkages, 1))
+        return Fragment((_PRIOR_KERNEL,), data, (_PRIORS,)) + join(shrinkages)

@@ -1,0 +1,166 @@
+"""The Stan twin of `Geometry.place`: from z to `value` and `effects`, with the effects' own density."""
+
+from collections.abc import Sequence
+
+from bglm_cli.program.geometry import Geometry
+from bglm_cli.program.levels import stan_blocks
+from bglm_cli.program.space import Space
+from bglm_cli.program.sparse import parts, sparse_data, times
+from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.blocks import EffectBlock
+
+_ROWS_TIMES = """\
+// n rows of a sparse matrix, after the first `skipped`, times x.
+vector sparse_rows_times(data vector entries, data array[] int columns, data array[] int starts, vector x,
+                         int skipped, int n) {
+  int first = starts[skipped + 1];
+  int count = starts[skipped + n + 1] - first;
+  array[n + 1] int own_starts;
+  if (count == 0) return zeros_vector(n);
+  for (i in 1:(n + 1)) own_starts[i] = starts[skipped + i] - first + 1;
+  return sparse_times(segment(entries, first, count), segment(columns, first, count), own_starts, x);
+}"""
+
+_PLACE_JOINTLY = """\
+// The point that z stands for under a normal with this precision, whose mean is precision \\ pull.
+vector place_jointly_lp(matrix precision, vector pull, vector z) {
+  int n = size(z);
+  matrix[n, n] root = cholesky_decompose(precision);
+  vector[n] x = pull;
+  for (i in 1:n) {
+    if (i > 1) x[i] -= dot_product(root[i, 1:(i - 1)], x[1:(i - 1)]);
+    x[i] /= root[i, i];
+    target += -log(root[i, i]);
+  }
+  x += z;
+  for (back in 1:n) {
+    int i = n + 1 - back;
+    if (i < n) x[i] -= dot_product(root[(i + 1):n, i], x[(i + 1):n]);
+    x[i] /= root[i, i];
+  }
+  return x;
+}"""
+
+_PLACE_LEVELS = """\
+// The same for each of n levels by itself.
+vector place_levels_lp(data vector curvature, matrix precision, vector pull, vector z, int n) {
+  int q = rows(precision);
+  array[entry(q, q)] vector[n] root = level_roots(curvature, precision, n);
+  array[q] vector[n] u = level_solve(root, pull, q, n);
+  vector[q * n] x;
+  for (back in 1:q) {
+    int i = q + 1 - back;
+    vector[n] rest = u[i] + segment(z, (i - 1) * n + 1, n);
+    for (k in (i + 1):q) rest -= root[entry(k, i)] .* u[k];
+    u[i] = rest ./ root[entry(i, i)];
+    x[((i - 1) * n + 1):(i * n)] = u[i];
+    target += -sum(log(root[entry(i, i)]));
+  }
+  return x;
+}"""
+
+_EFFECTS = f"""\
+// Effects are placed at their approximate mean and scale given the SDs, which leaves no funnel.
+vector[P + U] x = append_row(deviation, zeros_vector(U));
+vector[L + U] latent = tail(z, L + U);
+real noise = 1;
+if (n_stretched > 0) {{
+  vector[n_stretched] along = {times("stretch_in", "latent")};
+  latent += {times("stretch_out", "along")};
+}}
+if (noise_index > 0) {{
+  noise = value[noise_index] / noise_reference;
+  latent *= noise;
+  target += (L + U) * log(noise);
+}}
+if (n_joint_blocks > 0) {{  // blocks with few levels, together with the coefficients that they blur
+  matrix[n_joint, n_joint] total = joint_curvature;
+  vector[n_joint] joint_pull = head(pull, n_joint) - sparse_rows_times({parts("coupling")}, x, 0, n_joint);
+  for (i in 1:L) {{
+    total[i, i] += lifted_prior[1, i] * square(noise);
+    joint_pull[i] += lifted_prior[2, i] * square(noise);
+  }}
+  for (b in 1:n_joint_blocks) {{
+    for (i in 1:n_varying[b]) for (j in 1:n_varying[b]) {{
+      real added = precision[b, i, j] * square(noise);
+      for (level in (L + before[b] + 1):(L + before[b] + n_levels[b])) {{
+        total[level + (i - 1) * n_levels[b], level + (j - 1) * n_levels[b]] += added;
+      }}
+    }}
+  }}
+  vector[n_joint] placed = place_jointly_lp(total, joint_pull, head(latent, n_joint));
+  for (i in 1:L) {{
+    x[lifted[i]] = placed[i];
+    value[lifted[i]] += placed[i];
+  }}
+  x[(P + 1):(P + n_joint - L)] = tail(placed, n_joint - L);
+}}
+int taken = 0;
+for (b in 1:n_sampled_blocks) {{
+  int n = n_levels[b];
+  int q = n_varying[b];
+  int start = P + before[b];
+  if (b > n_joint_blocks) {{
+    int skipped = L + before[b];
+    vector[q * n] own_pull = segment(pull, skipped + 1, q * n)
+      - sparse_rows_times({parts("coupling")}, x, skipped, q * n);
+    vector[q * n] own_latent = segment(latent, skipped + 1, q * n);
+    matrix[q, q] own_precision = precision[b, 1:q, 1:q] * square(noise);
+    x[(start + 1):(start + q * n)] = place_levels_lp(
+      segment(level_curvature, taken + 1, entry(q, q) * n), own_precision, own_pull, own_latent, n);
+    taken += entry(q, q) * n;
+  }}
+  for (i in 1:q) for (j in 1:i) {{  // each level's effects are normal(0, Sigma)
+    target += (i == j ? -0.5 : -1) * precision[b, i, j]
+      * dot_product(segment(x, start + (i - 1) * n + 1, n), segment(x, start + (j - 1) * n + 1, n));
+  }}
+}}
+vector[U] effects = tail(x, U);"""
+
+
+def stan_geometry(geometry: Geometry, space: Space, blocks: Sequence[EffectBlock]) -> Fragment:
+    sizes = (
+        Datum("int", "D", geometry.size, "the size of z"),
+        Datum("int", "P", len(geometry.centre), "scalar parameters: coefficients, SDs, sigma and the like"),
+        Datum("int", "n_scalars", geometry.n_scalars, "the entries of z that stand for them"),
+        Datum("vector[P]", "centre", geometry.centre, "near the posterior mode"),
+        Datum("real", "log_volume", geometry.log_volume),
+    )
+    statements = (
+        "// z is close to a standard normal; `value` holds the model's own parameters.\n"
+        f"vector[P] deviation = {times('rotation', 'head(z, n_scalars)')};\n"
+        "vector[P] theta = centre + deviation;\n"
+        "target += log_volume;",
+    )
+    rotation = sparse_data("rotation", geometry.rotation, "P", "a root of their approximate covariance")
+    scalars = Fragment(data=sizes) + rotation + Fragment(statements=statements) + space.stan_values()
+    return scalars + stan_blocks(blocks) + _stan_effects(geometry) if blocks else scalars
+
+
+def _stan_effects(geometry: Geometry) -> Fragment:
+    n_lifted = len(geometry.lifted)
+    data = (
+        Datum("int", "n_sampled_blocks", geometry.n_blocks, "any block after them is integrated out"),
+        Datum("int", "U", len(geometry.pull) - n_lifted, "their effects"),
+        Datum("int", "n_joint_blocks", geometry.n_joint_blocks),
+        Datum("int", "n_joint", len(geometry.joint_curvature)),
+        Datum("int", "L", n_lifted, "coefficients placed jointly with those blocks"),
+        Datum("array[L] int", "lifted", geometry.lifted + 1),
+        Datum("array[2, L] real", "lifted_prior", geometry.lifted_prior),
+        Datum("matrix[n_joint, n_joint]", "joint_curvature", geometry.joint_curvature),
+        Datum("int", "n_level_entries", len(geometry.level_curvature)),
+        Datum("vector[n_level_entries]", "level_curvature", geometry.level_curvature),
+        Datum(
+            "vector[L + U]", "pull", geometry.pull, "with the curvatures, a normal guess at the likelihood"
+        ),
+        Datum("int", "noise_index", geometry.noise + 1, "a Gaussian sigma, which scales that guess"),
+        Datum("real", "noise_reference", geometry.noise_reference),
+        Datum("int", "n_stretched", geometry.stretch_in.shape[0]),
+    )
+    return (
+        Fragment(data=data)
+        + sparse_data("coupling", geometry.coupling, "L + U", "how earlier entries of x shift the pull")
+        + sparse_data("stretch_in", geometry.stretch_in, "n_stretched", "wide directions of crossed factors")
+        + sparse_data("stretch_out", geometry.stretch_out, "L + U", "")
+        + Fragment((_ROWS_TIMES, _PLACE_JOINTLY, _PLACE_LEVELS), statements=(_EFFECTS,))
+    )

@@ -19,6 +19,8 @@ def check_comparisons(root: Node, frame: pd.DataFrame, options: DataSpec, where:
     """Refuse a near miss; return a note on each other value that its column never takes."""
     notes = []
     for name, literal in _compared(root):
+        if name not in frame:  # T or F
+            continue
         column, factor = frame[name], options.factors.get(name, FactorSpec())
         text = literal.value if isinstance(literal, Text) else deparse(literal)
         is_factor = isinstance(column.dtype, pd.CategoricalDtype)

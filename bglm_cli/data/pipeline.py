@@ -1,12 +1,14 @@
 """From a table to a frame: type the columns, filter, derive, then declare factors."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bglm_cli.data.columns.column import Column, Kind
 from bglm_cli.data.columns.inference import kind_of, typed_values
@@ -18,7 +20,7 @@ from bglm_cli.data.memory import Memory
 from bglm_cli.data.recipe import Recipe, label_columns
 from bglm_cli.errors import InputError, Where
 from bglm_cli.formula.syntax import Node
-from bglm_cli.formula.walk import variables
+from bglm_cli.formula.walk import SHORT_LOGICALS, variables
 from bglm_cli.spec.schema import Spec
 
 
@@ -42,13 +44,14 @@ def file_columns(spec: Spec, recipe: Recipe, needed: Mapping[str, Where]) -> dic
 def build_frame(
     spec: Spec, recipe: Recipe, table: Table, needed: Mapping[str, Where], memory: Memory
 ) -> Built:
-    steps, sources = recipe.plan(needed)
+    steps, planned = recipe.plan(needed)
+    sources = without_constants(planned, table)
     columns = _columns(spec, recipe, table, file_columns(spec, recipe, needed))
     frame = typed_frame(table, columns)
     notes = list(table.notes)
     if recipe.filter:
         notes += check_comparisons(recipe.filter, frame, spec.data, spec.where("data", "filter"))
-        frame = frame.loc[_passing(recipe.filter, frame, spec), list(sources)]
+        frame = frame.loc[_passing(recipe.filter, frame, spec), sources]
     refuse_infinite(frame, sources, table)
     for name in sources:
         memory.recall(f"file column:{name}", partial(kind_of, frame[name]))
@@ -64,13 +67,19 @@ def build_frame(
     return Built(frame, frozenset(ordered | declared | coded), tuple(notes))
 
 
+def without_constants(names: Iterable[str], table: Table) -> list[str]:
+    """As in R, T and F are TRUE and FALSE unless they are columns."""
+    return [name for name in names if name not in SHORT_LOGICALS or table.has(name)]
+
+
 def _columns(spec: Spec, recipe: Recipe, table: Table, places: Mapping[str, Where]) -> list[Column]:
     is_label = label_columns(spec, recipe)
     for name in variables(recipe.filter) if recipe.filter else ():
         if name in recipe.derived and not table.has(name):
             problem = f"The filter uses '{name}', which is derived only after filtering."
             raise InputError(problem, places[name], "Write its expression in the filter.")
-    positions = {name: table.position(name, where, tuple(recipe.derived)) for name, where in places.items()}
+    names = without_constants(places, table)
+    positions = {name: table.position(name, places[name], tuple(recipe.derived)) for name in names}
     return [
         Column(name, table.cells(n), table, spec.data, is_label.get(name, True))
         for name, n in positions.items()
@@ -78,8 +87,9 @@ def _columns(spec: Spec, recipe: Recipe, table: Table, places: Mapping[str, Wher
 
 
 def typed_frame(table: Table, columns: Collection[Column]) -> pd.DataFrame:
-    values = {column.name: typed_values(column) for column in columns}
-    return pd.DataFrame(values, index=pd.Index(table.rows, name=table.unit))
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow parses without Python's lock
+        values = dict(zip((column.name for column in columns), pool.map(typed_values, columns), strict=True))
+    return pd.DataFrame(values, index=pd.Index(table.rows, name=table.unit), copy=False)
 
 
 def fitted_kind(name: str, memory: Memory) -> Kind | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bglm_cli.data.columns.column import Column
 from bglm_cli.data.columns.inference import kind_of
@@ -21,10 +22,11 @@ from bglm_cli.data.pipeline import (
     fitted_kind,
     refuse_infinite,
     typed_frame,
+    without_constants,
 )
 from bglm_cli.data.recipe import read_recipe
 from bglm_cli.errors import InputError, Where, listing
-from bglm_cli.formula.walk import variables
+from bglm_cli.formula.walk import SHORT_LOGICALS, variables
 from bglm_cli.spec.schema import Spec
 from bglm_cli.spec.text import shown
 
@@ -55,8 +57,10 @@ def prepare(
             memory.learned[f"stated order:{name}"] = True
         else:
             frame[name] = frame[name].cat.remove_unused_categories()
-    filtered = len(table.rows) - len(built.frame)
-    return Dataset(frame, dropped, len(table.rows), filtered, table.source, spec, built.notes)
+    count = len(table.rows)
+    del table
+    pa.default_memory_pool().release_unused()  # the file's text, several times the size of the frame
+    return Dataset(frame, dropped, count, count - len(built.frame), spec.data.paths[copy], spec, built.notes)
 
 
 def prepare_new(
@@ -76,9 +80,11 @@ def prepare_new(
     given = [  # a derived column may stand in for the columns it comes from
         name
         for name in recipe.derived
-        if table.has(name) and not all(table.has(source) for source in recipe.plan([name])[1])
+        if table.has(name)
+        and not all(table.has(source) for source in without_constants(recipe.plan([name])[1], table))
     ]
-    steps, sources = recipe.plan(needed, given)
+    steps, planned = recipe.plan(needed, given)
+    sources = without_constants(planned, table)
     columns = []
     for name in sources:
         cells = table.cells(table.position(name, Where(shown(table.source))))
@@ -103,13 +109,9 @@ def rederive(spec: Spec, frame: pd.DataFrame, memory: Memory, keep: Collection[s
     recipe = read_recipe(spec)
     working, changed = _undeclared(frame, spec, memory, True), []
     for name, node in recipe.derived.items():
-        is_used = f"derive:{name}" in memory.learned
-        if (
-            is_used
-            and name not in keep
-            and not recipe.replaces(name)
-            and set(variables(node)) <= set(working)
-        ):
+        inputs = {column for column in variables(node) if not _is_constant(column, memory)}
+        is_due = f"derive:{name}" in memory.learned and name not in keep and not recipe.replaces(name)
+        if is_due and inputs <= set(working):
             working[name] = derive(name, node, working, memory)
             changed.append(name)
     frame = frame.copy(deep=False)
@@ -119,10 +121,17 @@ def rederive(spec: Spec, frame: pd.DataFrame, memory: Memory, keep: Collection[s
 
 
 def source_columns(spec: Spec, names: Iterable[str]) -> tuple[str, ...]:
-    """The columns from which `rederive` makes these. One that is not derived stands for itself."""
+    """The columns from which `rederive` makes these. One that is not derived stands for itself.
+
+    T and F are listed like any name, though they may be constants: look for each in the frame.
+    """
     recipe = read_recipe(spec)
     replacing = [name for name in recipe.derived if recipe.replaces(name)]
     return tuple(dict.fromkeys(source for name in names for source in recipe.plan([name], replacing)[1]))
+
+
+def _is_constant(name: str, memory: Memory) -> bool:
+    return name in SHORT_LOGICALS and fitted_kind(name, memory) is None
 
 
 def _as_levels(values: pd.Series, spec: Spec) -> pd.Series:
@@ -160,7 +169,7 @@ def _complete_rows(
     frame: pd.DataFrame, required: list[str], table: Table
 ) -> tuple[pd.DataFrame, dict[str, int]]:
     incomplete, dropped = np.zeros(len(frame), bool), {}
-    for name in required:
+    for name in without_constants(required, table):
         if (missing := frame[name].isna().to_numpy()).any():
             incomplete |= missing
             dropped[name] = int(missing.sum())

@@ -70,7 +70,6 @@ class DataSpec(Section):
         (), description="Columns whose cells are labels, just as they are written."
     )
     numeric: OneOrMore[Label] = Field((), description="Columns to read as numbers, ignoring value labels.")
-    trim: bool = Field(False, description="Merge labels that differ only in spaces.")
     filter: Words | None = Field(None, description="Keep the rows where this is true. It is applied first.")
     derive: dict[str, Label] = Field({}, description="New columns, computed in order.")
     factors: dict[str, FactorSpec] = Field({}, description="Columns to treat as factors.")

@@ -56,6 +56,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> InputErr
     line = "".join(text.splitlines()[number : number + 1])
     if "\t" in line:
         remedy = "YAML needs spaces, not tabs."
+    elif "\u00a0" in line:
+        remedy = "The line has a no-break space, as text from a web page often does. Retype its spaces."
+    elif line.startswith("```"):
+        remedy = "Remove the Markdown fence."
     elif "escape" in (error.problem or ""):
         remedy = "Use single quotes around text that holds backslashes."
     else:

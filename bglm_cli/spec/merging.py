@@ -70,17 +70,23 @@ def _remedy(key: str, known: list[str]) -> str:
     return guess
 
 
-def merge(parent: Entry | None, child: Entry) -> Entry:
+def merge(parent: Entry | None, child: Entry, annotation: Any = Spec) -> Entry:
     if isinstance(child.value, list):
-        return replace(child, value=[merge(None, item) for item in child.value])
+        return replace(child, value=[merge(None, item, item_of(annotation)) for item in child.value])
     if not isinstance(child.value, dict):
         return child
     merged = dict(parent.value) if parent and isinstance(parent.value, dict) else {}
     for key, entry in child.value.items():
         if entry.value is None:
+            # Among the user's own names, a null with nothing to delete is a misspelling or a forgotten value.
+            if key not in merged and value_of(annotation):
+                remedy = suggest(key, merged) if merged else "Give it a value, or remove it."
+                raise InputError(
+                    f"'{key}' has no value, and there is no earlier one to delete.", entry.where, remedy
+                )
             merged.pop(key, None)
         else:
-            merged[key] = merge(merged.get(key), entry)
+            merged[key] = merge(merged.get(key), entry, child_of(annotation, key))
     return Entry(merged, child.where)
 
 

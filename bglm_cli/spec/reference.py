@@ -80,7 +80,7 @@ def json_schema() -> dict[str, Any]:
 
 
 def _or_null(field: dict[str, Any]) -> dict[str, Any]:
-    notes = {key: field[key] for key in ("description", "default") if key in field}
+    notes: dict[str, Any] = {key: field[key] for key in ("description", "default") if key in field}
     rules = {key: value for key, value in field.items() if key not in (*notes, "title")}
     if isinstance(rules.get("additionalProperties"), dict):
         rules["additionalProperties"] = _or_null(rules["additionalProperties"])

@@ -149,6 +149,7 @@ def test_the_longest_known_name_wins(tmp_path):
     [
         ("sampler.drawz=5", "Did you mean 'draws'"),
         ("sampler.draws=many", "'many' should be a whole number"),
+        ("priors.b_Petal.Lenght=null", "Did you mean 'b_Petal.Length'"),
         ("draws", "needs a key and a value"),
         ("formula.0=y ~ 1", "replaced whole"),
         ("data.filter=! excluded", "tag"),
@@ -179,6 +180,7 @@ def test_a_wrong_override_is_quoted(tmp_path, setting, fragment):
         ("priors:\n  b: {lb: 0}", ["line 4", "'prior' is missing"]),
         ("priors:\n  b: {prior: flat, lb: 1, ub: 0}", ["line 4", "lb (1) below ub (0)"]),
         ("priors: {b: normal(0, 5)}", ["line 3", "normal(0", "quotes"]),
+        ("priors:\n  b:", ["line 4", "'b' has no value"]),
         ("formula: y ~ z", ["line 3", "repeated", "line 2"]),
         ("family: ! student", ["line 3", "tag", "quotes"]),
         ("family: !student", ["tag"]),
@@ -188,6 +190,7 @@ def test_a_wrong_override_is_quoted(tmp_path, setting, fragment):
         ("hypotheses:\n  - `a b` > 0", ["line 4", "quote"]),
         ("sampler:\n\tchains: 2", ["line 4", "tabs"]),
         ("family: [a, b\nrescor: true", ["line 3", "not valid YAML"]),
+        ("family:\u00a0student", ["line 3", "no-break space"]),
         ("name: ../up", ["folder's name"]),
         ("extends: bas.yaml", ["line 3", "no file"]),
         ("---\nname: two", ["second YAML document"]),

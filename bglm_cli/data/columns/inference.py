@@ -12,7 +12,13 @@ import pyarrow.compute as pc
 from bglm_cli.arrays import Array
 from bglm_cli.data.columns.column import Column, Kind, first_index, quoted
 from bglm_cli.data.columns.labels import parse_labels, parse_logicals
-from bglm_cli.data.columns.numbers import FEW_LEVELS, parse_numbers, refuse_spoilt_numbers, without_codes
+from bglm_cli.data.columns.numbers import (
+    FEW_LEVELS,
+    PROBE_ROWS,
+    parse_numbers,
+    refuse_spoilt_numbers,
+    without_codes,
+)
 from bglm_cli.data.columns.value_labels import apply_value_labels
 from bglm_cli.data.files.table import Cells
 
@@ -74,6 +80,9 @@ def _from_text(column: Column) -> Any:
     if column.as_written or column.fitted_kind == "text":
         return parse_labels(column)
     if column.cells.levels is not None and not column.must_be_numeric:
+        # R and pandas may already have made a factor of a column with one odd cell.
+        if len(column.cells.levels) > 2 * FEW_LEVELS and not (column.is_label or column.declared_levels):
+            refuse_spoilt_numbers(column)
         return parse_labels(column)
     numbers = parse_numbers(column)
     if numbers is not None:
@@ -95,7 +104,7 @@ def _are_quantities(column: Column, numbers: Array) -> bool:
             return False
         remedy = f"Set data.numeric: [{column.name}] for numbers, or data.text: [{column.name}] for labels."
         raise column.refusal(int(present.argmax()), "The column holds numbers stored as text.", remedy)
-    if not column.is_label and (numbers[present] != np.round(numbers[present])).any():
+    if not column.is_label and (_has_fractions(numbers[:PROBE_ROWS]) or _has_fractions(numbers)):
         return True
     written = cells.filter(present).unique()
     padded = pc.any(pc.match_substring_regex(written, _PADDED)).as_py()
@@ -117,6 +126,10 @@ def _are_quantities(column: Column, numbers: Array) -> bool:
         f"Set data.text: [{column.name}] to keep them apart, or data.numeric: [{column.name}] to join them."
     )
     raise column.refusal(first_index(cells, twins[1]), problem, remedy)
+
+
+def _has_fractions(numbers: Array) -> bool:
+    return bool((numbers > np.floor(numbers)).any())
 
 
 def _same_number(written: list[str], distinct: Array, column: Column) -> tuple[str, str] | None:

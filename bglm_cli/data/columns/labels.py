@@ -41,7 +41,7 @@ def encode(values: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
 
 def parse_labels(column: Column) -> pd.Categorical:
     cells, codes = encode(column.cells.values)
-    settled = column.options.trim or column.declared_levels is not None
+    settled = column.declared_levels is not None
     labels = [_label(cell, settled) for cell in cells]
     present = {
         cell: label for cell, label in zip(cells, labels, strict=True) if label not in column.missing_codes
@@ -77,20 +77,22 @@ def _refuse_gaps(column: Column, present: dict[str, str]) -> None:
 def _refuse_twins(column: Column, present: dict[str, str]) -> None:
     seen: dict[str, str] = {}
     for cell, label in present.items():
-        spelling = label if column.options.trim else unicodedata.normalize("NFC", cell)
-        key = "".join(tidy(label).split()).casefold()
-        other = seen.setdefault(key, cell)
-        if spelling != (present[other] if column.options.trim else unicodedata.normalize("NFC", other)):
+        other = seen.setdefault("".join(tidy(label).split()).casefold(), cell)
+        if label != present[other]:
             raise _twins(column, other, cell)
 
 
 def _twins(column: Column, first: str, second: str) -> InputError:
     values, table = column.cells.values, column.table
     earlier = f"{table.unit} {table.rows[first_index(values, first)]}"
-    if tidy(first) == tidy(second):
-        difference, remedy = "spaces", "Set data.trim: true to read them as one level."
-    else:
-        difference = "case" if first.casefold() == second.casefold() else "case or spaces"
-        remedy = f"Correct the file or, if they are different levels, set data.text: [{column.name}]."
+    same_letters = tidy(first).replace(" ", "") == tidy(second).replace(" ", "")
+    difference = (
+        "spaces"
+        if same_letters
+        else "case"
+        if tidy(first).lower() == tidy(second).lower()
+        else "case and spaces"
+    )
+    remedy = f"Correct the file or, if they are different levels, set data.text: [{column.name}]."
     problem = f"{quoted(second)} and {quoted(first)} ({earlier}) differ only in {difference}."
     return column.refusal(first_index(values, second), problem, remedy)

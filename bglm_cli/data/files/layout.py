@@ -27,20 +27,21 @@ def filled(row: Row) -> int:
 
 
 def find_header(head: Sequence[Row], wanted: Collection[str]) -> int:
-    """The first row that is as wide as the table, or a later one if only that has the wanted names."""
+    """The first row that is as wide as the table, or a later one that has more of the wanted names."""
     counts = [filled(row) for row in head]
     tally = Counter(count for count in counts if count > 1) or Counter([1])
     usual = tally.most_common(1)[0][0]
     names = {tidy(name) for name in wanted}
-    first = None
+    candidates = []
     for index, row in enumerate(head):
         unnamed_first = len(row) > 1 and not row[0].strip()  # R's row names
-        wide = counts[index] + unnamed_first > usual / 2
-        if names and (wide or len(names) > 1) and names <= {tidy(cell) for cell in row}:
-            return index
-        if first is None and counts[index] and wide and not row[0].startswith("# "):
-            first = index
-    return first or 0
+        wide = counts[index] > 0 and counts[index] + unnamed_first > usual / 2
+        hits = len(names & {tidy(cell) for cell in row})
+        if hits > 1 or wide and (hits or not row[0].startswith("# ")):
+            if hits == len(names):
+                return index
+            candidates.append((-hits, index))
+    return min(candidates, default=(0, 0))[1]
 
 
 def decimal_evidence(columns: Sequence[pa.ChunkedArray]) -> tuple[int, int]:

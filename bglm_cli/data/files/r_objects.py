@@ -28,7 +28,7 @@ class _Reader:
 
     def strings(self, vector: Any) -> list[str | None]:
         vector = _resolved(vector)
-        convert = rdata.conversion.convert_char
+        convert: Any = rdata.conversion.convert_char
         return [convert(item, default_encoding=self.encoding) for item in vector.value] if vector else []
 
     def pairs(self, pairlist: Any) -> dict[str, Any]:

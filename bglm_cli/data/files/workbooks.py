@@ -18,8 +18,10 @@ from bglm_cli.spec.text import shown
 
 def read_workbook(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
     with CalamineWorkbook.from_path(path) as book:
-        sheet = book.get_sheet_by_name(_sheet_name(book, path, options, wanted))
+        has_merges = path.suffix.lower() != ".ods"  # calamine does not report those of OpenDocument
+        sheet = book.get_sheet_by_name(_sheet_name(book, path, options, wanted), load_merged_cells=has_merges)
         grid = _grid(sheet, options)
+        _fill_merged(grid, sheet.merged_cell_ranges if has_merges else ())
     index = _header_index(grid, options, wanted)
     if index >= len(grid):
         remedy = "Check data.sheet and data.skip."
@@ -41,7 +43,11 @@ def _sheet_name(book: Any, path: Path, options: DataSpec, wanted: Collection[str
         return names[0]
     headers = {}
     for name in names:
-        head = _grid(book.get_sheet_by_name(name), options, (options.skip or 0) + layout.HEAD_ROWS)
+        head = _grid(
+            book.get_sheet_by_name(name, load_merged_cells=False),
+            options,
+            (options.skip or 0) + layout.HEAD_ROWS,
+        )
         if (index := _header_index(head, options, wanted)) < len(head):
             headers[name] = {tidy(cell) for cell in head[index]}
     fitting = [name for name, header in headers.items() if {tidy(column) for column in wanted} <= header]
@@ -63,13 +69,15 @@ def _grid(sheet: Any, options: DataSpec, most: int | None = None) -> list[list[s
     if sheet.start is None:
         return []
     decimal = layout.stated_decimal(options) or "."
-    grid = [[_text(cell, decimal) for cell in row] for row in sheet.to_python(False, most)]
-    # A label merged down a column belongs to each row beside it, though only the top cell holds it.
-    for (top, column), (bottom, last_column) in sheet.merged_cell_ranges or ():
+    return [[_text(cell, decimal) for cell in row] for row in sheet.to_python(False, most)]
+
+
+def _fill_merged(grid: list[list[str]], ranges: Any) -> None:
+    """A label merged down a column belongs to each row beside it, though only the top cell holds it."""
+    for (top, column), (bottom, last_column) in ranges or ():
         for row in grid[top + 1 : bottom + 1]:
             if column == last_column < len(row) and layout.filled(row):
                 row[column] = grid[top][column]
-    return grid
 
 
 def _text(cell: Any, decimal: str) -> str:

@@ -165,3 +165,10 @@ def test_a_workspace_with_several_tables():
 )
 def test_a_damaged_file_gets_a_message(tmp_path, suffix):
     assert "cannot be read" in refusal(save(tmp_path, "y,x\n1,2\n", f"data.{suffix}"), "y ~ x")
+
+
+def test_a_factor_made_of_numbers_and_one_odd_cell(tmp_path):
+    cells = [*map(str, range(200)), "n/a"]
+    pd.DataFrame({"x": pd.Categorical(cells)}).to_parquet(tmp_path / "d.parquet")
+    assert "row 201, column 'x': 'n/a' is not a number" in refusal(tmp_path / "d.parquet", "x ~ 1")
+    assert read(tmp_path / "d.parquet", "x ~ 1", missing="n/a", numeric="x").frame["x"].sum() == 19900

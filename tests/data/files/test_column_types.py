@@ -108,11 +108,14 @@ def test_levels_that_differ_only_in_case(tmp_path):
     assert len(levels(read(path, "y ~ x", text="x"), "x")) == 3
 
 
-@pytest.mark.parametrize("twin", ["a b ", " a b", "a  b", "a\u00a0b"])
+@pytest.mark.parametrize("twin", ["ab", "a  b", "a\u00a0b"])
 def test_levels_that_differ_only_in_spaces(tmp_path, twin):
     path = table(tmp_path, ["a b", "c", twin])
     assert "differ only in spaces" in refusal(path, "y ~ x")
-    assert levels(read(path, "y ~ x", trim=True), "x") == ["a b", "c"]
+
+
+def test_spaces_around_a_cell_are_not_part_of_it(tmp_path):
+    assert levels(read(table(tmp_path, ["a", "b", "a ", " b\u00a0"]), "y ~ x"), "x") == ["a", "b"]
 
 
 @pytest.mark.parametrize("cell", ["Inf", "-inf", "1e999"])

@@ -186,3 +186,11 @@ def test_imputed_copies_share_their_centres(tmp_path):
     memory = Memory()
     frames = [prepare(spec, needed_by(spec), memory, copy=copy).frame for copy in (0, 1)]
     assert [list(frame["c"]) for frame in frames] == [[-1, 1], [-1, 3]]
+
+
+def test_t_and_f_are_logicals_unless_they_are_columns(tmp_path):
+    memory = Memory()
+    path = save(tmp_path, "y,ok,F\n1,TRUE,5\n2,FALSE,6\n")
+    dataset = read(path, "y ~ z", memory, filter="ok == T", derive={"z": "ifelse(ok == T, F, 0)"})
+    assert list(dataset.frame["z"]) == [5]
+    assert list(rederive(dataset.spec, dataset.frame.assign(F=7.0), memory)["z"]) == [7]

@@ -17,7 +17,7 @@ EDGE, GAP, TICK_ROOM, KEY_ROOM, LEAST_WIDTH = 0.12, 0.12, 0.08, 0.55, 4.2
 
 
 def lay_out(sheet: Sheet, title: str) -> None:
-    cells = [divmod(index, sheet.columns) for index in range(len(sheet.axes))]
+    cells = [divmod(place, sheet.columns) for place in sheet.places]
     left, right = np.zeros((2, sheet.columns))
     below, above = np.zeros((2, row_count(sheet)))
     for ax, (row, column) in zip(sheet.axes, cells, strict=True):
@@ -76,10 +76,11 @@ def _shown_ticks(axis: Axis, length: float) -> list[str]:
 def _place_label(
     ax: Axes, axis: Axis, length: float, anchor: tuple[float, float], shift: tuple[float, float]
 ) -> float:
-    text = wrapped(axis.get_label_text(), length + 0.25, LABEL_POINTS, most_lines=3)
+    points = float(axis.label.get_fontsize())
+    text = wrapped(axis.get_label_text(), length + 0.25, points, most_lines=3)
     axis.label.set_text(text)
     axis.set_label_coords(*anchor, ax.transAxes + ScaledTranslation(*shift, ax.figure.dpi_scale_trans))
-    return height_of(text, LABEL_POINTS) + 0.03 if text else 0
+    return height_of(text, points) + 0.03 if text else 0
 
 
 def _legend(sheet: Sheet, width: float) -> float:

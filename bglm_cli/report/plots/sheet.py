@@ -1,7 +1,6 @@
 """A grid of panels of a stated size. The page grows around them to hold labels, titles and the legend."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from matplotlib.artist import Artist
@@ -20,6 +19,7 @@ class Sheet:
 
     page: Page
     axes: list[Axes]  # row by row
+    places: list[int]  # of each panel in the grid
     columns: int
     widths: tuple[float, ...]  # inches, for each column
     height: float  # inches, of each panel
@@ -53,6 +53,7 @@ def panels(
     width: float | Sequence[float] | None = None,
     height: float | None = None,
     share: str = "",
+    blank: Collection[int] = (),
 ) -> Sheet:
     """Sizes are each panel's own, in inches. `share` is "x", "y" or "xy" for the same limits in all."""
     columns = columns or (count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4)
@@ -62,10 +63,11 @@ def panels(
     height = height or min(max(0.72 * widths[0], 1.15), 3.3)
     page = Page()
     axes: list[Axes] = []
-    for _ in range(count):
+    places = [place for place in range(count) if place not in blank]
+    for _ in places:
         shared = {f"share{axis}": axes[0] for axis in share if axes}
         axes.append(page.add_axes((0, 0, 1, 1), **shared))
-    return Sheet(page, axes, columns, widths, height)
+    return Sheet(page, axes, places, columns, widths, height)
 
 
 def rows(labels: Sequence[str], width: float | Sequence[float] = 4.4, row_height: float = 0.22) -> Sheet:
@@ -84,4 +86,4 @@ def rows(labels: Sequence[str], width: float | Sequence[float] = 4.4, row_height
 
 
 def row_count(sheet: Sheet) -> int:
-    return math.ceil(len(sheet.axes) / sheet.columns)
+    return sheet.places[-1] // sheet.columns + 1

@@ -53,19 +53,19 @@ def _level_labels(axis: Axis, labels: list[str], room: float) -> list[str]:
 
 def _numbers(axis: Axis, low: float, high: float, inches: float, is_x: bool) -> tuple[list[float], list[str]]:
     locator = axis.get_major_locator()
-    most = min(max(int(inches / _INCHES_PER_TICK["x" if is_x else "y"]), 3), 9)
+    most = min(max(int(inches / _INCHES_PER_TICK["x" if is_x else "y"]), 5), 9)
     for count in range(most, 0, -1):
         if isinstance(locator, LogLocator) and high > 8 * low:
             steps = (1.0, 2.0, 5.0) if 3 * math.log10(high / low) <= count + 1 else (1.0,)
             found = LogLocator(subs=steps, numticks=count + 2).tick_values(low, high)
         elif isinstance(locator, AutoLocator | LogLocator):
-            found = MaxNLocator(count, steps=[1, 2, 2.5, 5, 10], min_n_ticks=2).tick_values(low, high)
+            found = MaxNLocator(count, steps=[1, 2, 5, 10], min_n_ticks=min(count + 1, 3)).tick_values(low, high)
         else:
             found = axis.get_majorticklocs()
         slack = 1e-9 * (high - low) if axis.get_scale() == "linear" else 0
         places = [float(place) for place in found if low - slack <= place <= high + slack]
         labels = number_labels(places)
-        if not is_x or sum(width_of(label) + 0.08 for label in labels) <= inches:
+        if not is_x or sum(width_of(label) + 0.14 for label in labels) <= inches:
             break
     return places, labels
 

@@ -1,0 +1,197 @@
+"""Which figures a fit gets: a few with `fit`, and the rest with its report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bglm_cli.analysis import chain_figures
+from bglm_cli.analysis.density import density_curve
+from bglm_cli.analysis.finding import Figure, rows_of
+from bglm_cli.analysis.meta_analysis import meta_analysis
+from bglm_cli.analysis.pages import PANELS_PER_PAGE, ROWS_PER_PAGE, paged
+from bglm_cli.analysis.prior_curves import bounds_of, prior_curves
+from bglm_cli.analysis.wording import percent
+from bglm_cli.arrays import Array
+from bglm_cli.posterior.fit import Fit
+
+MOST_PANELS = 60
+MOST_PRIORS = 120
+MOST_COEFFICIENTS = 200
+MOST_LEVELS = 400
+MOST_CHAIN_CURVES = 8
+
+Rows = Sequence[Mapping[str, Any]]  # of the fit's summary
+
+
+def fit_figures(fit: Fit, rows: Rows) -> Iterator[Figure]:
+    free = _free(fit, rows)
+    names, note = _least_precise(free, MOST_PANELS)
+    if not fit.prior_only:
+        yield from chain_figures.trace_figures(names, fit.draws(names), _divergent(fit), note)
+    yield from _densities(fit, names, note)
+    yield from _intervals(fit, free)
+    if pooled := meta_analysis(fit):
+        yield from pooled.figures()
+    if _divergent(fit).any():
+        yield from _pairs(fit, names)
+
+
+def further_figures(fit: Fit, rows: Rows) -> Iterator[Figure]:
+    free = _free(fit, rows)
+    yield from _posteriors(fit, free)
+    if fit.prior_only:
+        return
+    yield from _priors(fit)
+    yield from _group_effects(fit)
+    names, note = _least_precise(free, PANELS_PER_PAGE)
+    if names:
+        yield chain_figures.rank_figure(names, fit.draws(names), note)
+        yield chain_figures.autocorrelation_figure(names, fit.draws(names), note)
+    if not _divergent(fit).any():
+        yield from _pairs(fit, names)
+
+
+def _free(fit: Fit, rows: Rows) -> Rows:
+    """Constants have nothing to show, and a centred intercept repeats its twin."""
+    kinds = {name: quantity.kind for name, quantity in fit.quantities.items()}
+    return [
+        r for r in rows if kinds.get(r["name"], "centered") != "centered" and not fit.is_constant(r["name"])
+    ]
+
+
+def _least_precise(rows: Rows, most: int) -> tuple[list[str], str]:
+    """Names in the model's order, and a note if some were left out."""
+    sizes = np.nan_to_num(np.array([row.get("ess_bulk") for row in rows], dtype=float))
+    names = [rows[index]["name"] for index in np.sort(np.argsort(sizes, kind="stable")[:most])]
+    return names, f"The {most} of {len(rows)} parameters with the fewest effective draws." * (
+        len(rows) > most
+    )
+
+
+def _divergent(fit: Fit) -> Array:
+    return np.asarray(fit.arrays.get("divergent", np.zeros((fit.n_chains, fit.n_draws))), dtype=bool)
+
+
+def _stage(fit: Fit) -> str:
+    return "Prior" if fit.prior_only else "Posterior"
+
+
+def _densities(fit: Fit, names: list[str], note: str) -> Iterator[Figure]:
+    by_chain = 1 < fit.n_chains <= MOST_CHAIN_CURVES and not fit.prior_only
+    items = []
+    for name, draws in zip(names, fit.draws(names), strict=True):
+        bounds = bounds_of(fit.model, fit.quantities[name])
+        chains = [density_curve(chain, *bounds) for chain in draws] if by_chain else []
+        items.append((name, density_curve(draws, *bounds), chains))
+    caption = "The shaded shape pools all draws. Each chain's line should follow it." * by_chain
+    figure = Figure(
+        "density", "densities.by_chain", f"{_stage(fit)} densities", {"note": note, "caption": caption}
+    )
+    return paged(figure, items)
+
+
+def _coefficients(fit: Fit, rows: Rows) -> Rows:
+    """Or, in a model that has none, the intercepts."""
+    slopes, intercepts = (
+        [r for r in rows if fit.quantities[r["name"]].kind == k] for k in ("b", "intercept")
+    )
+    return slopes or intercepts
+
+
+def _spans(labels: Sequence[str], draws: Array, interval: float) -> list[dict[str, Any]]:
+    inner, outer = _inner(interval) / 2, interval / 2
+    steps = {"low": -outer, "inner_low": -inner, "median": 0, "inner_high": inner, "high": outer}
+    shares = {name: 0.5 + step for name, step in steps.items()}
+    ends = np.quantile(draws.reshape(len(labels), -1), list(shares.values()), axis=1)
+    return rows_of({"label": labels, **dict(zip(shares, ends, strict=True))})
+
+
+def _interval_note(interval: float) -> str:
+    inner, outer = percent(_inner(interval)), percent(interval)
+    return f"Medians with {inner} (thick) and {outer} (thin) equal-tailed intervals."
+
+
+def _inner(interval: float) -> float:
+    return 0.5 if interval > 0.6 else interval / 2
+
+
+def _intervals(fit: Fit, rows: Rows) -> Iterator[Figure]:
+    interval, chosen = fit.model.spec.summary.interval, _coefficients(fit, rows)
+    names = [row["name"] for row in chosen[:MOST_COEFFICIENTS]]
+    if not names:
+        return iter(())
+    cut = f" The first {len(names)} of {len(chosen)} coefficients." * (len(names) < len(chosen))
+    data = {
+        "note": _interval_note(interval) + cut,
+        "axis": "Coefficient, on the scale of its linear predictor",
+    }
+    figure = Figure(
+        "intervals", "coefficients.intervals", f"{_stage(fit)} intervals of the coefficients", data
+    )
+    return paged(figure, _spans(names, fit.draws(names), interval), ROWS_PER_PAGE)
+
+
+def _posteriors(fit: Fit, rows: Rows) -> Iterator[Figure]:
+    summary = fit.model.spec.summary
+    wanted = {row["name"] for row in _coefficients(fit, rows)}
+    chosen = [row for row in rows if row["name"] in wanted or np.isfinite(np.float64(row.get("rope_low")))]
+    items = [
+        {
+            **row,
+            "curve": density_curve(
+                fit.draws([row["name"]]), *bounds_of(fit.model, fit.quantities[row["name"]])
+            ),
+        }
+        for row in chosen[:MOST_PANELS]
+    ]
+    data = {
+        "level": percent(summary.interval),
+        "rope_of": summary.rope_of,
+        "note": f"The first {len(items)} of {len(chosen)} coefficients." * (len(items) < len(chosen)),
+        "caption": "The highest-density interval (HDI) holds the likeliest values. The region of practical "
+        "equivalence (ROPE), where there is one, holds the values too small to matter.",
+    }
+    return paged(
+        Figure("posterior", "densities.with_rope", f"{_stage(fit)}s of the coefficients", data), items
+    )
+
+
+def _priors(fit: Fit) -> Iterator[Figure]:
+    curves = list(prior_curves(fit))
+    data = {
+        "note": f"The first {MOST_PRIORS} of {len(curves)} priors." * (len(curves) > MOST_PRIORS),
+        "caption": "Both are on one scale, so a wide prior lies low and level. Where the two are alike, "
+        "the data said little; where the posterior lies in a steep tail of the prior, they conflict.",
+    }
+    return paged(
+        Figure("priors", "densities.against_prior", "Priors and posteriors", data), curves[:MOST_PRIORS]
+    )
+
+
+def _group_effects(fit: Fit) -> Iterator[Figure]:
+    interval = fit.model.spec.summary.interval
+    blocks = [block for block in fit.model.blocks if block.is_grouping]
+    for number, block in enumerate(blocks, 1):
+        levels = block.levels[:: -(-len(block.levels) // MOST_LEVELS)]
+        columns = {
+            varying.label: _spans(
+                levels, fit.draws([varying.effect_name(level) for level in levels]), interval
+            )
+            for varying in block.coefficients[:4]
+        }
+        cut = f" {len(levels)} of {len(block.levels):,} levels." * (len(levels) < len(block.levels))
+        data = {
+            "columns": columns,
+            "group": block.label,
+            "note": _interval_note(interval) + cut,
+            "caption": "How far each level lies from the typical one, on the scale of the linear predictor.",
+        }
+        name = f"group_effects_{number}" if number > 1 else "group_effects"
+        yield Figure(name, "coefficients.group_effects", f"Group effects of {block.label}", data)
+
+
+def _pairs(fit: Fit, names: list[str]) -> Iterator[Figure]:
+    if len(names) > 1:
+        positive = [bounds_of(fit.model, fit.quantities[name]) == (0, np.inf) for name in names]
+        yield chain_figures.pairs_figure(names, fit.draws(names), _divergent(fit), positive)

@@ -1,0 +1,47 @@
+"""Numbers and lists as they stand in a sentence or beside a plot."""
+
+import math
+from collections.abc import Sequence
+
+
+def rounded(*values: float, spread: float) -> list[str]:
+    """All to the decimal place that gives `spread`, such as an interval's half-width, two figures."""
+    if not (math.isfinite(spread) and spread > 0):
+        return [f"{value:.4g}".replace("-", "−") for value in values]
+    decimals = 1 - math.floor(math.log10(spread))
+    largest = max(map(abs, values))
+    if (decimals > 6 and largest < 1e-4) or (decimals < -6):
+        texts = [f"{value:.{max(2, decimals + _exponent(largest))}e}" for value in values]
+    else:
+        decimals = max(decimals, 0)
+        texts = [f"{round(value, decimals) + 0:.{decimals}f}" for value in values]
+    return [text.replace("-", "−", text.startswith("-")) for text in texts]
+
+
+def _exponent(value: float) -> int:
+    return math.floor(math.log10(value)) if 0 < value < math.inf else 0
+
+
+def with_interval(centre: float, low: float, high: float, spread: float | None = None) -> str:
+    """As in `10.5 [7.1, 13.9]`."""
+    middle, first, last = rounded(centre, low, high, spread=spread or (high - low) / 2)
+    return f"{middle} [{first}, {last}]"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def share_text(share: float) -> str:
+    """A share of draws is never certain, so it is never printed as 0% or 100%."""
+    return "> 99.9%" if share > 0.999 else "< 0.1%" if share < 0.001 else f"{100 * share:.1f}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def in_words(items: Sequence[str], most: int = 8) -> str:
+    """As in `a, b and c`."""
+    items = [*items[: most - 1], f"{len(items) - most + 1} more"] if len(items) > most else items
+    return " and ".join(part for part in (", ".join(items[:-1]), *items[-1:]) if part)

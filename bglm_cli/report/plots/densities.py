@@ -1,0 +1,86 @@
+"""Posterior densities: by chain, with their HDI and ROPE, and against their priors."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from bglm_cli.analysis.finding import Figure
+from bglm_cli.analysis.wording import share_text, with_interval
+from bglm_cli.arrays import Array
+from bglm_cli.report.plots.chains import chain_keys, parameter_panels
+from bglm_cli.report.plots.sheet import Sheet
+from bglm_cli.report.plots.style import FAINT, INK, POSTERIOR, PRIOR, REFERENCE_LINE, ROPE, colours, tint
+
+NEAR = 0.6  # zero and the ROPE are brought into view from this many widths of the curve away
+_PRIOR_LINE = {"color": tint(INK, 0.75), "linestyle": (0, (4, 2)), "linewidth": 1.2}
+
+
+def _shade(ax: Axes, x: Array, heights: Array, colour: str) -> None:
+    if len(x):
+        ax.fill(np.r_[x[0], x, x[-1]], np.r_[0, heights, 0], color=colour, linewidth=0)
+
+
+def _density_axes(ax: Axes, title: str, peak: float) -> None:
+    """A density's height means little to a reader, so its axis is left out."""
+    ax.set(title=title, yticks=[], ylim=(0, 1.06 * peak or 1))
+    ax.spines["left"].set_visible(False)
+
+
+def by_chain(figure: Figure) -> Sheet:
+    sheet = parameter_panels(figure)
+    for ax, (name, pooled, chains) in zip(sheet.axes, figure.data["items"], strict=True):
+        _shade(ax, *pooled, FAINT if chains else tint(POSTERIOR, 0.3))
+        curves = [np.column_stack(curve) for curve in chains or [pooled]]
+        ax.add_collection(LineCollection(curves, colors=colours(len(curves)), linewidths=0.9))
+        ax.autoscale_view()
+        _density_axes(ax, name, max(heights.max(initial=0) for _, heights in (pooled, *chains)))
+    if chains:
+        sheet.legend([(Patch(color=FAINT), "all chains"), *chain_keys(len(chains))])
+    return sheet
+
+
+def with_rope(figure: Figure) -> Sheet:
+    sheet, level = parameter_panels(figure), figure.data["level"]
+    keys = {f"{level} HDI": Patch(color=tint(POSTERIOR, 0.45)), "median": Line2D([], [], color=POSTERIOR)}
+    for ax, row in zip(sheet.axes, figure.data["items"], strict=True):
+        x, heights = row["curve"]
+        label = with_interval(row["median"], row["hdi_low"], row["hdi_high"])
+        _density_axes(ax, row["name"], heights.max(initial=0))
+        if len(x):
+            inside = np.linspace(row["hdi_low"], row["hdi_high"], 200)
+            _shade(ax, x, heights, tint(POSTERIOR, 0.14))
+            _shade(ax, inside, np.interp(inside, x, heights), tint(POSTERIOR, 0.45))
+            ax.plot(x, heights, color=POSTERIOR, linewidth=0.9)
+            ax.plot([row["median"]] * 2, [0, np.interp(row["median"], x, heights)], color=POSTERIOR)
+            rope = np.array([row.get("rope_low"), row.get("rope_high")], dtype=float)
+            marks = np.r_[0, rope[np.isfinite(rope)]]
+            near = marks[np.abs(marks - np.clip(marks, x[0], x[-1])) <= NEAR * (x[-1] - x[0])]
+            low, high = np.min(near, initial=x[0]), np.max(near, initial=x[-1])
+            ax.axvline(0, **REFERENCE_LINE | {"zorder": 3})
+            if np.isfinite(rope).all():
+                keys["ROPE"] = ax.axvspan(*rope, color=ROPE, alpha=0.3, linewidth=0)
+                label += f"\n{share_text(row['rope_share'])} in ROPE"
+            ax.set_xlim(low - 0.04 * (high - low), high + 0.04 * (high - low))
+        ax.set_xlabel(label, size=8)
+    of = "the equal-tailed interval" if figure.data["rope_of"] == "interval" else "all draws"
+    share = f", and the share of {of} in the ROPE" if "ROPE" in keys else ""
+    sheet.note = f"Below each: the median [{level} HDI]{share}. {sheet.note}"
+    sheet.legend((artist, text) for text, artist in keys.items())
+    return sheet
+
+
+def against_prior(figure: Figure) -> Sheet:
+    sheet = parameter_panels(figure)
+    for ax, item in zip(sheet.axes, figure.data["items"], strict=True):
+        peak = item.posterior[1].max()
+        _shade(ax, *item.posterior, tint(POSTERIOR, 0.3))
+        ax.plot(*item.posterior, color=POSTERIOR, linewidth=1)
+        if item.prior:
+            ax.plot(*item.prior, **_PRIOR_LINE, zorder=3)
+            peak = min(max(peak, np.nanmax(item.prior[1], initial=0)), 2.5 * peak)  # a spike is cut
+        _density_axes(ax, item.name, peak)
+        ax.set_xlabel(item.text if item.prior else f"{item.text} (no density to draw)", size=8, color=PRIOR)
+    sheet.legend([(Line2D([], [], **_PRIOR_LINE), "prior"), (Patch(color=tint(POSTERIOR, 0.3)), "posterior")])
+    return sheet

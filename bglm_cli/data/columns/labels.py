@@ -50,6 +50,7 @@ def parse_labels(column: Column) -> pd.Categorical:
         _refuse_gaps(column, present)
         if column.fitted_kind is None:
             _refuse_twins(column, present)
+            _refuse_spoilt_logicals(column, present)
     in_file = column.cells.levels
     if in_file is None:
         levels = sort_levels(set(present.values()))
@@ -72,6 +73,16 @@ def _refuse_gaps(column: Column, present: dict[str, str]) -> None:
             problem = f"{quoted(label)} could be a missing value or a level."
             remedy = f'Set data.missing: ["{label}"], or keep it as a level with data.text: [{column.name}].'
             raise column.refusal(first_index(column.cells.values, cell), problem, remedy)
+
+
+def _refuse_spoilt_logicals(column: Column, present: dict[str, str]) -> None:
+    if {"TRUE", "FALSE"} < set(present.values()) and column.cells.levels is None and not column.is_label:
+        cell = next(cell for cell, label in present.items() if label not in ("TRUE", "FALSE"))
+        problem = f"{quoted(cell)} stands in a column of TRUE and FALSE."
+        remedy = (
+            f"Correct it, list it under data.missing, or keep it as a level with data.text: [{column.name}]."
+        )
+        raise column.refusal(first_index(column.cells.values, cell), problem, remedy)
 
 
 def _refuse_twins(column: Column, present: dict[str, str]) -> None:

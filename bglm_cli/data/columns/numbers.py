@@ -97,7 +97,7 @@ def refuse_spoilt_numbers(column: Column) -> None:
     number_like = _most(_PUNCTUATED, sample) or (
         present.sum() > FEW_LEVELS and (_most(_DECORATED, sample) or _most(_DATE, sample))
     )
-    all_gaps = is_number.any() and all(MISSING_LIKE.fullmatch(cell) for cell in sample)
+    all_gaps = is_number.any() and all(MISSING_LIKE.fullmatch(cell) or cell[0] in "<>≤≥" for cell in sample)
     if column.must_be_numeric or mostly_numbers or number_like or all_gaps:
         problem, remedy = _explain(
             odd[0].strip(), column, int(counts[is_odd].sum()), int(counts[present].sum())

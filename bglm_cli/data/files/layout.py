@@ -58,8 +58,10 @@ def stated_decimal(options: DataSpec) -> str | None:
 def grid_table(
     source: Path, header: Row, columns: Sequence[pa.ChunkedArray], rows: Array, unit: str, options: DataSpec
 ) -> Table:
-    """A table of text cells, without its empty rows and the rows that `skip_end` names."""
-    kept = np.delete(np.arange(len(rows)), _empty_rows(columns, len(rows)))
+    """A table of text cells, without empty rows, repeated headers and the rows that `skip_end` names."""
+    empty = _rows_like([""] * len(columns), columns)
+    headers = _rows_like(header, columns) if filled(header) > 1 else empty  # where files were joined
+    kept = np.delete(np.arange(len(rows)), np.union1d(empty, headers))
     kept = kept[: max(len(kept) - (options.skip_end or 0), 0)]
     whole = len(kept) == len(rows)
     if options.skip_end is None and len(kept) > 2:
@@ -72,14 +74,14 @@ def grid_table(
     return Table(source, names, rows[kept], cells, unit, stated_decimal(options) or ".")
 
 
-def _empty_rows(columns: Sequence[pa.ChunkedArray], count: int) -> Array:
-    empty = np.arange(count)
-    for column in columns:
-        if not len(empty):
+def _rows_like(row: Row, columns: Sequence[pa.ChunkedArray]) -> Array:
+    alike = np.arange(len(columns[0]))
+    for cell, column in zip(row, columns, strict=True):
+        if not len(alike):
             break
-        cells = column if len(empty) == count else column.take(empty)
-        empty = empty[pc.equal(pc.utf8_trim_whitespace(cells), "").to_numpy()]
-    return empty
+        cells = column if len(alike) == len(column) else column.take(alike)
+        alike = alike[pc.equal(pc.utf8_trim_whitespace(cells), cell.strip()).to_numpy()]
+    return alike
 
 
 def _refuse_total(source: Path, columns: Sequence[pa.ChunkedArray], last: int, row: int, unit: str) -> None:

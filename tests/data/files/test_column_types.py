@@ -23,7 +23,11 @@ def test_numbers_written_with_symbols_do_not_make_a_factor(tmp_path, form):
 
 
 def test_a_column_mostly_below_a_limit_is_still_numeric(tmp_path):
-    assert "'<5'" in refusal(table(tmp_path, ["<5"] * 30 + [6, 7.5, 9]), "y ~ x")
+    assert "'<5'" in refusal(table(tmp_path, ["<5"] * 30 + [6, 7.5]), "y ~ x")
+
+
+def test_one_odd_cell_among_logicals(tmp_path):
+    assert "line 4, column 'x': '1'" in refusal(table(tmp_path, ["TRUE", "FALSE", 1]), "y ~ x")
 
 
 @pytest.mark.parametrize(

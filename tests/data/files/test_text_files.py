@@ -51,6 +51,7 @@ SAVED = {
     "trailing delimiters under the header": lines([LINES[0], *(line + "," for line in LINES[1:])]),
     "write.csv": lines(f'"{n or ""}",{line}' for n, line in enumerate(LINES)),
     "write.table": lines(f'"{n}" {line}' if n else line for n, line in enumerate(quote_cells(" "))),
+    "two files joined": lines([*LINES[:3], LINES[0], *LINES[3:]]),
     "true minus": CLEAN.replace("-2", "−2"),
     "plus": CLEAN.replace("\n3,", "\n+3,"),
     "odd columns that are not used": lines(

@@ -1,0 +1,3 @@
+from bglm_cli.cli.main import main
+
+main()

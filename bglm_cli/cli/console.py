@@ -1,0 +1,73 @@
+"""Standard error: messages, and progress as a bar on a terminal or as occasional lines in a log."""
+
+import sys
+import threading
+import time
+from typing import Any
+
+import click
+
+QUIET_SECONDS = 30
+_COLOURS = {"Error": "red", "Check failed": "red", "Warning": "yellow"}
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.bar: Any = None
+        self.stage = ""
+        self.last_line = time.monotonic()
+
+    def update(self, stage: str, done: int, total: int) -> None:
+        with self.lock:
+            if sys.stderr.isatty():
+                self._draw(stage, done, total)
+            elif time.monotonic() - self.last_line > QUIET_SECONDS:
+                self.last_line = time.monotonic()
+                say(f"{stage}: {done:,} of {total:,}")
+
+    def _draw(self, stage: str, done: int, total: int) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        if stage != self.stage or done >= total:
+            self.clear()
+        if done >= total:
+            return
+        if self.bar is None:
+            label = progress.TextColumn("{task.description}", markup=False)
+            rest = progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn()
+            self.bar = progress.Progress(
+                label, *rest, console=Console(stderr=True), transient=True, redirect_stdout=False
+            )
+            self.bar.add_task(stage)
+            self.bar.start()
+            self.stage = stage
+        self.bar.update(self.bar.task_ids[0], completed=done, total=total)
+
+    def clear(self) -> None:
+        with self.lock:
+            if self.bar is not None:
+                self.bar.stop()
+            self.bar = None
+
+
+_PROGRESS = _Progress()
+
+
+def show_progress(stage: str, done: int, total: int) -> None:
+    _PROGRESS.update(stage, done, total)
+
+
+def say(message: str, label: str = "") -> None:
+    """Write to standard error. Control characters in users' text are escaped, so that they stay text."""
+    _PROGRESS.clear()
+    text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in message)
+    prefix = click.style(f"{label}: ", fg=_COLOURS[label], bold=True) if label else ""
+    click.echo(prefix + text, err=True)
+
+
+def print_result(text: str | bytes) -> None:
+    """Write to standard output, with one newline at the end."""
+    _PROGRESS.clear()
+    click.echo(text.rstrip())

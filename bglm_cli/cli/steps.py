@@ -1,0 +1,39 @@
+"""The frame of every command that needs a fit: open the job, run the step, save, print, mark and exit."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from bglm_cli.analysis.finding import Finding
+from bglm_cli.cli.console import print_result, say
+from bglm_cli.report.formats import json_bytes
+from bglm_cli.report.terminal import render
+from bglm_cli.workflow.commands import perform
+from bglm_cli.workflow.job import Job
+from bglm_cli.workflow.options import Options
+from bglm_cli.workflow.status import CHECK_FAILED, DONE
+
+
+def run_step(
+    command: str, spec: Path, options: Options, as_json: bool, step: Callable[[Job], Finding]
+) -> NoReturn:
+    finish(perform(command, spec, options, step), as_json)
+
+
+def finish(finding: Finding, as_json: bool) -> NoReturn:
+    present(finding, as_json)
+    click.get_current_context().exit(DONE if finding.passed else CHECK_FAILED)
+
+
+def present(finding: Finding, as_json: bool = False) -> None:
+    print_result(json_bytes(finding.document()) if as_json else render(finding, _bold))
+    for warning in finding.warnings:
+        say(warning, "Warning")
+    for failure in finding.failures:
+        say(failure, "Check failed")
+
+
+def _bold(text: str) -> str:
+    return click.style(text, bold=True) if text else ""

@@ -94,7 +94,7 @@ def _custom(rows: Sequence[Sequence[float]], levels: Sequence[str], factor: str,
     widths = {len(row) for row in rows}
     if len(rows) != len(levels) or len(widths) != 1 or not 0 < min(widths) < len(levels):
         raise InputError(
-            f"The contrast matrix of '{factor}' does not fit its {len(levels)} levels in use: {listing(levels)}.",
+            f"The contrast matrix of '{factor}' does not fit the levels in use: {listing(levels)}.",
             where,
             f"Give a row for each level, all of one length, from 1 to {len(levels) - 1}.",
         )

@@ -37,10 +37,9 @@ _OPERATOR_REMEDIES = {
 class TableEvaluator:
     frame: pd.DataFrame
     memory: Memory
-    scope: str = ""
 
     def recall(self, node: Node, learn: Callable[[], Learned]) -> Learned:
-        return self.memory.recall(f"{self.scope}call {deparse(node)}", learn)
+        return self.memory.recall(f"call {deparse(node)}", learn)
 
     def vector(self, node: Node, *, basis: bool = False) -> Vector:
         match node:

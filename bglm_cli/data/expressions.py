@@ -19,13 +19,13 @@ quiet_arithmetic = np.errstate(all="ignore")
 
 
 @quiet_arithmetic
-def evaluate(node: Node, frame: pd.DataFrame, memory: Memory, *, scope: str = "") -> pd.Series | pd.DataFrame:
+def evaluate(node: Node, frame: pd.DataFrame, memory: Memory) -> pd.Series | pd.DataFrame:
     """A column, or several for poly(), bs() and ns(). Missing values pass through; infinite ones are errors.
 
     What a call such as `mean(x)` learns is stored under its text. Where the same text meets other rows or
-    another `x` (before and after a filter, say), give each stage its own `scope`.
+    another `x` (before and after a filter, say), give each stage its own memory.
     """
-    evaluator = TableEvaluator(frame, memory, f"{scope}: " if scope else "")
+    evaluator = TableEvaluator(frame, memory)
     return to_pandas(
         evaluator.require_finite(evaluator.vector(node, basis=True), node), frame.index, label(node)
     )
@@ -48,7 +48,7 @@ def complete(
         raise InputError(
             f"'{deparse(node)}' is missing{evaluator.locate(vector.missing, node)}.",
             node.where,
-            "Fill in the value, or compute the column under `derive`, so that such rows are dropped and counted.",
+            "Fill it in, or compute the column under `derive`, where such rows are dropped and counted.",
         )
     data = vector.data if vector.data.ndim else np.full(len(frame), vector.data)
     return Vector(vector.kind, data, vector.levels, vector.ordered)

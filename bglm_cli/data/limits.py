@@ -12,8 +12,9 @@ def refuse_large_matrix(rows: int, columns: int, *largest: Node) -> None:
     """`largest` is the term that takes most of the columns."""
     if columns > MAX_COLUMNS or 8 * rows * columns > MAX_BYTES:
         count = f"{columns:,}" if columns < 10**15 else "over 10^15"
+        term = ":".join(map(deparse, largest))
         raise InputError(
-            f"'{':'.join(map(deparse, largest))}' takes the design matrix to {count} columns of {rows:,} rows; "
+            f"'{term}' takes the design matrix to {count} columns of {rows:,} rows; "
             f"the limits are {MAX_COLUMNS:,} columns and {MAX_BYTES // 2**30} GiB.",
             largest[0].where,
             "A factor with many levels belongs in a group term, as in (1 | g).",

@@ -69,7 +69,7 @@ def _ranks(node: Binary, left: Vector, right: Vector) -> list[Vector]:
     scale = left if left.ordered else right
     if not scale.ordered:
         raise InputError(
-            f"In '{deparse(node)}', '{node.operator}' needs numbers or an ordered factor, and one side is text.",
+            f"In '{deparse(node)}', '{node.operator}' needs numbers or an ordered factor, not text.",
             node.where,
             "Use == or %in%, or declare the factor's levels with `ordered: true`.",
         )

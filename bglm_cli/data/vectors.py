@@ -20,7 +20,7 @@ class Vector:
     data: Array  # floats with NaN for missing (logicals are 0 and 1), or a factor's codes with -1
     levels: tuple[str, ...] = ()
     ordered: bool = False
-    # Rows whose NaN came from a calculation such as log(-1), not from missing data. They must not be dropped quietly.
+    # Rows whose NaN came from a calculation such as log(-1): unlike missing data, they are an error.
     undefined: Array | bool = False
 
     @property

@@ -156,6 +156,6 @@ def _refuse_repeated_effects(groups: list[GroupTerm]) -> None:
                 raise InputError(
                     f"'{term_label(term)}' varies by '{group.label}' twice.",
                     group.where,
-                    "Give each effect once: (1 | g) + (0 + x | g). To use a factor twice, derive a copy of it.",
+                    "Give each effect once: (1 | g) + (0 + x | g). To use a factor twice, derive a copy.",
                 )
             seen.add(key)

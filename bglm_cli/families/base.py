@@ -1,6 +1,6 @@
 """What every family provides. `p` maps each parameter's name, and "trials", to its values."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -62,7 +62,7 @@ class Family:
         """From a parameter to its linear predictor."""
         return self.chosen_links.get(dpar.name, dpar.links[0])
 
-    def dpars(self, outcome: Outcome) -> tuple[Dpar, ...]:
+    def dpars(self, least_y: Callable[[], float]) -> tuple[Dpar, ...]:
         """The parameters, once the data have settled their number and bounds."""
         return self.parameters
 

@@ -6,10 +6,12 @@ from collections.abc import Collection
 import numpy as np
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.expressions import constant
 from bglm_cli.families.base import Family
 from bglm_cli.families.dpars import Dpar
 from bglm_cli.families.links import IDENTITY, INVERSE, INVERSE_SQUARE, LOG, SQRT, Link
 from bglm_cli.families.support import REAL
+from bglm_cli.formula.syntax import Call, Number
 
 LEAST_SCALE = 2.5
 MAD_TO_SD = 1.4826  # R's constant
@@ -81,12 +83,8 @@ def _location_and_scale(y: Array, link: Link, mean_offset: float) -> tuple[float
 
 
 def _tenths(x: float) -> float:
-    """R's round(x, 1): the nearer neighbour in floating point, and the even one on a tie."""
-    size = abs(x)
-    tenths = math.floor(size * 10)
-    down, up = tenths / 10, math.ceil(size * 10) / 10
-    rounds_up = up - size < size - down or (up - size == size - down and tenths % 2 == 1)
-    return math.copysign(up if rounds_up else down, x) + 0.0
+    """By R's rounding, which differs from Python's on values such as 0.15."""
+    return float(constant(Call("round", (Number(x), Number(1))))) + 0.0
 
 
 def _student_t(location: float, scale: float) -> str:

@@ -24,6 +24,7 @@ from bglm_cli.families.stan_likelihood import likelihood_fragment, row_branches
 from bglm_cli.families.stan_run import Run
 from bglm_cli.families.values import StanValue, Value, Values
 from bglm_cli.families.windows import censoring_window, draw_within, log_mass, truncation_window, window_of
+from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.stan import Fragment
 
@@ -228,7 +229,7 @@ def make_response(
     if family.kind in LABELLED_KINDS:
         family = replace(family, categories=learn_categories(family, response, bound, rows))
     outcome = read_outcome(family, response, bound, rows, with_y=True)
-    dpars = family.dpars(outcome)
+    dpars = family.dpars(lambda: memory.recall(f"least {deparse(response)}", lambda: float(outcome.y.min())))
     if "se" in bound and not bound.flag("se", "sigma"):
         dpars = tuple(dpar for dpar in dpars if dpar.name != "sigma")
     return Response(family, response, bound, dpars)

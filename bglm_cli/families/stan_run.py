@@ -64,6 +64,15 @@ class Run:
         finite = np.where(np.isfinite(values), values, 0)
         return self.per_run(name, np.add.reduceat(finite, self.starts), comment)
 
+    def tally(self) -> tuple[Expr, Expr]:
+        """The distinct positive values of y in branch 0, and the total weight of each."""
+        rows = (self.branches == 0) & (self.outcome.y > 0)
+        distinct, positions = np.unique(self.outcome.y[rows], return_inverse=True)
+        kind = f"vector[{self.declare('int', 'n_distinct', len(distinct))}]"
+        values = self.declare(kind, "distinct_y", distinct, "positive counts")
+        weights = self.declare(kind, "distinct_weight", np.bincount(positions, self.weights[rows]))
+        return Expr(values, True), Expr(weights, True)
+
     @property
     def size(self) -> Expr:
         return Expr("(last - first + 1)")

@@ -18,7 +18,7 @@ from bglm_cli.families.links import (
 )
 from bglm_cli.families.outcome import Outcome
 from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, density
+from bglm_cli.families.stan_syntax import Expr, Lines, call, density
 from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Terms, Values
 
@@ -66,20 +66,25 @@ class Binomial(Family):
 
     def stan(self, run: Run) -> Lines:
         y, trials = run.outcome.y, trials_of(run.outcome)
-        constant = run.summed("log_choose", log_choose(trials, y), "the constant that _lupmf leaves out")
+        constant = run.summed("log_choose", log_choose(trials, y), "binomial coefficients, on the log scale")
         link = run.values["mu"].link
-        if link.gives_probability and link is not LOGIT:
+        if link is LOGIT and not run.glm:  # one log a row, where the built-in takes two
+            mu = run["mu"].linear
+            return run.add(
+                run.dot(run.y, mu) - run.dot(run["trials"].value, call("log1p_exp", mu)) + constant
+            )
+        if link.gives_probability and not run.glm:
             failures = run.column("failures", trials - y)
             return run.add(run.dot(run.y, run["mu"].log) + run.dot(failures, run["mu"].log1m) + constant)
         counts = run.counts, run.integers("trials", trials)
         if run.glm:
             return run.add(density("binomial_logit_glm_lupmf", *counts, *run.glm) + constant)
-        if link is LOGIT:
-            return run.add(density("binomial_logit_lupmf", *counts, run["mu"].linear) + constant)
         return run.add(density("binomial_lupmf", *counts, run["mu"].value) + constant)
 
     def stan_log_zero(self, run: Run) -> Expr:
-        return run["trials"].value * run["mu"].log1m
+        mu = run["mu"]
+        log_failure = mu.log1m if mu.link.gives_probability else call("log1m", run.positive("mu"))
+        return run["trials"].value * log_failure
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
         return density("beta_lcdf", 1 - p["mu"].value, p["trials"].value - y, y + 1)

@@ -1,5 +1,6 @@
 """Unordered categories: each but the reference has its own log odds against the reference."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar
 
@@ -39,7 +40,7 @@ class Categorical(Categories):
             if index != self.reference_index
         }
 
-    def dpars(self, outcome: Outcome) -> tuple[Dpar, ...]:
+    def dpars(self, least_y: Callable[[], float]) -> tuple[Dpar, ...]:
         return tuple(replace(self.parameters[0], name=name) for name in self.means)
 
     def log_chances(self, p: Values) -> Array:

@@ -20,7 +20,7 @@ from bglm_cli.families.log_space import (
 )
 from bglm_cli.families.outcome import Outcome
 from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, density
+from bglm_cli.families.stan_syntax import Expr, Lines, call, density, reduce
 from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Terms, Values
 
@@ -69,9 +69,24 @@ class Negbinomial(Family):
 
     def stan(self, run: Run) -> Lines:
         mu, shape = run["mu"], run["shape"]
-        if mu.link is LOG:
+        if shape.is_vector and mu.link is LOG:
             return run.add(density("neg_binomial_2_log_lpmf", run.counts, mu.linear, shape.value))
-        return run.add(density("neg_binomial_2_lpmf", run.counts, mu.value, shape.value))
+        if shape.is_vector:
+            return run.add(density("neg_binomial_2_lpmf", run.counts, mu.value, shape.value))
+        # With one shape, the gamma functions are needed once for each distinct count, not for each row.
+        # That takes two thirds of the time of the fused built-in, so this family does not fuse.
+        counts, weights = run.tally()
+        arrangements = call("lbeta", counts, shape.value) + call("log", counts)
+        run.after += [
+            "// The negative binomial's coefficients, once for each distinct count.",
+            f"target += -{reduce('dot_product', weights, arrangements)};",
+        ]
+        lines: Lines = []
+        log_odds = run.local(lines, "log_odds", mu.log - shape.log)
+        log_total = run.local(lines, "log_total", call("log1p_exp", log_odds))
+        return lines + run.add(
+            run.dot(run.y, log_odds) - run.dot(run.y, log_total) - shape.value * run.total(log_total)
+        )
 
     def stan_log_zero(self, run: Run) -> Expr:
         return -run["shape"].value * call("log1p_exp", run["mu"].log - run["shape"].log)

@@ -1,5 +1,6 @@
 """A lognormal that starts at `ndt`, the non-decision time of reaction-time models."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -47,8 +48,8 @@ class ShiftedLognormal(Family):
     additions = ("weights", "cens", "trunc")
     on_log_scale = True
 
-    def dpars(self, outcome: Outcome) -> tuple[Dpar, ...]:
-        least = float(np.min(outcome.y))
+    def dpars(self, least_y: Callable[[], float]) -> tuple[Dpar, ...]:
+        least = least_y()
         prior = f"uniform(0, {least!r})"
         return (*self.parameters[:2], replace(NDT, upper=least, default_prior=prior, rstanarm_prior=prior))
 

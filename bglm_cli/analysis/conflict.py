@@ -36,7 +36,7 @@ def prior_conflicts(fit: Fit) -> dict[str, str]:
 
 
 def _is_surprising(prior: Prior, draws: Array) -> bool:
-    """On the scale where the prior is N(0, 1), a normal posterior (m, v) has the predictive z m / sqrt(1 - v)."""
+    """Where the prior is N(0, 1), a posterior N(m, v) means data m / sqrt(1 - v) predictive SDs out."""
     scores = ndtri(np.clip(prior.cdf(draws), 1e-12, 1 - 1e-12))
     is_far = abs(scores.mean()) > SURPRISE * np.sqrt(max(1 - scores.var(), LEAST_LEARNED))
     return bool(is_far) and _is_in_tail(prior, float(np.median(draws)))

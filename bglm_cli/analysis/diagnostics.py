@@ -138,7 +138,7 @@ def _mixing_checks(
         advice = (
             f"{draws} draws a chain are too few to judge convergence. {MORE_DRAWS}"
             if draws < FEWEST_DRAWS
-            else f"The chains never moved for {_named(names, undefined)}. Look for a prior at odds with the data."
+            else f"The chains never moved for {_named(names, undefined)}. Check the priors."
         )
         yield Check("Largest R-hat", None, limits.rhat, "failed", advice)
         return
@@ -165,7 +165,7 @@ def _named(names: Sequence[str], flagged: Array) -> str:
 
 def _tree_depth(count: int, limit: int) -> Check:
     advice = (
-        f"{count:,} transitions reached the tree depth limit of {limit}. That costs efficiency, not validity. "
+        f"{count:,} transitions reached the tree depth limit of {limit}. That costs speed, not validity. "
         "Raise sampler.max_treedepth, or give tighter priors."
     )
     return _judge("Tree depth limit hits", count, 0, count > 0, "warning", advice)
@@ -173,8 +173,8 @@ def _tree_depth(count: int, limit: int) -> Check:
 
 def _energy(ebfmi: Array) -> Check:
     advice = (
-        f"E-BFMI is below {LEAST_EBFMI} in {(ebfmi < LEAST_EBFMI).sum()} chain(s), which explore the tails slowly. "
-        "Give lighter-tailed priors to group SDs, or set a longer sampler.warmup."
+        f"E-BFMI is below {LEAST_EBFMI} in {(ebfmi < LEAST_EBFMI).sum()} chain(s), which explore the tails "
+        "slowly. Give lighter-tailed priors to group SDs, or set a longer sampler.warmup."
     )
     least = float(ebfmi.min())
     return _judge("Smallest E-BFMI", least, LEAST_EBFMI, least < LEAST_EBFMI, "warning", advice)
@@ -185,6 +185,6 @@ def group_effect_warnings(names: Sequence[str], mixing: Array, limits: Convergen
     poor = (mixing[0] > limits.rhat) | (np.minimum(mixing[1], mixing[2]) < limits.ess)
     if poor.any():
         yield (
-            f"{poor.any(axis=0).sum():,} of {len(names):,} group effects have R-hat above {limits.rhat:g} or ESS "
-            f"below {limits.ess:g}: {_named(names, poor)}. If you report them, add draws with `--extend N`."
+            f"{poor.any(axis=0).sum():,} of {len(names):,} group effects have R-hat above {limits.rhat:g} "
+            f"or ESS below {limits.ess:g}: {_named(names, poor)}. To report them, add draws with --extend."
         )

@@ -16,13 +16,13 @@ HALF_WIDTHS = {"logit": 0.18, "probit": 0.1, "probit_approx": 0.1, "cloglog": 0.
 
 
 def ropes(model: Model) -> dict[str, Rope]:
-    """By parameter name. Intercepts, SDs and the formulas of other parameters than the mean have no default."""
+    """By parameter name. Only the coefficients of a mean's predictors have a default."""
     widths = {submodel.name: _half_width(model, submodel) for submodel in model.submodels}
     defaults = {}
     for quantity in model.quantities:
-        if (unit := _unit(quantity)) and quantity.scope:
-            if width := widths[submodel_of(model, quantity.scope).name]:
-                defaults[quantity.name] = (-width / unit, width / unit)
+        unit, scope = _unit(quantity), quantity.scope
+        if unit and scope and (width := widths[submodel_of(model, scope).name]):
+            defaults[quantity.name] = (-width / unit, width / unit)
     return defaults | declared_ropes(model)
 
 

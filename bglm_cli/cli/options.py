@@ -19,6 +19,13 @@ POSITIVE = click.IntRange(min=1)
 spec_argument = click.argument("spec", type=PATH)
 specs_argument = click.argument("specs", metavar="SPEC...", type=PATH, nargs=-1, required=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
+cores_option = click.option(
+    "--cores",
+    type=POSITIVE,
+    metavar="N",
+    envvar="BGLM_CORES",
+    help="Cores (BGLM_CORES, or the allocation).",
+)
 set_option = click.option(
     "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Override a key of the spec. May repeat."
 )
@@ -48,13 +55,7 @@ _FIT_OPTIONS = (
     click.option("--draws", type=POSITIVE, metavar="N", help="Draws per chain."),
     click.option("--chains", type=POSITIVE, metavar="N", help="The number of chains."),
     click.option("--seed", type=click.IntRange(min=0), metavar="N", help="The seed of every random stage."),
-    click.option(
-        "--cores",
-        type=POSITIVE,
-        metavar="N",
-        envvar="BGLM_CORES",
-        help="Cores (BGLM_CORES, or the allocation).",
-    ),
+    cores_option,
     set_option,
     click.option("--prior", is_flag=True, help="Work on draws from the prior, kept in DIR/NAME/prior/."),
     click.option("--no-plots", "plots", flag_value=False, default=True, help="Draw no plots."),

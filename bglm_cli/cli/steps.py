@@ -28,12 +28,12 @@ def finish(finding: Finding, as_json: bool) -> NoReturn:
 
 
 def present(finding: Finding, as_json: bool = False) -> None:
-    print_result(json_bytes(finding.document()) if as_json else render(finding, _bold))
+    print_result(json_bytes(finding.document()) if as_json else as_text(finding))
     for warning in finding.warnings:
         say(warning, "Warning")
     for failure in finding.failures:
         say(failure, "Check failed")
 
 
-def _bold(text: str) -> str:
-    return click.style(text, bold=True) if text else ""
+def as_text(finding: Finding) -> str:
+    return render(finding, lambda text: click.style(text, bold=True) if text else "")

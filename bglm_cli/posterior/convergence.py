@@ -1,4 +1,4 @@
-"""R-hat, effective sample size and Monte Carlo error, after Vehtari et al. (2021), for many parameters at once.
+"""R-hat, effective sample size and Monte Carlo error, after Vehtari et al. (2021), vectorised.
 
 Draws are (parameters, chains, draws) and results (parameters,). A parameter that is constant or not
 finite, or whose chains are too short to split, gives NaN.

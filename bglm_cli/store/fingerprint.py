@@ -138,4 +138,5 @@ def _column_change(old: pd.Series, new: pd.Series, is_derived: bool) -> str:
     differs = ~np.isclose(before, now, rtol=0, atol=slack, equal_nan=True)
     if not differs.any():
         return ""
-    return f"differs in {differs.sum():,} row(s), first on {new.index.name or 'line'} {new.index[differs.argmax()]}"
+    first = f"{new.index.name or 'line'} {new.index[differs.argmax()]}"
+    return f"differs in {differs.sum():,} row(s), first on {first}"

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 FORMAT = 1
 MANIFEST = "manifest.json"
 PROGRAM = "model.stan"
+BUNDLE = "small.npz"  # clusters count files, so small arrays share one
+SMALL_BYTES = 2**18
+OWN_FILE = ("values", "effects")  # whatever their size
 CHUNK_BYTES = 2**26
 
 
@@ -35,9 +38,9 @@ class SavedFit:
         """Mapped, not read: a command pays only for the draws that it touches."""
         import numpy as np
 
-        with _reading(self.path):
+        with _reading(self.path), np.load(self.path / BUNDLE, allow_pickle=False) as bundle:
             return {
-                name: np.asarray(np.load(self.path / file, mmap_mode="r", allow_pickle=False))
+                name: bundle[name] if file == BUNDLE else np.asarray(np.load(self.path / file, mmap_mode="r"))
                 for name, file in self.manifest["arrays"].items()
             }
 
@@ -55,7 +58,7 @@ def read_fit(path: Path) -> SavedFit:
         manifest = json.loads((path / MANIFEST).read_bytes())
         if manifest["format"] > FORMAT:
             raise InputError(
-                f"The fit in {shown(path)} was saved by bglm {manifest['versions']['bglm']}, in a newer format.",
+                f"The fit in {shown(path)} was saved by a later bglm, in format {manifest['format']}.",
                 remedy="Upgrade bglm, or choose another folder with --out or --name.",
             )
     return SavedFit(path, manifest)
@@ -68,13 +71,20 @@ def write_fit(
     datasets: Sequence["Dataset"],
     code: str,
 ) -> None:
+    import numpy as np
+
     from bglm_cli.store.datasets import write_dataset
 
-    (path / "draws").mkdir(parents=True)
-    files = {name: f"draws/{name if name.isidentifier() else index}.npy" for index, name in enumerate(arrays)}
-    for name, array in arrays.items():
+    path.mkdir(parents=True)
+    small: dict[str, Any] = {
+        name: array for name, array in arrays.items() if array.nbytes < SMALL_BYTES and name not in OWN_FILE
+    }
+    files = {name: BUNDLE if name in small else f"{name}.npy" for name in arrays}
+    with _durable(path / BUNDLE) as stream:
+        np.savez(stream, **small)
+    for name in arrays.keys() - small.keys():
         with _durable(path / files[name]) as stream:
-            _write_array(stream, array)
+            _write_array(stream, arrays[name])
     entries = []
     for number, dataset in enumerate(datasets, 1):
         with _durable(path / f"data-{number}.npz") as stream:
@@ -90,7 +100,7 @@ def remove_fit(path: Path) -> None:
     """Delete the files that the manifest lists, and no others."""
     manifest = read_fit(path).manifest
     listed = [*manifest["arrays"].values(), *(entry["file"] for entry in manifest["datasets"])]
-    for name in (MANIFEST, PROGRAM, *listed):
+    for name in (MANIFEST, PROGRAM, BUNDLE, *listed):
         if (path / name).resolve().is_relative_to(path.resolve()):
             (path / name).unlink(missing_ok=True)
 

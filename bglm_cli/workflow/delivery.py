@@ -12,11 +12,11 @@ from bglm_cli.workflow.job import Job
 from bglm_cli.workflow.options import Options
 
 
-def deliver(job: Job, finding: Finding) -> Finding:
+def deliver(job: Job, finding: Finding, plots: bool = True) -> Finding:
     """Save a finding in its model's folder. Returns it as saved: with the verdict on convergence."""
     finding = with_convergence(finding, [job])
     job.require_unreplaced()
-    save_finding(job.folder, finding, job.options)
+    save_finding(job.folder, finding, job.options if plots else replace(job.options, plots=False))
     return finding
 
 

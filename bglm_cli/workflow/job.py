@@ -1,5 +1,6 @@
 """One spec and its folder. A job reads data and samples only when its model or fit is first asked for."""
 
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -41,6 +42,7 @@ class Job:
     replace_stale: bool = False
     subset: tuple[str, str] | None = None  # column and level
     source: SavedFit | None = None  # set when a saved fit stands in for the spec and its data
+    call: str = field(default_factory=lambda: secrets.token_hex(8))  # shared by all that one command starts
     _obtained: "Obtained | None" = field(default=None, init=False, repr=False)
 
     @property
@@ -70,6 +72,13 @@ class Job:
     def fit(self) -> "Fit":
         """The saved fit if it is current. Otherwise it is sampled and saved, or refused as stale."""
         return self.obtained.fit
+
+    @property
+    def copies(self) -> list["Fit"]:
+        """The fit of each imputed copy of the data; without imputations, just the fit."""
+        from bglm_cli.workflow.loading import fits_by_copy
+
+        return fits_by_copy(self.fit, self.loaded.datasets)
 
     @property
     def saved(self) -> SavedFit:

@@ -4,6 +4,7 @@ import platform
 import shutil
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -37,7 +38,7 @@ class Obtained:
 
 
 def obtain(job: Job) -> Obtained:
-    if not job.options.force and (found := _reuse(job)):
+    if not _is_forced(job) and (found := _reuse(job)):
         return found
     job.loaded  # noqa: B018 (a wrong spec must leave no folder behind)
     if job.options.prior:
@@ -45,9 +46,16 @@ def obtain(job: Job) -> Obtained:
     claim(job.home, job.written.path)
     with writers_turn(job.folder, job.options.say):
         # The job that this one waited for may have made the very fit.
-        if not job.options.force and (found := _reuse(job) or _bring_back(job)):
+        if not _is_forced(job) and (found := _reuse(job) or _bring_back(job)):
             return found
         return _sample(job)
+
+
+def _is_forced(job: Job) -> bool:
+    """--force samples once for each command, however often a job of it is opened again or requeued."""
+    with suppress(InputError, IndexError):
+        return job.options.force and read_fit(saved_fits(job.folder)[0]).manifest["call"] != job.call
+    return job.options.force
 
 
 def extend(job: Job, more: int) -> Obtained:
@@ -137,6 +145,7 @@ def _sample_and_save(job: Job, sample: Callable[[Resources], Fit], facts: Mappin
     manifest = {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "seconds": round(time.monotonic() - started, 2),
+        "call": job.call,
         "versions": _versions(),
         "prior_only": job.options.prior,
         "subset": job.subset,

@@ -45,7 +45,7 @@ def require_own_folders(jobs: Iterable[Job]) -> None:
             specs = " and ".join(shown(each.written.path or each.home) for each in (other, job))
             raise InputError(
                 f"Two specs claim the folder {shown(job.home)}: {specs}.",
-                remedy="Name each spec once, give each a 'name:' of its own, and use --name with one spec only.",
+                remedy="List each spec once, each with a 'name:' of its own. --name suits one spec only.",
             )
 
 
@@ -71,7 +71,7 @@ def _open_folder(folder: Path, options: Options) -> Job:
     if options.force or options.overrides or _flag_overrides(options):
         raise InputError(
             f"{shown(folder)} is a saved fit, which is analysed as it stands.",
-            remedy="Give its spec instead, or leave out --force, --set, --name, --draws, --chains and --seed.",
+            remedy="Give its spec, or leave out --force, --set, --name, --draws, --chains and --seed.",
         )
     saved = read_fit(saved_fits(folder)[0])
     spec = spec_from_mapping(saved.manifest["spec"])

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from bglm_cli.engine.settings import Resources
-from bglm_cli.store.files import PRIVATE
 from bglm_cli.workflow.job import Item, Job, Result
 
 
@@ -23,18 +22,18 @@ def map_items(
     if not job.options.cluster:
         return [work(job, item) for item in items]
     job.fit  # noqa: B018 (the array's jobs only read it)
-    return _on_cluster(job, stage, [partial(work, for_worker(job, force=False), item) for item in items])
+    return _on_cluster(job, stage, [partial(work, for_worker(job), item) for item in items])
 
 
-def for_worker(job: Job, force: bool) -> Job:
+def for_worker(job: Job) -> Job:
     """The job as another node opens it: with nothing loaded, and the cores that it is granted there."""
-    return replace(job, options=replace(job.options, cluster=None, cores=None, force=force))
+    return replace(job, options=replace(job.options, cluster=None, cores=None))
 
 
 def _on_cluster(job: Job, stage: str, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
     from bglm_cli.workflow.slurm import run_array
 
-    results = run_array(tasks, stage, job.folder / PRIVATE / "slurm", job.options)
+    results = run_array(tasks, stage, job.options)
     for result in results:
         if isinstance(result, Exception):
             raise result

@@ -46,6 +46,7 @@ class Family:
     support: ClassVar[Support] = REAL
     additions: ClassVar[tuple[str, ...]] = CONTINUOUS_ADDITIONS
     on_log_scale: ClassVar[bool] = False  # mu and sigma describe log(y)
+    has_residuals: ClassVar[bool] = False  # y is mu plus sigma times a normal or t, as rescor and ar() need
     ordered_thresholds: ClassVar[bool] = False
     stan_functions: ClassVar[tuple[str, ...]] = ()  # only those called are written
 

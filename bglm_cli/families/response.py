@@ -28,6 +28,9 @@ from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.stan import Fragment
 
+SHORT_RUN = 3  # rows: a vector call on fewer costs more than a loop over them
+FEW_RUNS = 100  # up to this many, the saving would not repay compiling another shape
+
 # Both sides of np.where are computed, and a far-out draw may overflow; callers judge the results.
 quietly = np.errstate(all="ignore")
 
@@ -38,6 +41,7 @@ class Response:
     node: Node
     additions: Additions
     dpars: tuple[Dpar, ...]
+    by_row: bool = False  # nearly every row has its own weight, so Stan loops over rows
 
     @property
     def categories(self) -> tuple[str, ...]:
@@ -69,10 +73,10 @@ class Response:
         return read_outcome(self.family, self.node, self.additions, Rows(frame, memory), with_y)
 
     @quietly
-    def log_likelihood(self, outcome: Outcome, values: Values) -> Array:
-        """(S, N), with every constant, censoring and truncation, but not the weights."""
+    def log_likelihood(self, outcome: Outcome, values: Values, y: Array | None = None) -> Array:
+        """(S, N), with every constant, censoring and truncation, but not the weights. `y` is imputed."""
         p, shape = self._parameters(outcome, self._in_range(values))
-        result = self.family.log_density(outcome.y, p)
+        result = self.family.log_density(outcome.y if y is None else y, p)
         if outcome.censoring is not None:
             censored = outcome.censoring != OBSERVED
             start, end = censoring_window(self.family, outcome)
@@ -196,8 +200,10 @@ class Response:
         return row_branches(self.family, outcome)
 
     def fuses(self, predicted: Collection[str]) -> bool:
-        return "cens" not in self.additions and "trunc" not in self.additions and self.family.fuses(predicted)
+        needs_mu = self.by_row or "cens" in self.additions or "trunc" in self.additions
+        return not needs_mu and self.family.fuses(predicted)
 
+    @quietly
     def stan(
         self, outcome: Outcome, values: Mapping[str, StanValue], suffix: str = "", y: str | None = None
     ) -> Fragment:
@@ -205,8 +211,8 @@ class Response:
 
         `y` names a Stan vector[N] to use in place of the data. A fixed parameter may be left out of `values`.
         """
-        with np.errstate(all="ignore"):
-            return likelihood_fragment(self.family, Run(outcome, self.branches(outcome), values, suffix, y))
+        run = Run(outcome, self.branches(outcome), values, suffix, y, self.by_row)
+        return likelihood_fragment(self.family, run)
 
 
 def _filled(array: Array, shape: Shape) -> Array:
@@ -232,4 +238,5 @@ def make_response(
     dpars = family.dpars(lambda: memory.recall(f"least {deparse(response)}", lambda: float(outcome.y.min())))
     if "se" in bound and not bound.flag("se", "sigma"):
         dpars = tuple(dpar for dpar in dpars if dpar.name != "sigma")
-    return Response(family, response, bound, dpars)
+    runs = 0 if outcome.weights is None else len(np.unique(outcome.weights))
+    return Response(family, response, bound, dpars, by_row=runs > max(FEW_RUNS, len(outcome) / SHORT_RUN))

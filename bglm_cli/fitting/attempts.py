@@ -27,6 +27,7 @@ class Attempt:
 def attempts(model: Model, sampler: SamplerSpec, stream: tuple[int, ...]) -> Iterator[Attempt]:
     """A warm-up or adapt_delta that the spec sets is kept on every rung."""
     program, path = plan_program(model, "plain" if sampler.path == "plain" else "fast")
+    rungs: list[tuple[Path, int, float, bool]]  # with the warm-up, adapt_delta, and whether the metric adapts
     if path == "fast":
         is_normal = _roughness(program) < 1
         is_bent = model.blocks or not is_normal

@@ -41,7 +41,7 @@ def imputed_models(model: Model) -> Iterator[Model]:
     """The model on each copy of the data. All share the first copy's centres, levels and default priors."""
     yield model
     for copy in range(1, len(model.spec.data.paths)):
-        other = load_model(model.spec, model.memory, copy)
+        other = load_model(model.spec, model.memory, copy, model.dataset.frame.index)
         if not other.dataset.frame.index.equals(model.dataset.frame.index):
             raise InputError(
                 f"{other.dataset.source.name} and {model.dataset.source.name} have different complete rows",
@@ -70,7 +70,8 @@ def extend_fit(fit: Fit, more: int, resources: Resources | None = None) -> Fit:
 
 
 def _sample(model: Model, sampler: SamplerSpec, resources: Resources | None, stream: tuple[int, ...]) -> Part:
-    best, history = None, []
+    best: Run | None = None
+    history: list[dict[str, Any]] = []
     for attempt in attempts(model, sampler, stream):
         if history:
             notice(f"That run had {' and '.join(history[-1]['problems'])}; sampling again with more care")

@@ -21,6 +21,9 @@ def refuse_flat_priors(model: Model) -> None:
 
 def draw_prior(model: Model, sampler: SamplerSpec) -> Fit:
     refuse_flat_priors(model)
+    if any(parameter.is_datum for parameter in model.parameters):
+        remedy = "Check the priors on the complete rows, with the mi() terms written as ordinary ones."
+        raise InputError("a model that imputes with mi() has no draws from its prior alone", remedy=remedy)
     rng, shape = np.random.default_rng([sampler.seed, 2]), (sampler.chains, sampler.draws)
     values = model.prior.draw(sampler.chains * sampler.draws, rng)
     effects = draw_effects(model.blocks, values, rng)

@@ -2,30 +2,41 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from bglm_cli.data.memory import Memory
 from bglm_cli.data.prepare import Dataset, prepare
 from bglm_cli.errors import InputError, Where, listing, suggest
-from bglm_cli.model.likelihood import Independent
 from bglm_cli.model.model import Model
 from bglm_cli.model.outline import Outline, outline_spec
 from bglm_cli.model.propriety import check_propriety
-from bglm_cli.model.responses import build_submodel
+from bglm_cli.model.responses import build_submodels
 from bglm_cli.spec.schema import Spec
 from bglm_cli.terms.columns import Encoder
 from bglm_cli.terms.ledger import Ledger
 from bglm_cli.terms.linear import Linear
+from bglm_cli.terms.measurement import measurements
+from bglm_cli.terms.relatedness import covariance_file
 
 
 def needed_columns(spec: Spec) -> dict[str, Where]:
     return {name: where for outline in outline_spec(spec) for name, where in outline.columns.items()}
 
 
+def covariance_files(spec: Spec) -> list[Path]:
+    """The files that formulas name in gr(g, cov = ...)."""
+    rights = (right for outline in outline_spec(spec) for right in outline.linear_sides)
+    return list(dict.fromkeys(filter(None, (covariance_file(g) for right in rights for g in right.groups))))
+
+
 def load_dataset(spec: Spec, memory: Memory, copy: int = 0) -> Dataset:
+    outlines = outline_spec(spec)
+    required = {name for outline in outlines for name in outline.complete_columns}
+    optional = needed_columns(spec).keys() - required
     try:
-        return prepare(spec, needed_columns(spec), memory, copy=copy)
+        return prepare(spec, needed_columns(spec), memory, may_be_missing=optional, copy=copy)
     except InputError as error:
-        raise _with_dpar_hint(error, outline_spec(spec)) from None
+        raise _with_dpar_hint(error, outlines) from None
 
 
 def _with_dpar_hint(error: InputError, outlines: Sequence[Outline]) -> InputError:
@@ -54,15 +65,14 @@ def build_model(spec: Spec, dataset: Dataset, memory: Memory) -> Model:
     outlines = outline_spec(spec)
     ledger = Ledger(spec, dataset.frame, memory)
     predictors: dict[str, Linear] = {}
-    submodels = [build_submodel(outline, len(outlines) == 1, predictors, ledger) for outline in outlines]
-    likelihoods = tuple(Independent(submodel) for submodel in submodels)
+    likelihoods = build_submodels(outlines, predictors, ledger)
     encoder = Encoder(memory, ledger.contrasts, ledger.close_blocks())
     quantities = ledger.reported(spec.where("formula"))
     ledger.book.check_keys()
     _check_parameters(ledger)
     model = Model(
         spec, dataset, encoder, tuple(ledger.parameters), quantities, tuple(ledger.shrinkages), predictors,
-        likelihoods,
+        likelihoods, measurements(ledger, encoder),
     )  # fmt: skip
     return replace(model, notes=(*ledger.notes, *check_propriety(model)), subset=model.rows)
 

@@ -49,7 +49,9 @@ class JointPrior:
 
     @property
     def flat(self) -> list[Parameter]:
-        return [parameter for parameter in self.parameters if parameter.prior.is_flat]
+        return [
+            parameter for parameter in self.parameters if parameter.prior.is_flat and not parameter.is_datum
+        ]
 
     def _priors(self, indices: list[int]) -> list[Prior]:
         return [self.parameters[index].prior for index in indices]
@@ -81,8 +83,10 @@ class JointPrior:
                 values[:, indices] = prior.quantile(rng.random((count, len(indices))))
         for members in self.ordered_sets:
             values[:, members] = self._put_in_order(values[:, members], self._priors(members), rng)
-        with np.errstate(invalid="ignore"):
-            return values * self.scales(values)
+        values[:, list(self.divisors)] *= values[:, list(self.divisors.values())]
+        for shrinkage in self.shrinkages:
+            values[:, list(shrinkage.coefficients)] *= shrinkage.scales(values)
+        return values
 
     @staticmethod
     def _put_in_order(draws: Array, priors: list[Prior], rng: np.random.Generator) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.families.values import StanValue, Value
 from bglm_cli.model.rows import Rows
-from bglm_cli.model.submodel import Submodel
+from bglm_cli.model.submodel import IMPUTED, Submodel
 from bglm_cli.stan import Fragment
 
 Distributions = Mapping[str, dict[str, Value]]  # by response, then by dpar
@@ -48,8 +48,9 @@ class Independent:
         return (self.submodel,)
 
     def log_likelihood(self, values: Array, distributions: Distributions, rows: Rows) -> Array:
-        outcome = rows.outcomes[self.submodel.name]
-        density = self.submodel.response.log_likelihood(outcome, distributions[self.submodel.name])
+        outcome, own = rows.outcomes[self.submodel.name], distributions[self.submodel.name]
+        y = own[IMPUTED].value if self.submodel.imputed else None
+        density = self.submodel.response.log_likelihood(outcome, own, y)
         return density if outcome.weights is None else density * outcome.weights
 
     def simulate(
@@ -62,4 +63,5 @@ class Independent:
         self, distributions: Mapping[str, dict[str, StanValue]], rows: Rows, suffixes: Mapping[str, str]
     ) -> Fragment:
         name = self.submodel.name
-        return self.submodel.response.stan(rows.outcomes[name], distributions[name], suffixes[name])
+        y = distributions[name][IMPUTED].linear if self.submodel.imputed else None
+        return self.submodel.response.stan(rows.outcomes[name], distributions[name], suffixes[name], y)

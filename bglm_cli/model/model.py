@@ -20,6 +20,7 @@ from bglm_cli.spec.schema import Spec
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.columns import Encoder
 from bglm_cli.terms.linear import Linear
+from bglm_cli.terms.measurement import TrueValues
 from bglm_cli.terms.parameters import Parameter, Quantity, Shrinkage
 
 
@@ -45,6 +46,9 @@ class Model:
     shrinkages: tuple[Shrinkage, ...]
     predictors: Mapping[str, Linear]
     likelihoods: tuple[Likelihood, ...]
+    measurements: tuple[
+        TrueValues, ...
+    ] = ()  # of me() predictors: part of every refit, and of no row's score
     notes: tuple[str, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     subset: Rows | None = None  # set for a refit on some of the rows
@@ -65,6 +69,11 @@ class Model:
     def submodels(self) -> tuple[Submodel, ...]:
         return tuple(submodel for likelihood in self.likelihoods for submodel in likelihood.submodels)
 
+    @property
+    def is_autoregressive(self) -> bool:
+        """Whether a fitted row's distribution is conditional on the responses of earlier rows."""
+        return any(predictor.autoregression for predictor in self.predictors.values())
+
     @cached_property
     def prior(self) -> JointPrior:
         return JointPrior(self.parameters, self.shrinkages)
@@ -76,7 +85,11 @@ class Model:
     def encode(self, frame: pd.DataFrame, with_y: bool = False) -> Rows:
         """Any rows, encoded as the fitted ones were."""
         return Rows(
-            {key: predictor.columns(frame, self.encoder) for key, predictor in self.predictors.items()},
+            {
+                key: predictor.columns(frame, self.encoder, with_y)
+                for key, predictor in self.predictors.items()
+                if with_y or key not in [submodel.imputed for submodel in self.submodels]
+            },
             {s.name: s.response.read(frame, self.memory, with_y=with_y) for s in self.submodels},
         )
 
@@ -131,6 +144,12 @@ class Model:
                 for submodel in self.submodels
             },
             "contrasts": {k: v for k, v in self.encoder.contrasts.items() if k in self.dataset.frame},
+            "shrinkage": sorted({self.parameters[s.coefficients[0]].prior.text for s in self.shrinkages}),
+            "covariances": {
+                block.label: self.memory.learned[f"covariance of {block.label}"]["digest"]
+                for block in self.blocks
+                if block.mixing is not None
+            },
             "priors": {p.name: _prior_signature(p.prior) for p in self.parameters},
         }
 

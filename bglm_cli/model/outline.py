@@ -1,16 +1,17 @@
 """Sorting a spec's formulas: which are responses, and which belong to a response's other parameters."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bglm_cli.errors import InputError, Where
 from bglm_cli.families.registry import parse_family
 from bglm_cli.formula.deparse import label
 from bglm_cli.formula.formulas import Formula, parse_formula
 from bglm_cli.formula.syntax import Name, Node
-from bglm_cli.formula.terms import expand
-from bglm_cli.formula.walk import operands, variables
+from bglm_cli.formula.terms import RightSide, expand
+from bglm_cli.formula.walk import children, operands, variables
 from bglm_cli.spec.schema import Spec
+from bglm_cli.terms.calls import is_call
 from bglm_cli.terms.nonlinear import data_variables
 
 
@@ -42,6 +43,25 @@ class Outline:
     def columns(self) -> dict[str, Where]:
         left = (name for node in (self.node, *self.formula.additions) for name in variables(node))
         return dict.fromkeys(left, self.formula.where) | self.predictor_columns
+
+    @property
+    def linear_sides(self) -> list[RightSide]:
+        formulas = [*([] if self.nlpars else [self.formula]), *self.dpars.values(), *self.nlpars.values()]
+        return [expand(formula.right) for formula in formulas]
+
+    @property
+    def complete_columns(self) -> set[str]:
+        """Those that no row may lack: all but what mi() imputes, and an interval's upper end."""
+        additions = self.formula.additions
+        nodes = [] if any(is_call(call, "mi") for call in additions) else [self.node]
+        for call in additions:
+            nodes += children(call)[:1] if call.function == "cens" and call.arguments else [call]
+        names = {name for node in nodes for name in variables(node)}
+        names.update(data_variables(self.formula.right, self.nlpars) if self.nlpars else ())
+        for side in self.linear_sides:
+            terms = tuple(tuple(node for node in term if not is_call(node, "mi")) for term in side.terms)
+            names.update(replace(side, terms=terms).variables)
+        return names
 
     def dpar_names(self) -> list[str]:
         family = parse_family(self.family, self.family_where)

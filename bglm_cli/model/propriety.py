@@ -18,7 +18,7 @@ _FAR = 30.0  # on a probability's link scale
 
 def check_propriety(model: Model) -> list[str]:
     """Raises for an improper posterior; returns notes on aliased columns that priors alone identify."""
-    notes = []
+    notes: list[str] = []
     for submodel in model.submodels:
         weights = model.rows.outcomes[submodel.name].weights
         counted = slice(None) if weights is None else weights > 0
@@ -69,7 +69,7 @@ def _escapes(model: Model, submodel: Submodel, dpar_name: str) -> Array | None:
     linear = {key: np.zeros((4, len(outcome))) for key in model.predictors}
     for name, key in submodel.predicted.items():
         if isinstance(key, str):
-            linear[key] += submodel.response.link(name).forward(np.float64(starts[name]))
+            linear[key] += submodel.response.link(name).forward(np.asarray(starts[name]))
     linear[str(submodel.predicted[dpar_name])] = np.outer([-1, -0.5, 0.5, 1], np.full(len(outcome), _FAR))
     with np.errstate(all="ignore"):
         density = submodel.response.log_likelihood(outcome, submodel.values(values, linear))

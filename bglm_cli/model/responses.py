@@ -1,6 +1,6 @@
 """Building one response's predictors and parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +8,19 @@ import numpy as np
 from bglm_cli.data.expressions import numbers
 from bglm_cli.errors import InputError, suggest
 from bglm_cli.families.dpars import Dpar
+from bglm_cli.families.links import IDENTITY
 from bglm_cli.families.response import Response, make_response
 from bglm_cli.formula.formulas import Formula
 from bglm_cli.formula.syntax import Node
 from bglm_cli.formula.terms import expand
+from bglm_cli.model.correlated import Correlated, has_rescor
+from bglm_cli.model.likelihood import Independent, Likelihood
 from bglm_cli.model.outline import Outline
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.priors.keys import Key
 from bglm_cli.terms.ledger import Ledger, Site
 from bglm_cli.terms.linear import Linear, build_linear
+from bglm_cli.terms.missing import add_missing_values
 from bglm_cli.terms.nonlinear import Expression, read_expression
 from bglm_cli.terms.offset import Offset
 from bglm_cli.terms.parameters import Parameter, Quantity
@@ -24,36 +28,66 @@ from bglm_cli.terms.scope import Scope, joined
 from bglm_cli.terms.thresholds import add_thresholds
 
 
-def build_submodel(
-    outline: Outline, is_alone: bool, predictors: dict[str, Linear], ledger: Ledger
+def build_submodels(
+    outlines: Sequence[Outline], predictors: dict[str, Linear], ledger: Ledger
+) -> tuple[Likelihood, ...]:
+    """Adds the responses' linear predictors to `predictors` and their parameters to the ledger."""
+    responses = [
+        make_response(o.family, o.family_where, o.node, o.formula.additions, ledger.frame, ledger.memory)
+        for o in outlines
+    ]
+    rescor = has_rescor(ledger.spec, outlines, responses)
+    completed = {r.node: add_missing_values(r, ledger) for r in responses if r.imputes}
+    submodels = []
+    for outline, response in zip(outlines, responses, strict=True):
+        name = outline.label if len(outlines) > 1 else ""
+        submodels.append(_build_submodel(outline, response, name, rescor, predictors, ledger))
+        if response.imputes:
+            predictors[f"imputed {name}"] = Linear((completed[response.node],))
+            submodels[-1] = replace(submodels[-1], imputed=f"imputed {name}")
+    if not rescor:
+        return tuple(Independent(submodel) for submodel in submodels)
+    labels, keys = [outline.label for outline in outlines], [Key("rescor", "the residual correlations")]
+    return (Correlated(tuple(submodels), ledger.add_correlations("rescor", labels, keys, "family")),)
+
+
+def _build_submodel(
+    outline: Outline,
+    response: Response,
+    name: str,
+    rescor: bool,
+    predictors: dict[str, Linear],
+    ledger: Ledger,
 ) -> Submodel:
-    """Adds the response's linear predictors to `predictors` and its parameters to the ledger."""
-    main = outline.formula
-    response = make_response(
-        outline.family, outline.family_where, outline.node, main.additions, ledger.frame, ledger.memory
-    )
-    outcome = response.read(ledger.frame, ledger.memory)
+    main, outcome = outline.formula, response.read(ledger.frame, ledger.memory)
     formulas = _formulas(outline, response)
     starts = response.start(outcome)
     offsets = () if outline.nlpars else expand(main.right).offsets
     mean_offset = sum(float(numbers(node, ledger.frame, ledger.memory).mean()) for node in offsets)
     defaults = response.default_priors(outcome, ledger.spec.default_priors, formulas.keys(), mean_offset)
-    predicted: dict[str, Expression] = {}
     scalars: dict[str, int] = {}
-    thresholds: tuple[int, ...] = ()
     for dpar in response.dpars:
-        scope = Scope(dpar.name, "" if is_alone else outline.label, is_mean=dpar.is_mean)
-        if dpar.name not in formulas:
-            if dpar.fixed is None:
-                scalars[dpar.name] = _add_scalar(dpar, scope, defaults[dpar.name], starts[dpar.name], ledger)
-            continue
+        if dpar.name not in formulas and dpar.fixed is None:
+            scope = Scope(dpar.name, "" if rescor and dpar.name == "nu" else name, is_mean=False)
+            if scope not in ledger.shared:  # a multivariate t has one nu
+                ledger.shared[scope] = _add_scalar(
+                    dpar, scope, defaults[dpar.name], starts[dpar.name], ledger
+                )
+            scalars[dpar.name] = ledger.shared[scope]
+    has_residuals = response.family.has_residuals and response.family.link is IDENTITY and not main.additions
+    predicted: dict[str, Expression] = {}
+    thresholds: tuple[int, ...] = ()
+    for dpar in (dpar for dpar in response.dpars if dpar.name in formulas):
+        scope = Scope(dpar.name, name, is_mean=dpar.is_mean)
         site = Site(
             scope,
             defaults[dpar.name],
             defaults["sd"],
             response.link_scale(outcome) if dpar.is_mean else 1.0,
-            float(response.link(dpar.name).forward(np.float64(starts[dpar.name]))),
+            float(response.link(dpar.name).forward(np.asarray(starts[dpar.name]))),
             has_thresholds=dpar.is_mean and response.thresholds > 0,
+            sigma=scalars.get("sigma", -1),
+            residual_of=outline.node if has_residuals and dpar.is_mean and not outline.nlpars else None,
         )
         uncentring: Mapping[int, float] = {}
         if outline.nlpars and formulas[dpar.name] is main:

@@ -10,6 +10,8 @@ from bglm_cli.families.values import Value
 from bglm_cli.model.outline import Outline
 from bglm_cli.terms.nonlinear import Expression, evaluate_expression
 
+IMPUTED = "imputed y"  # travels with the parameters of the distribution
+
 
 @dataclass(frozen=True)
 class Submodel:
@@ -19,6 +21,7 @@ class Submodel:
     predicted: Mapping[str, Expression]  # by dpar: the key of a linear predictor, or arithmetic on several
     scalars: Mapping[str, int]  # by dpar: the index of a parameter
     thresholds: tuple[int, ...] = ()
+    imputed: str | None = None  # under mi(), the key of the predictor that is the completed response
 
     def values(self, values: Array, predictors: Mapping[str, Array]) -> dict[str, Value]:
         """Every parameter of the distribution, from (S, P) draws and (S, N) linear predictors."""
@@ -27,4 +30,6 @@ class Submodel:
             result[dpar] = Value(evaluate_expression(expression, predictors), self.response.link(dpar))
         if self.thresholds:
             result["thresholds"] = Value(values[:, None, list(self.thresholds)], IDENTITY)
+        if self.imputed and self.imputed in predictors:
+            result[IMPUTED] = Value(predictors[self.imputed])
         return result

@@ -39,13 +39,12 @@ DISTRIBUTIONS = {
     "constant": Distribution(("value",)),
     "flat": Distribution(()),
 }
+SHRINKAGE_PRIORS = ("horseshoe", "R2D2")
 # Priors of a whole set of parameters, which the terms that own the set read for themselves.
 JOINT_PRIORS = {
     "lkj": "correlations (cor, rescor)",
     "dirichlet": "the steps of a monotonic term (simo)",
-    "horseshoe": "a formula's coefficients together (b)",
-    "R2D2": "a formula's coefficients together (b)",
-}
+} | dict.fromkeys(SHRINKAGE_PRIORS, "a formula's coefficients together (b)")
 
 
 def prior_call(text: str, where: Where) -> Call:

@@ -9,16 +9,15 @@ from bglm_cli.arrays import Array
 from bglm_cli.families.values import StanValue
 from bglm_cli.model.model import Model
 from bglm_cli.model.rows import Rows
-from bglm_cli.model.submodel import Submodel
+from bglm_cli.model.submodel import IMPUTED, Submodel
 from bglm_cli.program.differences import expand_rows
 from bglm_cli.program.evaluation import Expansion
 from bglm_cli.program.space import Space
-from bglm_cli.program.sparse import sparse_data, times
 from bglm_cli.stan import Datum, Fragment, join
 from bglm_cli.terms.blocks import mix_levels
-from bglm_cli.terms.columns import Columns
 from bglm_cli.terms.nonlinear import predictor_keys, stan_expression
 from bglm_cli.terms.parameters import State
+from bglm_cli.terms.stan_columns import has_rest, stan_predictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +33,18 @@ class ByRows:
     def log_likelihood(self, state: State) -> Array:
         if any(block.mixing is not None for block in self.model.blocks):
             state = State(state.values, mix_levels(self.model.blocks, state.effects.copy()))
-        return self.model.log_likelihood(state.values, self.rows.linear(state), self.rows).sum(axis=1)
+        total = self.model.log_likelihood(state.values, self.rows.linear(state), self.rows).sum(axis=1)
+        return sum((measurement.log_density(state) for measurement in self.model.measurements), total)
 
     def expand(self, space: Space, theta: Array, effects: Array, others: Array) -> Expansion:
-        return expand_rows(self.model, self.rows, space, theta, effects, others)
+        expansion = expand_rows(self.model, self.rows, space, theta, effects, others)
+        for measurement in self.model.measurements:
+            design = measurement.design(len(theta), len(effects))
+            residuals = measurement.residuals(State(space.constrain(theta[None])[0], effects[None]))[0]
+            expansion = Expansion(
+                expansion.gradient + design.T @ residuals, expansion.curvature + design.T @ design
+            )
+        return expansion
 
     @cached_property
     def _suffixes(self) -> dict[str, str]:
@@ -75,13 +82,14 @@ class ByRows:
         fused = {self._fused(submodel) for submodel in self.model.submodels}
         fragment = Fragment(data=(Datum("int", "n_rows", len(self.rows), "after merging identical ones"),))
         for key, columns in self.rows.predictors.items():
-            fragment += _stan_predictor(columns, self._labels[key], key in fused, self.model.n_effects)
+            fragment += stan_predictor(columns, self._labels[key], self.model.n_effects, key in fused)
         distributions = {}
         for submodel in self.model.submodels:
             own, distributions[submodel.name] = self._stan_dpars(submodel)
             fragment += own
         likelihoods = (part.stan(distributions, self.rows, self._suffixes) for part in self.model.likelihoods)
-        return fragment + join(likelihoods)
+        measurements = (each.stan_density(f"_me{n}") for n, each in enumerate(self.model.measurements, 1))
+        return fragment + join(likelihoods) + join(measurements)
 
     def _stan_dpars(self, submodel: Submodel) -> tuple[Fragment, dict[str, StanValue]]:
         names, suffix = self._dpar_names(submodel), self._suffixes[submodel.name]
@@ -97,9 +105,11 @@ class ByRows:
             if not isinstance(expression, str):
                 statements.append(f"vector[n_rows] eta_{name} = {stan_expression(expression, etas)};")
             elif expression == self._fused(submodel):
-                has_rest = _has_rest(self.rows.predictors[expression])
-                glm = (f"X_{name}", f"rest_{name}" if has_rest else "0.0", f"b_{name}")
-                values[dpar] = StanValue(f"eta_{name}", link, True, glm, alpha_is_vector=has_rest)
+                is_vector = has_rest(self.rows.predictors[expression])
+                glm = (f"X_{name}", f"rest_{name}" if is_vector else "0.0", f"b_{name}")
+                values[dpar] = StanValue(f"eta_{name}", link, True, glm, alpha_is_vector=is_vector)
+        if submodel.imputed:
+            values[IMPUTED] = StanValue(etas[submodel.imputed], is_vector=True)
         if submodel.thresholds:
             count, indices = f"n_thresholds{suffix}", np.array(submodel.thresholds) + 1
             data.append(Datum("int", count, len(indices)))
@@ -107,34 +117,3 @@ class ByRows:
             statements.append(f"vector[{count}] thresholds{suffix} = value[threshold_index{suffix}];")
             values["thresholds"] = StanValue(f"thresholds{suffix}")
         return Fragment(data=tuple(data), statements=("\n".join(statements),)), values
-
-
-def _has_rest(columns: Columns) -> bool:
-    return columns.offset is not None or bool(columns.effects or columns.specials)
-
-
-def _stan_predictor(columns: Columns, label: str, is_fused: bool, n_effects: int) -> Fragment:
-    """Declares `eta_<label>`; or, for a fused call, `rest_<label>`, which is all of it but X b."""
-    fragment, lines, terms = Fragment(), [], []
-    if len(columns.coefficients):
-        data = (
-            Datum("int", f"K_{label}", len(columns.coefficients)),
-            Datum(f"matrix[n_rows, K_{label}]", f"X_{label}", columns.matrix, "the design matrix, centred"),
-            Datum(f"array[K_{label}] int", f"b_{label}_index", columns.coefficients + 1),
-        )
-        fragment += Fragment(data=data)
-        lines.append(f"vector[K_{label}] b_{label} = value[b_{label}_index];")
-        terms += [] if is_fused else [f"X_{label} * b_{label}"]
-    if columns.offset is not None:
-        fragment += Fragment(data=(Datum("vector[n_rows]", f"offset_{label}", columns.offset),))
-        terms.append(f"offset_{label}")
-    if columns.effects:
-        fragment += sparse_data(
-            f"Z_{label}", columns.sparse_effects(n_effects), "n_rows", "loadings on effects"
-        )
-        terms.append(times(f"Z_{label}", "effects"))
-    target = f"rest_{label}" if is_fused else f"eta_{label}"
-    if not is_fused or _has_rest(columns):
-        lines.append(f"vector[n_rows] {target} = {' + '.join(terms) or 'zeros_vector(n_rows)'};")
-    specials = (part.stan(target, "n_rows", f"_{label}_{n}") for n, part in enumerate(columns.specials, 1))
-    return fragment + Fragment(statements=("\n".join(lines),)) + join(specials)

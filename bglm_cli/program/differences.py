@@ -17,6 +17,7 @@ from bglm_cli.model.rows import Rows
 from bglm_cli.program.evaluation import Expansion
 from bglm_cli.program.space import FREE, Space
 from bglm_cli.terms.blocks import mix_levels
+from bglm_cli.terms.columns import Columns
 from bglm_cli.terms.parameters import State
 
 _STEP = 0.02  # of the distance over which one row's density changes
@@ -26,9 +27,14 @@ _BATCH_CELLS = 200_000
 def expand_rows(
     model: Model, rows: Rows, space: Space, theta: Array, effects: Array, others: Array
 ) -> Expansion:
-    keys = [key for key, columns in rows.predictors.items() if len(columns.coefficients) or columns.effects]
+    keys = [
+        key
+        for key, columns in rows.predictors.items()
+        if len(columns.coefficients) or columns.effects or columns.specials
+    ]
     mixed = mix_levels(model.blocks, effects[None].copy())
-    linear = rows.linear(State(space.constrain(theta[None])[0], mixed))
+    here = State(space.constrain(theta[None])[0], mixed)
+    linear = rows.linear(here)
 
     def density(moves: Array) -> Array:
         thetas = np.tile(theta, (len(moves), 1))
@@ -49,7 +55,7 @@ def expand_rows(
     slopes, curves = _differences(densities, _STEP * np.array(sizes), weight / len(rows.outcomes))
     if model.blocks:
         _make_convex(curves[:, : len(keys), : len(keys)])
-    return _chain_rule(model, rows, keys, others, slopes, curves)
+    return _chain_rule([rows.predictors[key] for key in keys], here, others, slopes, curves)
 
 
 def _differences(densities: Callable[[Array], Array], steps: Array, weight: float) -> tuple[Array, Array]:
@@ -83,17 +89,15 @@ def _make_convex(curves: Array) -> None:
 
 
 def _chain_rule(
-    model: Model, rows: Rows, keys: list[str], others: Array, slopes: Array, curves: Array
+    predictors: list[Columns], here: State, others: Array, slopes: Array, curves: Array
 ) -> Expansion:
-    n_parameters, n_effects = len(model.parameters), model.n_effects
-    predictors = [rows.predictors[key] for key in keys]
-    designs = [(columns.coefficients, columns.matrix) for columns in predictors]
-    designs += [(np.array([index]), np.ones((len(rows), 1))) for index in others]
+    n_parameters, n_effects = here.values.shape[1], here.effects.shape[1]
+    by_channel = [columns.slopes(here) for columns in predictors]
+    designs = [(c.coefficients, matrix) for c, (matrix, _) in zip(predictors, by_channel, strict=True)]
+    designs += [(np.array([index]), np.ones((len(slopes), 1))) for index in others]
+    loadings = {channel: loading for channel, (_, loading) in enumerate(by_channel) if loading.nnz}
     gradient, scalar = np.zeros(n_parameters + n_effects), np.zeros((n_parameters, n_parameters))
     mixed, random = np.zeros((n_effects, n_parameters)), sparse.csr_array((n_effects, n_effects))
-    loadings = {
-        c: columns.sparse_effects(n_effects) for c, columns in enumerate(predictors) if columns.effects
-    }
     for channel, (indices, matrix) in enumerate(designs):
         gradient[indices] += slopes[:, channel] @ matrix
         for other, (other_indices, other_matrix) in enumerate(designs):

@@ -20,10 +20,10 @@ from bglm_cli.program.evaluation import Expansion
 from bglm_cli.program.integrated import Integrated
 from bglm_cli.program.levels import level_curvature
 from bglm_cli.program.space import Space
-from bglm_cli.program.sparse import sparse_data, times
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
+from bglm_cli.terms.stan_sparse import sparse_data, times
 
 
 @dataclass(frozen=True, eq=False)

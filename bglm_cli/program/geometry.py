@@ -117,7 +117,7 @@ class Geometry:
         )
 
     def to_arrays(self) -> dict[str, Array]:
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for name, value in vars(self).items():
             if isinstance(value, csr_array):
                 arrays |= {f"{name}.{part}": np.asarray(getattr(value, part)) for part in _SPARSE_PARTS}
@@ -129,7 +129,7 @@ class Geometry:
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "Geometry":
         found: dict[str, Any] = {}
         for field in fields(cls):
-            if field.type is csr_array:
+            if f"{field.name}.indptr" in arrays:
                 *entries, shape = (np.array(arrays[f"{field.name}.{part}"]) for part in _SPARSE_PARTS)
                 found[field.name] = csr_array(tuple(entries), shape=tuple(shape))
             else:

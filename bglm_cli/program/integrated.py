@@ -6,11 +6,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bglm_cli.arrays import Array
+from bglm_cli.model.separation import triangular_factor
 from bglm_cli.program.collapse import row_classes
 from bglm_cli.program.levels import Roots, level_roots, log_determinants, solve_lower, solve_upper
-from bglm_cli.program.sparse import sparse_data, times
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
+from bglm_cli.terms.stan_sparse import sparse_data, times
 
 _STATEMENT = f"""\
 if (n_integrated > 0) {{  // the last block's effects, integrated out exactly
@@ -70,14 +71,14 @@ class Integrated:
         patterns = row_classes(self.gram, n_levels, n_levels / 2)
         if self.block.start or patterns is None:
             return self
-        table = np.column_stack([self.score, self.cross.toarray()]).reshape(width, n_levels, -1)
-        by_level = table.transpose(1, 0, 2).reshape(n_levels, -1)
+        statistics = np.column_stack([self.score, self.cross.toarray()]).reshape(width, n_levels, -1)
+        by_level = statistics.transpose(1, 0, 2).reshape(n_levels, -1)
         order = np.argsort(patterns, kind="stable")
         members = np.split(order, np.flatnonzero(np.diff(patterns[order])) + 1)
-        factors = [np.linalg.qr(by_level[levels], mode="r") for levels in members]
+        factors = [triangular_factor(by_level[levels]) for levels in members]
         sizes = np.array([len(factor) for factor in factors])
-        table = np.vstack(factors).reshape(sizes.sum(), width, -1).transpose(1, 0, 2)
-        table = table.reshape(width * sizes.sum(), -1)
+        by_coefficient = np.vstack(factors).reshape(sizes.sum(), width, -1).transpose(1, 0, 2)
+        table = by_coefficient.reshape(width * sizes.sum(), -1)
         return replace(
             self,
             gram=np.repeat(self.gram[:, [levels[0] for levels in members]], sizes, axis=1),

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.levels import stan_blocks
 from bglm_cli.program.space import Space
-from bglm_cli.program.sparse import parts, sparse_data, times
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
+from bglm_cli.terms.stan_sparse import parts, sparse_data, times
 
 _ROWS_TIMES = """\
 // n rows of a sparse matrix, after the first `skipped`, times x.

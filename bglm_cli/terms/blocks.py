@@ -3,13 +3,18 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError, listing
 from bglm_cli.priors.correlation import correlation_root
 
 _DRAWS_AT_ONCE = 250
+
+BlockKind = Literal["group", "smooth", "latent"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class EffectBlock:
     coefficients: tuple[Varying, ...]
     partials: tuple[int, ...]  # indices of partial correlations, -1 for an uncorrelated pair
     start: int
-    is_grouping: bool = True
+    kind: BlockKind = "group"
     mixing: Array | None = None  # (J, J): correlated levels, effects = mixing @ independent effects
 
     @property
@@ -53,13 +58,21 @@ class EffectBlock:
         return slice(self.start, self.start + self.size)
 
     @property
+    def is_grouping(self) -> bool:
+        return self.kind == "group"
+
+    @property
     def is_diagonal(self) -> bool:
         """Whether each row of the data touches one level only."""
-        return self.is_grouping and self.mixing is None
+        return self.kind != "smooth" and self.mixing is None
 
     @property
     def effect_names(self) -> list[str]:
         return [varying.effect_name(level) for varying in self.coefficients for level in self.levels]
+
+    def among(self, own: csr_array, n_effects: int) -> csr_array:
+        """(N, size) loadings on this block as (N, U) loadings on all effects."""
+        return csr_array((own.data, own.indices + self.start, own.indptr), shape=(own.shape[0], n_effects))
 
     def covariance_root(self, values: Array) -> Array:
         """(S, q, q) lower Cholesky factors."""
@@ -87,6 +100,11 @@ class EffectBlock:
     def draw_new(self, values: Array, levels: Sequence[str], seed: int) -> Array:
         """(S, q, levels) effects of unseen levels. Each level has its own stream, so that its draws are
         the same whichever rows are predicted with it."""
+        if self.mixing is not None:
+            problem = (
+                f"new levels of {self.label} ({listing(levels, 3)}) have no known covariance with the others"
+            )
+            raise InputError(problem, remedy="Use the fitted levels, or a typical group.")
         white = np.empty((len(levels), len(values), self.width))
         for index, level in enumerate(levels):
             stream = [seed, zlib.crc32(self.label.encode()), *level.encode()]

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.memory import Memory
@@ -13,10 +14,8 @@ from bglm_cli.stan import Fragment
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 Selection = Array | slice
+Slopes = tuple[Array | float, csr_array]  # derivatives by the (N, K) coefficients and the (N, U) effects
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class EffectColumns(Protocol):
 
     def take(self, rows: Selection) -> "EffectColumns": ...
 
-    def sparse(self, n_effects: int) -> "csr_array":
+    def sparse(self, n_effects: int) -> csr_array:
         """(N, U) loadings on the effects as they are before any mixing of levels."""
 
     def row_keys(self) -> Iterable[Array]:
@@ -64,6 +63,9 @@ class Special(Protocol):
         """(S, N)"""
 
     def take(self, rows: Selection) -> "Special": ...
+
+    def slopes(self, state: State) -> Slopes:
+        """At one draw, by the predictor's own coefficients and by the effects."""
 
     def row_keys(self) -> Iterable[Array]: ...
 
@@ -111,10 +113,15 @@ class Columns:
             linear += part.evaluate(state, groups)
         return linear
 
-    def sparse_effects(self, n_effects: int) -> "csr_array":
-        from scipy.sparse import csr_array
-
+    def sparse_effects(self, n_effects: int) -> csr_array:
         return sum((part.sparse(n_effects) for part in self.effects), csr_array((len(self), n_effects)))
+
+    def slopes(self, state: State) -> tuple[Array, csr_array]:
+        matrix, loadings = self.matrix, self.sparse_effects(state.effects.shape[1])
+        for special in self.specials:
+            by_coefficients, by_effects = special.slopes(state)
+            matrix, loadings = matrix + by_coefficients, loadings + by_effects
+        return matrix, loadings
 
     def row_keys(self) -> Iterable[Array]:
         yield from self.matrix.T

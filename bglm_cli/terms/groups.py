@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.design import design_matrix
@@ -17,10 +17,8 @@ from bglm_cli.terms.blocks import EffectBlock, Varying
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection, no_columns
 from bglm_cli.terms.ledger import Ledger, PendingBlock, Site
 from bglm_cli.terms.parameters import Parameter, Quantity, State
+from bglm_cli.terms.relatedness import covariance_file, level_mixing
 from bglm_cli.terms.scope import joined
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +52,7 @@ class GroupColumns:
             total = effect
         return total
 
-    def sparse(self, n_effects: int) -> "csr_array":
-        from scipy import sparse
-
+    def sparse(self, n_effects: int) -> sparse.csr_array:
         block, (n_rows, width) = self.block, self.covariates.shape
         columns = np.array(self.positions) * len(block.levels) + self.codes[:, None]
         entries = (self.covariates.ravel(), (np.repeat(np.arange(n_rows), width), columns.ravel()))
@@ -64,7 +60,7 @@ class GroupColumns:
         if block.mixing is not None:
             own = sparse.csr_array(own @ sparse.block_diag([block.mixing] * block.width))
         own.eliminate_zeros()
-        return sparse.csr_array((own.data, own.indices + block.start, own.indptr), shape=(n_rows, n_effects))
+        return block.among(own, n_effects)
 
     def row_keys(self) -> Iterable[Array]:
         return self.codes, *self.covariates.T
@@ -92,15 +88,13 @@ def _covariates(term: GroupTerm, frame: pd.DataFrame, source: Encoder | Ledger) 
 
 
 def build_group(term: GroupTerm, site: Site, ledger: Ledger) -> Group:
-    if term.options:
-        raise InputError(f"gr() has no option '{next(iter(term.options))}'", term.where, "Remove it.")
     levels = group_codes(term.grouping, ledger.frame, ledger.memory).levels
-    pending = ledger.pending.setdefault(term.label, PendingBlock(levels))
+    mixing = level_mixing(term, levels, ledger.memory)
+    pending = ledger.pending.setdefault(term.label, PendingBlock(levels, mixing=mixing))
+    if ledger.shared.setdefault(("cov", term.label), covariance_file(term)) != covariance_file(term):
+        remedy = f"Give every term for {term.label} the same cov, or derive a copy of it for the others."
+        raise InputError(f"the terms for {term.label} have different covariances", term.where, remedy)
     names, covariates = _covariates(term, ledger.frame, ledger)
-    if not names:
-        raise InputError(
-            f"the term for {term.label} has no effects", term.where, f"Write (1 | {term.label})."
-        )
     sizes = np.sqrt((covariates**2).mean(axis=0))
     coefficients = tuple(
         _add_sd(term.label, name, float(size) or 1.0, site, ledger)

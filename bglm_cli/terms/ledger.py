@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,12 @@ import pandas as pd
 from bglm_cli.arrays import Array
 from bglm_cli.data.memory import Memory
 from bglm_cli.errors import NOWHERE, InputError, Where
+from bglm_cli.formula.syntax import Node
 from bglm_cli.priors.correlation import correlation_root, lkj_partial, pairs
 from bglm_cli.priors.keys import Choice, Key, PriorBook
 from bglm_cli.priors.prior import Prior
 from bglm_cli.spec.schema import Spec
-from bglm_cli.terms.blocks import EffectBlock, Varying
+from bglm_cli.terms.blocks import BlockKind, EffectBlock, Varying
 from bglm_cli.terms.parameters import KINDS, Parameter, Quantity, Shrinkage
 from bglm_cli.terms.scope import Scope
 
@@ -31,12 +33,15 @@ class Site:
     scale: float  # of the linear predictor: the response's SD under an identity link, otherwise 1
     start: float | None  # a constant value of the linear predictor that suits the data
     has_thresholds: bool = False  # which then stand in for the intercept
+    sigma: int = -1  # the index of the response's sigma, if that is one parameter
+    residual_of: Node | None = None  # the response, if it is this predictor plus a residual
 
 
 @dataclass
 class PendingBlock:
     levels: tuple[str, ...]
-    is_grouping: bool = True
+    kind: BlockKind = "group"
+    correlations: str = ""  # the prefix of their names, if not cor_<label>
     mixing: Array | None = None
     # Coefficients that share a key are correlated.
     sets: dict[object, list[Varying]] = field(default_factory=dict)
@@ -53,6 +58,8 @@ class Ledger:
         self.quantities: list[Quantity] = []
         self.shrinkages: list[Shrinkage] = []
         self.pending: dict[str, PendingBlock] = {}
+        self.shrunk: dict[Choice, list[int]] = {}  # coefficients whose shrinkage prior is yet to be built
+        self.shared: dict[object, Any] = {}  # what one term leaves for its like in other formulas
         self.notes: list[str] = []
 
     def choose(self, name: str, keys: Sequence[Key], default: str) -> Choice:
@@ -99,18 +106,20 @@ class Ledger:
         return {b.label: replace(b, start=int(start)) for b, start in zip(blocks, starts, strict=False)}
 
     def _close(self, label: str, pending: PendingBlock) -> EffectBlock:
-        keys = [Key(f"cor_{label}", f"the correlations of {label}"), Key("cor", "the class cor")]
+        prefix = pending.correlations or f"cor_{label}"
+        keys = [Key(prefix, f"the correlations of {label}")]
+        keys += [] if pending.correlations else [Key("cor", "the class cor")]
         coefficients: list[Varying] = []
         partials: dict[tuple[int, int], int] = {}
         for members in pending.sets.values():
             if len(members) > 1:
-                indices = self.add_correlations(f"cor_{label}", [m.label for m in members], keys)
+                indices = self.add_correlations(prefix, [m.label for m in members], keys)
                 for (row, column), index in zip(pairs(len(members)), indices, strict=True):
                     partials[len(coefficients) + row, len(coefficients) + column] = index
             coefficients += members
         all_partials = tuple(partials.get(pair, -1) for pair in pairs(len(coefficients)))
         return EffectBlock(
-            label, pending.levels, tuple(coefficients), all_partials, 0, pending.is_grouping, pending.mixing
+            label, pending.levels, tuple(coefficients), all_partials, 0, pending.kind, pending.mixing
         )
 
     def reported(self, where: Where = NOWHERE) -> tuple[Quantity, ...]:

@@ -1,24 +1,44 @@
 """A linear predictor: the sum of the terms on a formula's right side."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from bglm_cli.formula.terms import RightSide
+from bglm_cli.errors import InputError
+from bglm_cli.formula.syntax import Call
+from bglm_cli.formula.terms import RightSide, term_label
+from bglm_cli.terms.autoregression import Autoregression, build_autoregression
+from bglm_cli.terms.calls import is_call
 from bglm_cli.terms.columns import Columns, Encoder, Term, no_columns
 from bglm_cli.terms.groups import build_group
 from bglm_cli.terms.ledger import Ledger, Site
+from bglm_cli.terms.measurement import MEASURED
+from bglm_cli.terms.missing import MISSING
+from bglm_cli.terms.monotonic import MONOTONIC
 from bglm_cli.terms.offset import Offset
 from bglm_cli.terms.population import Population, build_population
+from bglm_cli.terms.products import build_products
+from bglm_cli.terms.shrinkage import close_shrinkages
+from bglm_cli.terms.smooth import build_smooth
+
+FACTORS = {"mo": MONOTONIC, "mi": MISSING, "me": MEASURED}
+SMOOTHS = ("s", "t2", "te", "ti")
+UNSUPPORTED = ("gp", "cs", "mm", "mmc", "ma", "arma", "cosy", "unstr", "sar", "car", "fcor")
+_SPECIAL = (*FACTORS, *SMOOTHS, *UNSUPPORTED, "ar")
 
 
 @dataclass(frozen=True)
 class Linear:
     terms: tuple[Term, ...]
     start: float | None = None  # a constant value that suits the data
+    autoregression: Autoregression | None = None
 
-    def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
-        return sum((term.columns(frame, encoder) for term in self.terms), Columns(no_columns(frame)))
+    def columns(self, frame: pd.DataFrame, encoder: Encoder, with_y: bool) -> Columns:
+        """Without the response there are no residuals, and so no autoregression."""
+        total = sum((term.columns(frame, encoder) for term in self.terms), Columns(no_columns(frame)))
+        if self.autoregression and with_y:
+            total += self.autoregression.columns(total, frame, encoder)
+        return total
 
     @property
     def population(self) -> Population | None:
@@ -26,7 +46,30 @@ class Linear:
 
 
 def build_linear(right: RightSide, site: Site, ledger: Ledger) -> Linear:
-    terms: list[Term] = [build_population(right, site, ledger)]
+    _refuse_misplaced(right)
+    ordinary = tuple(term for term in right.terms if not any(is_call(node, *_SPECIAL) for node in term))
+    products = [term for term in right.terms if any(is_call(node, *FACTORS) for node in term)]
+    calls = [term[0] for term in right.terms if isinstance(term[0], Call)]
+    terms: list[Term] = [build_population(replace(right, terms=ordinary), site, ledger)]
+    terms += [build_products(products, FACTORS, site, ledger)] if products else []
+    terms += [build_smooth(call, site, ledger) for call in calls if call.function in SMOOTHS]
     terms += [Offset(expression) for expression in right.offsets]
     terms += [build_group(group, site, ledger) for group in right.groups]
-    return Linear(tuple(terms), None if site.has_thresholds else site.start)
+    close_shrinkages(site, ledger)
+    lags = [build_autoregression(call, site, ledger) for call in calls if call.function == "ar"]
+    return Linear(tuple(terms), None if site.has_thresholds else site.start, lags[0] if lags else None)
+
+
+def _refuse_misplaced(right: RightSide) -> None:
+    for term in right.terms:
+        if any(is_call(node, *UNSUPPORTED) for node in term):
+            remedy = "The special terms are mo(), mi(), me(), s(), ar(), offset() and gr()."
+            raise InputError(f"'{term_label(term)}' is not supported", term[0].where, remedy)
+        if len(term) > 1 and any(is_call(node, *SMOOTHS, "ar") for node in term):
+            remedy = "Add it with +. For a curve in each group, write s(x, by = g)."
+            raise InputError(f"'{term_label(term)}' cannot be an interaction", term[0].where, remedy)
+    for group in right.groups:
+        for term in group.effects.terms:
+            if any(is_call(node, *_SPECIAL) for node in term):
+                problem = f"'{term_label(term)}' cannot vary by {group.label}"
+                raise InputError(problem, group.where, "Use it outside the group term only.")

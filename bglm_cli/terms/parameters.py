@@ -22,6 +22,7 @@ class Parameter:
     unit: float = 1.0  # roughly how far it moves before the likelihood changes much
     is_spread: bool = False  # an SD, correlation or family parameter: biased if fitted jointly with effects
     follows: bool = False  # lies above the parameter before it, as ordered thresholds do
+    is_datum: bool = False  # a missing value: its density is part of the likelihood
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Quantity:
 
 
 # In the order of a summary. "intercept" is b_Intercept or a threshold; "centered" is its centred twin.
-KINDS = ("intercept", "b", "sd", "cor", "term", "family", "centered")
+KINDS = ("intercept", "b", "sd", "cor", "term", "family", "centered", "imputed")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Population-level terms: the intercept and the coefficients of the design matrix."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,10 @@ import pandas as pd
 from bglm_cli.arrays import Array
 from bglm_cli.data.design import Design, design_matrix
 from bglm_cli.formula.terms import RightSide
+from bglm_cli.priors.distributions import SHRINKAGE_PRIORS, prior_call
+from bglm_cli.priors.kernels import NORMAL
 from bglm_cli.priors.keys import Choice
+from bglm_cli.priors.prior import Prior
 from bglm_cli.terms.columns import Columns, Encoder
 from bglm_cli.terms.ledger import Ledger, Site
 from bglm_cli.terms.parameters import Covariate, Parameter, Quantity
@@ -104,7 +107,18 @@ def add_coefficients(
     indices = []
     for column, covariate in zip(columns, covariates, strict=True):
         name, unit = site.scope.name(prefix, column), site.scale / (covariate.sd or 1.0)
-        prior = choose_coefficient(prefix, column, unit, site, ledger).scalar()
-        report = Quantity(name, "b", scope=site.scope, covariate=covariate)
-        indices.append(ledger.add(Parameter(name, prior, None if site.scope.nlpar else 0.0, unit), report))
+        choice = choose_coefficient(prefix, column, unit, site, ledger)
+        parameter = Parameter(name, _prior(choice, ledger), None if site.scope.nlpar else 0.0, unit)
+        if choice in ledger.shrunk:
+            parameter = replace(parameter, start=0.0, unit=1.0)
+        indices.append(ledger.add(parameter, Quantity(name, "b", scope=site.scope, covariate=covariate)))
     return indices
+
+
+def _prior(choice: Choice, ledger: Ledger) -> Prior:
+    """Of the coefficient that is added next."""
+    if choice.text == "flat" or prior_call(choice.text, choice.where).function not in SHRINKAGE_PRIORS:
+        return choice.scalar()
+    choice.refuse_options()
+    ledger.shrunk.setdefault(choice, []).append(len(ledger.parameters))
+    return Prior(choice.text, NORMAL, (0.0, 1.0), origin=choice.origin)

@@ -38,6 +38,7 @@ NU = Dpar(
 
 class Student(Family):
     name = "student"
+    has_residuals = True
     parameters = (dpars.REAL_MEAN, dpars.scale("scale"), NU)
     additions = (*CONTINUOUS_ADDITIONS, "se")
 

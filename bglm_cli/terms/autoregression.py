@@ -1,0 +1,128 @@
+"""ar(time, gr, p): each row's mean moves by a multiple of the residuals of the p rows before it.
+
+This is brms's default form: the likelihood is conditional on the earlier rows, and a series starts with no
+residuals behind it. Gaps in `time` are not counted.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.expressions import evaluate, numbers
+from bglm_cli.data.grouping import group_codes
+from bglm_cli.formula.syntax import Call, Node
+from bglm_cli.formula.walk import operands
+from bglm_cli.priors.keys import Key
+from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.calls import Settings
+from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection, Slopes, no_columns
+from bglm_cli.terms.ledger import Ledger, Site
+from bglm_cli.terms.parameters import Parameter, Quantity, State
+from bglm_cli.terms.scope import joined
+from bglm_cli.terms.stan_columns import stan_predictor
+
+_HIGHEST_ORDER = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Lag:
+    """Each row carries the columns of the row it looks back to, so rows can be taken in any order."""
+
+    coefficient: int
+    exists: Array  # 1, or 0 at the start of a series
+    y: Array
+    mean: Columns
+    n_effects: int
+
+    @property
+    def parameters(self) -> tuple[int, ...]:
+        return (self.coefficient,)
+
+    def take(self, rows: Selection) -> "Lag":
+        return Lag(self.coefficient, self.exists[rows], self.y[rows], self.mean.take(rows), self.n_effects)
+
+    def evaluate(self, state: State, groups: Groups) -> Array:
+        return (
+            state.values[:, [self.coefficient]] * self.exists * (self.y - self.mean.evaluate(state, groups))
+        )
+
+    def slopes(self, state: State) -> Slopes:
+        factor = -state.values[0, self.coefficient] * self.exists
+        matrix, loadings = self.mean.slopes(state)
+        return factor[:, None] * matrix, sparse.diags_array(factor) @ loadings
+
+    def row_keys(self) -> Iterable[Array]:
+        return self.exists, self.y, *self.mean.row_keys()
+
+    def stan(self, target: str, n_rows: str, suffix: str) -> Fragment:
+        label = f"lag{suffix}"
+        data = (
+            Datum("int", f"ar{suffix}", self.coefficient + 1),
+            Datum(f"vector[{n_rows}]", f"has_{label}", self.exists),
+            Datum(f"vector[{n_rows}]", f"y_{label}", self.y),
+        )
+        statement = f"{target} += value[ar{suffix}] * has_{label} .* (y_{label} - eta_{label});"
+        return stan_predictor(self.mean, label, self.n_effects) + Fragment(data=data, statements=(statement,))
+
+
+@dataclass(frozen=True)
+class Autoregression:
+    settings: Settings
+    response: Node
+    coefficients: tuple[int, ...]
+
+    def columns(self, mean: Columns, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        order, series = self._order(frame, encoder)
+        y, n_effects = (
+            numbers(self.response, frame, encoder.memory),
+            sum(b.size for b in encoder.blocks.values()),
+        )
+        lags = []
+        for lag, coefficient in enumerate(self.coefficients, 1):
+            exists, earlier = np.zeros(len(frame)), np.arange(len(frame))
+            exists[order[lag:]] = series[lag:] == series[:-lag]
+            earlier[order[lag:]] = order[:-lag]
+            lags.append(Lag(coefficient, exists, y[earlier], mean.take(earlier), n_effects))
+        return Columns(no_columns(frame), specials=tuple(lags))
+
+    def _order(self, frame: pd.DataFrame, encoder: Encoder) -> tuple[Array, Array]:
+        """The rows in order of series and time, and their series."""
+        nodes, time, series = self.settings.nodes, np.arange(len(frame)), np.zeros(len(frame), dtype=int)
+        if "gr" in nodes:
+            series = group_codes(tuple(operands(nodes["gr"], ":")), frame, encoder.memory).codes
+        if "time" in nodes:
+            if isinstance(
+                pd.Series(evaluate(nodes["time"], frame, encoder.memory)).dtype, pd.CategoricalDtype
+            ):
+                raise self.settings.error("time is not a number", "Derive a numeric time.")
+            time = numbers(nodes["time"], frame, encoder.memory)
+        order = np.lexsort([time, series])
+        if (tied := (np.diff(time[order]) == 0) & (np.diff(series[order]) == 0)).any():
+            first, second = frame.index[order[tied.argmax() :][:2]]
+            remedy = "Name the column that tells the series apart: ar(time, gr = subject)."
+            raise self.settings.error(f"lines {first} and {second} of the data have the same time", remedy)
+        return order, series[order]
+
+
+def build_autoregression(call: Call, site: Site, ledger: Ledger) -> Autoregression:
+    settings, scope = Settings(call, ("time", "gr", "p", "cov")), site.scope
+    if site.residual_of is None:
+        remedy = (
+            "Use it in the mean of a gaussian or student response with an identity link and no additions."
+        )
+        raise settings.error("there are no residuals to correlate", remedy)
+    if settings.flag("cov", False):
+        raise settings.error("cov = TRUE is not supported", "Leave it out to condition on the earlier rows.")
+    order = settings.positive("p", 1)
+    if order not in range(1, _HIGHEST_ORDER + 1):
+        raise settings.error(f"p must be a whole number from 1 to {_HIGHEST_ORDER}")
+    indices = []
+    for lag in range(1, int(order) + 1):
+        name = f"{joined('ar', scope.label)}[{lag}]"
+        prior = ledger.prior(name, [Key(name, "one lag"), *scope.class_keys("ar")], "flat")
+        indices.append(ledger.add(Parameter(name, prior, 0.0, 0.3), Quantity(name, "term", scope=scope)))
+    return Autoregression(settings, site.residual_of, tuple(indices))

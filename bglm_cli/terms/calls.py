@@ -1,0 +1,36 @@
+"""Reading the arguments of special terms and joint priors, such as `ar(time, gr, p = 2)`."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from bglm_cli.data.calls import Evaluator, bind
+from bglm_cli.data.expressions import constant
+from bglm_cli.errors import InputError
+from bglm_cli.formula.deparse import deparse
+from bglm_cli.formula.syntax import Call, Logical, Node
+
+
+def is_call(node: Node, *functions: str) -> bool:
+    return isinstance(node, Call) and node.function in functions
+
+
+class Settings:
+    def __init__(self, call: Call, parameters: Sequence[str], required: int = 0) -> None:
+        self.call = call
+        nodes = bind(call, parameters, required, cast(Evaluator, None)).nodes
+        self.nodes = {name: node for name, node in nodes.items() if node != Logical(None)}
+
+    def error(self, problem: str, remedy: str = "") -> InputError:
+        return InputError(f"in '{deparse(self.call)}', {problem}", self.call.where, remedy)
+
+    def positive(self, name: str, default: float, below: float = 1e100) -> float:
+        value = constant(self.nodes[name]) if name in self.nodes else default
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 1e-100 < value < below:
+            raise self.error(f"{name} must be a number above 0" + (f" and below {below:g}" * (below < 1e100)))
+        return float(value)
+
+    def flag(self, name: str, default: bool) -> bool:
+        value = constant(self.nodes[name]) if name in self.nodes else default
+        if not isinstance(value, bool):
+            raise self.error(f"{name} must be TRUE or FALSE")
+        return value

@@ -1,0 +1,145 @@
+"""me(x, sdx): a predictor measured with a known error.
+
+The true values are normal(meanme, sdme), correlated between such predictors, and x ~ normal(true, sdx).
+They are one block of effects, with a level for each row.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.expressions import numbers
+from bglm_cli.data.memory import Memory
+from bglm_cli.formula.deparse import label
+from bglm_cli.formula.syntax import Call, Node
+from bglm_cli.priors.keys import Key
+from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.blocks import Varying
+from bglm_cli.terms.calls import Settings
+from bglm_cli.terms.columns import Encoder
+from bglm_cli.terms.ledger import Ledger, PendingBlock, Site
+from bglm_cli.terms.parameters import Parameter, Quantity, State
+from bglm_cli.terms.products import FactorKind, Lookup
+
+_BLOCK = "me()"
+_ARGUMENTS = ("x", "sdx")
+
+
+@dataclass(frozen=True, eq=False)
+class TrueValues:
+    """One noisy predictor's true values, and the density of its measurements given them."""
+
+    mean: int
+    first_effect: int
+    measured: Array
+    error: Array
+
+    @property
+    def parameters(self) -> tuple[int, ...]:
+        return (self.mean,)
+
+    def entries(self, state: State, indices: Array) -> Array:
+        return state.values[:, [self.mean]] + state.effects[:, self.first_effect + indices]
+
+    def stan(self, suffix: str) -> tuple[Fragment, str]:
+        places = (self.mean + 1, self.first_effect + 1, len(self.measured))
+        data = Datum("array[3] int", f"latent{suffix}", places, "the mean, the first effect, and how many")
+        table = f"value[latent{suffix}[1]] + segment(effects, latent{suffix}[2], latent{suffix}[3])"
+        return Fragment(data=(data,)), table
+
+    def residuals(self, state: State) -> Array:
+        return (self.measured - self.entries(state, np.arange(len(self.measured)))) / self.error
+
+    def log_density(self, state: State) -> Array:
+        return -(0.5 * self.residuals(state) ** 2 + np.log(self.error) + 0.5 * np.log(2 * np.pi)).sum(axis=1)
+
+    def design(self, n_parameters: int, n_effects: int) -> sparse.csr_array:
+        """Minus the derivatives of the residuals, by the parameters and then the effects."""
+        rows = np.arange(len(self.measured))
+        columns = np.append(np.full(len(rows), self.mean), n_parameters + self.first_effect + rows)
+        entries = (np.tile(1 / self.error, 2), (np.tile(rows, 2), columns))
+        return sparse.csr_array(entries, shape=(len(rows), n_parameters + n_effects))
+
+    def stan_density(self, suffix: str) -> Fragment:
+        fragment, table = self.stan(suffix)
+        data = (
+            Datum(f"vector[latent{suffix}[3]]", f"measured{suffix}", self.measured),
+            Datum(f"vector[latent{suffix}[3]]", f"error{suffix}", self.error),
+        )
+        statement = f"target += normal_lpdf(measured{suffix} | {table}, error{suffix});"
+        return fragment + Fragment(data=data, statements=(statement,))
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    variable: Node
+    error: Node
+    mean: int
+    varying: Varying
+    fitted: pd.DataFrame  # the measurement and its error, by the identity of the row
+    memory: Memory
+
+    def rough(self, frame: pd.DataFrame) -> Array:
+        return numbers(self.variable, frame, self.memory)
+
+    def true_values(self, encoder: Encoder) -> TrueValues:
+        block = encoder.blocks[_BLOCK]
+        first = block.start + block.coefficients.index(self.varying) * len(block.levels)
+        return TrueValues(self.mean, first, *self.fitted.to_numpy().T)
+
+    def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
+        """A row that was not fitted has no estimated true value, so its x is taken as true."""
+        given = np.column_stack([self.rough(frame), numbers(self.error, frame, self.memory)])
+        indices = self.fitted.index.get_indexer(frame.index)
+        was_fitted = (indices >= 0) & (self.fitted.to_numpy()[indices] == given).all(axis=1)
+        return Lookup(self.true_values(encoder), np.where(was_fitted, indices, -1), given[:, 0], True)
+
+
+def _build(call: Call, use: str, site: Site, ledger: Ledger) -> Measured:
+    settings = Settings(call, _ARGUMENTS, 2)
+    variable, error = settings.nodes["x"], settings.nodes["sdx"]
+    if ("me", variable) not in ledger.shared:
+        ledger.shared["me", variable] = _add_true_values(settings, ledger)
+    measured: Measured = ledger.shared["me", variable]
+    if measured.error != error:
+        raise settings.error(f"{label(variable)} has another error than elsewhere", "Use the same one.")
+    return measured
+
+
+def _add_true_values(settings: Settings, ledger: Ledger) -> Measured:
+    variable, error, frame = settings.nodes["x"], settings.nodes["sdx"], ledger.frame
+    x, sdx = numbers(variable, frame, ledger.memory), numbers(error, frame, ledger.memory)
+    if (sdx <= 0).any():
+        problem = f"the error is {sdx.min():g} on line {frame.index[sdx.argmin()]} of the data"
+        raise settings.error(problem, "It is a standard deviation, and must be above 0.")
+    own, unit, indices = f"me{label(variable)}", float(x.std()) or 1.0, []
+    is_proper = ledger.spec.default_priors == "rstanarm"
+    for prefix, start, lower, proper in (
+        ("meanme", float(x.mean()), -np.inf, f"normal({x.mean():.6g}, {2.5 * unit:.6g})"),
+        ("sdme", unit, 0.0, f"exponential({1 / unit:.6g})"),
+    ):
+        name = f"{prefix}_{own}"
+        keys = [Key(name, f"the parameter {name}"), Key(prefix, f"the class {prefix}")]
+        prior = ledger.prior(name, keys, proper if is_proper else "flat", lower)
+        indices.append(ledger.add(Parameter(name, prior, start, unit, lower == 0), Quantity(name, "term")))
+    varying = Varying(f"deviation_{own}", "", own, indices[1])
+    rows = tuple(str(row + 1) for row in range(len(frame)))
+    ledger.pending.setdefault(_BLOCK, PendingBlock(rows, "latent", "corme")).sets.setdefault(0, []).append(
+        varying
+    )
+    return Measured(
+        variable, error, indices[0], varying, pd.DataFrame({0: x, 1: sdx}, frame.index), ledger.memory
+    )
+
+
+def measurements(ledger: Ledger, encoder: Encoder) -> tuple[TrueValues, ...]:
+    return tuple(each.true_values(encoder) for each in ledger.shared.values() if isinstance(each, Measured))
+
+
+MEASURED = FactorKind(
+    lambda call: "me" + "".join(label(Settings(call, _ARGUMENTS, 2).nodes[name]) for name in _ARGUMENTS),
+    _build,
+)

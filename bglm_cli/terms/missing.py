@@ -1,0 +1,90 @@
+"""`x | mi()` makes each missing value of x a parameter; `mi(x)` uses the completed x as a predictor."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.expressions import numbers
+from bglm_cli.data.memory import Memory
+from bglm_cli.errors import InputError
+from bglm_cli.families.response import Response
+from bglm_cli.formula.deparse import label
+from bglm_cli.formula.syntax import Call, Node
+from bglm_cli.priors.prior import Prior
+from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.calls import Settings
+from bglm_cli.terms.columns import Columns, Encoder, no_columns
+from bglm_cli.terms.ledger import Ledger, Site
+from bglm_cli.terms.parameters import Parameter, Quantity, State
+from bglm_cli.terms.products import FactorKind, Lookup, Product
+
+
+@dataclass(frozen=True, eq=False)
+class Completed:
+    variable: Node
+    missing_rows: pd.Index  # the identities of the rows where it is missing
+    parameters: tuple[int, ...]
+    memory: Memory
+    first_effect: None = None
+
+    def _observed(self, frame: pd.DataFrame) -> Array:
+        return numbers(self.variable, frame, self.memory, allow_missing=True)
+
+    def rough(self, frame: pd.DataFrame) -> Array:
+        observed = self._observed(frame)
+        return np.nan_to_num(observed, nan=float(np.nanmean(observed)))
+
+    def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
+        observed = self._observed(frame)
+        indices = np.where(np.isnan(observed), self.missing_rows.get_indexer(frame.index), -1)
+        if (np.isnan(observed) & (indices < 0)).any():
+            problem = f"{label(self.variable)} is missing in a row that the model did not impute"
+            raise InputError(problem, self.variable.where, "Give it a value in every new row.")
+        return Lookup(self, indices, np.nan_to_num(observed))
+
+    def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        """The completed variable itself, for its own likelihood."""
+        completed = Product(None, np.ones(len(frame)), (self.lookup(frame, encoder),))
+        return Columns(no_columns(frame), specials=(completed,))
+
+    def entries(self, state: State, indices: Array) -> Array:
+        return state.values[:, np.array(self.parameters, dtype=int)[indices]]
+
+    def stan(self, suffix: str) -> tuple[Fragment, str]:
+        data = (
+            Datum("int", f"n_missing{suffix}", len(self.parameters)),
+            Datum(f"array[n_missing{suffix}] int", f"missing{suffix}", np.array(self.parameters, int) + 1),
+        )
+        return Fragment(data=data), f"value[missing{suffix}]"
+
+
+def add_missing_values(response: Response, ledger: Ledger) -> Completed:
+    """Their priors are flat over the family's support: the response's own likelihood is their density."""
+    y, support = response.read(ledger.frame, ledger.memory).y, response.family.support
+    prior = Prior("flat", lower=support.lower, upper=support.upper, origin="its own likelihood")
+    start, unit = float(np.nanmedian(y)), float(np.nanstd(y)) or 1.0
+    indices = []
+    for row in np.flatnonzero(np.isnan(y)):
+        name = f"Ymi_{label(response.node)}[{row + 1}]"
+        indices.append(
+            ledger.add(Parameter(name, prior, start, unit, is_datum=True), Quantity(name, "imputed"))
+        )
+    completed = Completed(response.node, ledger.frame.index[np.isnan(y)], tuple(indices), ledger.memory)
+    ledger.shared["mi", response.node] = completed
+    return completed
+
+
+def _build(call: Call, use: str, site: Site, ledger: Ledger) -> Completed:
+    settings = Settings(call, ("x",), 1)
+    name = label(settings.nodes["x"])
+    if ("mi", settings.nodes["x"]) not in ledger.shared:
+        raise settings.error(f"{name} has no model of its own", f"Add a formula such as `{name} | mi() ~ 1`.")
+    if name == site.scope.response or not site.scope.response:
+        raise settings.error(f"{name} would predict itself", "Remove the term.")
+    completed: Completed = ledger.shared["mi", settings.nodes["x"]]
+    return completed
+
+
+MISSING = FactorKind(lambda call: "mi" + label(Settings(call, ("x",), 1).nodes["x"]), _build)

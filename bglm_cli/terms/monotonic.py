@@ -1,0 +1,115 @@
+"""mo(x): an effect that rises or falls through x's levels, by steps that the data size."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.expressions import constant, evaluate
+from bglm_cli.data.factors import has_stated_order
+from bglm_cli.data.levels import as_factor
+from bglm_cli.data.memory import Memory
+from bglm_cli.errors import InputError, listing
+from bglm_cli.formula.deparse import deparse, label
+from bglm_cli.formula.syntax import Call, Name, Node
+from bglm_cli.priors.distributions import prior_call
+from bglm_cli.priors.keys import Choice
+from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.calls import Settings
+from bglm_cli.terms.columns import Encoder
+from bglm_cli.terms.ledger import Ledger, Site
+from bglm_cli.terms.parameters import Quantity, State
+from bglm_cli.terms.products import FactorKind, Lookup
+from bglm_cli.terms.simplex import STAN_BROKEN_STICK, add_simplex, beta_prior, broken_stick
+
+_MOST_STEPS = 200
+
+
+@dataclass(frozen=True)
+class Monotonic:
+    """Level k counts as D times the first k of D steps, so that the coefficient is the average step."""
+
+    variable: Node
+    levels: tuple[str, ...]
+    parameters: tuple[int, ...]
+    memory: Memory
+    first_effect: None = None
+
+    def rough(self, frame: pd.DataFrame) -> Array:
+        values = as_factor(pd.Series(evaluate(self.variable, frame, self.memory)))
+        codes = pd.Index(self.levels).get_indexer(values.cat.categories)[values.cat.codes]
+        if (codes < 0).any():
+            problem = f"mo({deparse(self.variable)}) has no level '{values[codes < 0].iloc[0]}'"
+            raise InputError(problem, self.variable.where, f"Its levels are {listing(self.levels)}.")
+        return codes
+
+    def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
+        return Lookup(self, self.rough(frame) - 1, np.zeros(len(frame)))
+
+    def entries(self, state: State, indices: Array) -> Array:
+        steps = broken_stick(state.values, self.parameters)
+        return steps.shape[1] * steps.cumsum(axis=1)[:, indices]
+
+    def stan(self, suffix: str) -> tuple[Fragment, str]:
+        data = (
+            Datum("int", f"n_steps{suffix}", len(self.levels) - 1),
+            Datum(f"array[n_steps{suffix} - 1] int", f"shares{suffix}", np.array(self.parameters, int) + 1),
+        )
+        table = f"n_steps{suffix} * cumulative_sum(broken_stick(value[shares{suffix}]))"
+        return Fragment((STAN_BROKEN_STICK,), data), table
+
+
+def _levels(settings: Settings, ledger: Ledger) -> list[str]:
+    node = settings.nodes["x"]
+    values = pd.Series(evaluate(node, ledger.frame, ledger.memory))
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        if isinstance(node, Name) and not has_stated_order(node.name, ledger.memory):
+            remedy = f"List its levels from lowest to highest under data.factors.{node.name}.levels."
+            raise settings.error(f"the order of '{node.name}' is not known", remedy)
+        levels = list(values.cat.categories)
+    else:
+        whole = values.to_numpy(float)
+        if (whole % 1 != 0).any() or np.ptp(whole) > _MOST_STEPS:
+            remedy = "Use whole numbers, or declare it as a factor with its levels in order."
+            raise settings.error(
+                f"the values are not whole numbers within {_MOST_STEPS} of each other", remedy
+            )
+        levels = list(as_factor(pd.Series(np.arange(whole.min(), whole.max() + 1))).cat.categories)
+    if len(levels) < 2:
+        raise settings.error("there is only one level", "Remove the term.")
+    return levels
+
+
+def _concentrations(choice: Choice, count: int) -> list[float]:
+    choice.refuse_options()
+    call = prior_call(choice.text, choice.where)
+    given = [item for node in call.arguments for item in np.atleast_1d(constant(node)).tolist()]
+    is_valid = all(isinstance(item, float) and 1e-100 < item < 1e100 for item in given)
+    if call.function != "dirichlet" or call.keywords or len(given) not in (1, count) or not is_valid:
+        remedy = f"Write dirichlet(a) with one positive number, or with {count}: one for each step."
+        raise InputError(f"'{choice.text}' is not a prior for {count} monotonic steps", choice.where, remedy)
+    return given * (count // len(given))
+
+
+def _build(call: Call, use: str, site: Site, ledger: Ledger) -> Monotonic:
+    settings, scope = Settings(call, ("x",), 1), site.scope
+    levels = ledger.memory.recall(f"levels of {deparse(call)}", lambda: _levels(settings, ledger))
+    name = scope.name("simo", use)
+    choice = ledger.choose(name, scope.keys("simo", use), "dirichlet(1)")
+    concentrations = _concentrations(choice, len(levels) - 1)
+    shares = add_simplex(name, concentrations, choice, ledger)
+    for step, own in enumerate(concentrations if shares else ()):
+        prior = beta_prior(own, sum(concentrations) - own, choice)
+        ledger.quantities.append(
+            Quantity(f"{name}[{step + 1}]", "term", None, partial(_step, shares, step), prior, scope)
+        )
+    return Monotonic(settings.nodes["x"], tuple(levels), shares, ledger.memory)
+
+
+def _step(shares: tuple[int, ...], step: int, values: Array) -> Array:
+    return broken_stick(values, shares)[:, step]
+
+
+MONOTONIC = FactorKind(lambda call: "mo" + label(Settings(call, ("x",), 1).nodes["x"]), _build)

@@ -1,0 +1,182 @@
+"""Terms that multiply a coefficient by values that are themselves estimated: mo(), mi() and me()."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.design import design_matrix
+from bglm_cli.formula.syntax import Call, Name, Node
+from bglm_cli.formula.terms import Term
+from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.columns import GIVEN, Columns, Encoder, Groups, Selection, Slopes, no_columns
+from bglm_cli.terms.ledger import Ledger, Site
+from bglm_cli.terms.parameters import State
+from bglm_cli.terms.population import add_coefficients, describe
+
+
+class Table(Protocol):
+    """Estimated values that rows look up."""
+
+    @property
+    def parameters(self) -> tuple[int, ...]: ...
+
+    @property
+    def first_effect(self) -> int | None:
+        """If entry k is some constant plus an effect, that effect is `first_effect + k`."""
+
+    def entries(self, state: State, indices: Array) -> Array:
+        """(S, len(indices))"""
+
+    def stan(self, suffix: str) -> tuple[Fragment, str]:
+        """With the expression for the vector of entries."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """For each row, an entry of the table; or, where its index is -1, a known value."""
+
+    table: Table
+    indices: Array
+    known: Array
+    known_if_typical: bool = False  # a typical row has no measurement error
+
+    def take(self, rows: Selection) -> "Lookup":
+        return replace(self, indices=self.indices[rows], known=self.known[rows])
+
+    def evaluate(self, state: State, groups: Groups) -> Array:
+        values, looked_up = np.tile(self.known, (len(state), 1)), self.indices >= 0
+        if not (self.known_if_typical and groups.mode != "given"):
+            values[:, looked_up] = self.table.entries(state, self.indices[looked_up])
+        return values
+
+    def stan(self, n_rows: str, suffix: str) -> tuple[Fragment, str]:
+        fragment, table = self.table.stan(suffix)
+        data = (
+            Datum(
+                f"array[{n_rows}] int", f"entry{suffix}", self.indices + 2, "1 for a row whose value is known"
+            ),
+            Datum(f"vector[{n_rows}]", f"known{suffix}", np.where(self.indices >= 0, 0, self.known)),
+        )
+        return fragment + Fragment(data=data), f"(known{suffix} + append_row(0, {table})[entry{suffix}])"
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    coefficient: int | None  # None stands for 1
+    covariate: Array
+    lookups: tuple[Lookup, ...]
+
+    @property
+    def parameters(self) -> tuple[int, ...]:
+        own = () if self.coefficient is None else (self.coefficient,)
+        return own + tuple(index for lookup in self.lookups for index in lookup.table.parameters)
+
+    def take(self, rows: Selection) -> "Product":
+        return Product(
+            self.coefficient, self.covariate[rows], tuple(each.take(rows) for each in self.lookups)
+        )
+
+    def evaluate(self, state: State, groups: Groups) -> Array:
+        return self._times(state, groups, self.lookups)
+
+    def _times(self, state: State, groups: Groups, lookups: Iterable[Lookup]) -> Array:
+        coefficient = (
+            np.ones((len(state), 1)) if self.coefficient is None else state.values[:, [self.coefficient]]
+        )
+        return prod(
+            (lookup.evaluate(state, groups) for lookup in lookups), start=coefficient * self.covariate
+        )
+
+    def slopes(self, state: State) -> Slopes:
+        loadings = sparse.csr_array((len(self.covariate), state.effects.shape[1]))
+        for lookup in self.lookups:
+            if (first := lookup.table.first_effect) is not None:
+                rest = self._times(state, GIVEN, (other for other in self.lookups if other is not lookup))[0]
+                rows = np.flatnonzero(lookup.indices >= 0)
+                loadings += sparse.csr_array(
+                    (rest[rows], (rows, first + lookup.indices[rows])), loadings.shape
+                )
+        return 0.0, loadings
+
+    def row_keys(self) -> Iterable[Array]:
+        return self.covariate, *(key for lookup in self.lookups for key in (lookup.indices, lookup.known))
+
+    def stan(self, target: str, n_rows: str, suffix: str) -> Fragment:
+        fragment, factors = Fragment(), []
+        if self.coefficient is not None:
+            index = Datum("int", f"coefficient{suffix}", self.coefficient + 1)
+            fragment = Fragment(
+                data=(index, Datum(f"vector[{n_rows}]", f"covariate{suffix}", self.covariate))
+            )
+            factors.append(f"value[coefficient{suffix}] * covariate{suffix}")
+        for number, lookup in enumerate(self.lookups, 1):
+            own, expression = lookup.stan(n_rows, f"{suffix}_{number}")
+            fragment += own
+            factors.append(expression)
+        product = "\n  .* ".join(factors)
+        return fragment + Fragment(statements=(f"{target} += {product};",))
+
+
+class Factor(Protocol):
+    def rough(self, frame: pd.DataFrame) -> Array:
+        """(N,) about what it comes to, for the scale of its coefficient."""
+
+    def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup: ...
+
+
+@dataclass(frozen=True)
+class FactorKind:
+    label: Callable[[Call], str]  # in the coefficient's name
+    # From the call, and a name for this use of it: the column's, and which of its kind in that column.
+    build: Callable[[Call, str, Site, Ledger], Factor]
+
+
+@dataclass(frozen=True)
+class Products:
+    terms: tuple[Term, ...]  # with a column of ones in place of each special call
+    stand_ins: tuple[str, ...]
+    coefficients: tuple[int, ...]
+    factors: tuple[tuple[Factor, ...], ...]  # for each coefficient
+
+    def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        padded = frame.assign(**dict.fromkeys(self.stand_ins, 1.0))
+        design = design_matrix(self.terms, True, padded, encoder.memory, encoder.contrasts)
+        products = (
+            Product(index, covariate, tuple(factor.lookup(frame, encoder) for factor in factors))
+            for index, covariate, factors in zip(
+                self.coefficients, design.matrix.T, self.factors, strict=True
+            )
+        )
+        return Columns(no_columns(frame), specials=tuple(products))
+
+
+def build_products(
+    terms: Sequence[Term], kinds: Mapping[str, FactorKind], site: Site, ledger: Ledger
+) -> Products:
+    calls = [node for term in terms for node in term if isinstance(node, Call) and node.function in kinds]
+    stand_ins = {call: f".special{number}." for number, call in enumerate(dict.fromkeys(calls))}
+    call_of: dict[Node, Call] = {Name(name): call for call, name in stand_ins.items()}
+    name_of = {call: name for name, call in call_of.items()}
+    plain = tuple(tuple(name_of.get(node, node) for node in term) for term in terms)  # type: ignore[call-overload]
+    padded = ledger.frame.assign(**dict.fromkeys(stand_ins.values(), 1.0))
+    design = design_matrix(plain, True, padded, ledger.memory, ledger.contrasts)
+    names = list(design.names)
+    for call, stand_in in stand_ins.items():
+        names = [name.replace(stand_in, kinds[call.function].label(call)) for name in names]
+    factors, covariates = [], []
+    for name, term, column in zip(names, design.terms, design.matrix.T, strict=True):
+        own = [call_of[node] for node in term if node in call_of]
+        uses = [
+            f"{name}{sum(c.function == call.function for c in own[: k + 1])}" for k, call in enumerate(own)
+        ]
+        built = tuple(kinds[c.function].build(c, use, site, ledger) for c, use in zip(own, uses, strict=True))
+        factors.append(built)
+        covariates.append(describe(column * prod(factor.rough(ledger.frame) for factor in built)))
+    coefficients = add_coefficients("bsp", names, covariates, site, ledger)
+    return Products(plain, tuple(stand_ins.values()), tuple(coefficients), tuple(factors))

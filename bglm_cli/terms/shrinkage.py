@@ -1,0 +1,143 @@
+"""Priors that shrink many coefficients together. Each coefficient is normal(0, its own scale).
+
+Regularised horseshoe: Piironen and Vehtari (2017). R2D2: Zhang, Naughton, Bondell and Reich (2022).
+Arguments and defaults are those of brms.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.priors.distributions import prior_call, read_prior
+from bglm_cli.priors.keys import Choice
+from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.calls import Settings
+from bglm_cli.terms.ledger import Ledger, Site
+from bglm_cli.terms.parameters import Parameter, Quantity, Shrinkage
+from bglm_cli.terms.scope import joined
+from bglm_cli.terms.simplex import STAN_BROKEN_STICK, add_simplex, broken_stick
+
+
+def _indices(name: str, count: str, indices: tuple[int, ...]) -> Datum:
+    return Datum(f"array[{count}] int", name, np.array(indices, dtype=int) + 1)
+
+
+@dataclass(frozen=True)
+class Horseshoe:
+    coefficients: tuple[int, ...]
+    local: tuple[int, ...]
+    overall: int
+    slab: int
+    slab_scale: float
+
+    def scales(self, values: Array) -> Array:
+        free = values[:, list(self.local)] * values[:, [self.overall]]
+        return free / np.sqrt(1 + free**2 / (self.slab_scale**2 * values[:, [self.slab]]))
+
+    def stan(self, suffix: str) -> Fragment:
+        data = (
+            Datum("int", f"n_shrunk{suffix}", len(self.coefficients)),
+            _indices(f"shrunk{suffix}", f"n_shrunk{suffix}", self.coefficients),
+            _indices(f"local{suffix}", f"n_shrunk{suffix}", self.local),
+            _indices(f"overall_and_slab{suffix}", "2", (self.overall, self.slab)),
+            Datum("real", f"slab_scale{suffix}", self.slab_scale),
+        )
+        statement = f"""\
+{{  // regularised horseshoe
+  real slab = square(slab_scale{suffix}) * value[overall_and_slab{suffix}[2]];
+  for (k in 1:n_shrunk{suffix}) {{
+    real free = value[local{suffix}[k]] * value[overall_and_slab{suffix}[1]];
+    value[shrunk{suffix}[k]] *= free / sqrt(1 + square(free) / slab);
+  }}
+}}"""
+        return Fragment(data=data, statements=(statement,))
+
+
+@dataclass(frozen=True)
+class R2D2:
+    coefficients: tuple[int, ...]
+    shares: tuple[int, ...]
+    r2: int
+    sigma: int  # -1 for none
+
+    def scales(self, values: Array) -> Array:
+        r2, sigma = values[:, [self.r2]], values[:, [self.sigma]] if self.sigma >= 0 else 1.0
+        return sigma * np.sqrt(broken_stick(values, self.shares) * r2 / (1 - r2))
+
+    def stan(self, suffix: str) -> Fragment:
+        data = (
+            Datum("int", f"n_shrunk{suffix}", len(self.coefficients)),
+            _indices(f"shrunk{suffix}", f"n_shrunk{suffix}", self.coefficients),
+            _indices(f"shares{suffix}", f"n_shrunk{suffix} - 1", self.shares),
+            _indices(f"r2_and_sigma{suffix}", "2", (self.r2, self.sigma)),
+        )
+        statement = f"""\
+{{  // R2D2
+  real r2 = value[r2_and_sigma{suffix}[1]];
+  real variance = r2 / (1 - r2) * (r2_and_sigma{suffix}[2] > 0 ? square(value[r2_and_sigma{suffix}[2]]) : 1);
+  vector[n_shrunk{suffix}] share = broken_stick(value[shares{suffix}]);
+  for (k in 1:n_shrunk{suffix}) value[shrunk{suffix}[k]] *= sqrt(variance * share[k]);
+}}"""
+        return Fragment((STAN_BROKEN_STICK,), data, (statement,))
+
+
+def _add(name: str, text: str, choice: Choice, ledger: Ledger, scale_by: str | None = None) -> int:
+    prior = replace(read_prior(text, choice.where, lower=0), origin=choice.origin, scale_by=scale_by)
+    return ledger.add(Parameter(name, prior), None if name.endswith("]") else Quantity(name, "term"))
+
+
+def _horseshoe(coefficients: tuple[int, ...], choice: Choice, site: Site, ledger: Ledger) -> Horseshoe:
+    names = ("df", "scale_global", "df_global", "scale_slab", "df_slab", "par_ratio", "autoscale")
+    settings, own = Settings(prior_call(choice.text, choice.where), names), site.scope.label
+    scale = settings.positive("scale_global", 1)
+    if "par_ratio" in settings.nodes:
+        scale = settings.positive("par_ratio", 1) / len(ledger.frame) ** 0.5
+    sigma = (
+        ledger.parameters[site.sigma].name if site.sigma >= 0 and settings.flag("autoscale", True) else None
+    )
+    local, half_df = (
+        f"student_t({settings.positive('df', 1):.12g}, 0, 1)",
+        settings.positive("df_slab", 4) / 2,
+    )
+    overall = f"student_t({settings.positive('df_global', 1):.12g}, 0, {scale:.12g})"
+    return Horseshoe(
+        coefficients,
+        tuple(
+            _add(f"{joined('hs_local', own)}[{k + 1}]", local, choice, ledger)
+            for k in range(len(coefficients))
+        ),
+        _add(joined("hs_global", own), overall, choice, ledger, sigma),
+        _add(joined("hs_slab", own), f"inv_gamma({half_df:.12g}, {half_df:.12g})", choice, ledger),
+        settings.positive("scale_slab", 2),
+    )
+
+
+def _r2d2(coefficients: tuple[int, ...], choice: Choice, site: Site, ledger: Ledger) -> R2D2:
+    settings = Settings(prior_call(choice.text, choice.where), ("mean_R2", "prec_R2", "cons_D2", "autoscale"))
+    mean, precision, own = (
+        settings.positive("mean_R2", 0.5, 1),
+        settings.positive("prec_R2", 2),
+        site.scope.label,
+    )
+    concentrations = [settings.positive("cons_D2", 0.5)] * len(coefficients)
+    return R2D2(
+        coefficients,
+        add_simplex(joined("R2D2_phi", own), concentrations, choice, ledger),
+        _add(
+            joined("R2D2_R2", own),
+            f"beta({mean * precision:.12g}, {(1 - mean) * precision:.12g})",
+            choice,
+            ledger,
+        ),
+        site.sigma if settings.flag("autoscale", True) else -1,
+    )
+
+
+def close_shrinkages(site: Site, ledger: Ledger) -> None:
+    """Gives each shrinkage prior that this predictor's coefficients asked for its own parameters."""
+    while ledger.shrunk:
+        choice, coefficients = ledger.shrunk.popitem()
+        build = _horseshoe if prior_call(choice.text, choice.where).function == "horseshoe" else _r2d2
+        shrinkage: Shrinkage = build(tuple(coefficients), choice, site, ledger)
+        ledger.shrinkages.append(shrinkage)

@@ -1,0 +1,70 @@
+"""s(x): a penalised spline, as unpenalised coefficients plus one block of effects for each curve."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bglm_cli.arrays import Array
+from bglm_cli.data.smooths import smooth_basis
+from bglm_cli.formula.syntax import Call
+from bglm_cli.terms.blocks import EffectBlock, Varying
+from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection
+from bglm_cli.terms.ledger import Ledger, PendingBlock, Site
+from bglm_cli.terms.parameters import Parameter, Quantity, State
+from bglm_cli.terms.population import add_coefficients, describe
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothColumns:
+    block: EffectBlock
+    basis: Array  # (N, the block's size)
+
+    def take(self, rows: Selection) -> "SmoothColumns":
+        return SmoothColumns(self.block, self.basis[rows])
+
+    def evaluate(self, state: State, groups: Groups) -> Array:
+        return state.effects[:, self.block.span] @ self.basis.T
+
+    def sparse(self, n_effects: int) -> sparse.csr_array:
+        return self.block.among(sparse.csr_array(self.basis), n_effects)
+
+    def row_keys(self) -> Iterable[Array]:
+        return self.basis.T
+
+
+@dataclass(frozen=True)
+class Smooth:
+    call: Call
+    coefficients: tuple[int, ...]
+    blocks: tuple[str, ...]
+
+    def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        curves = smooth_basis(self.call, frame, encoder.memory)
+        effects = (
+            SmoothColumns(encoder.blocks[b], c.penalised) for b, c in zip(self.blocks, curves, strict=True)
+        )
+        matrix = np.hstack([curve.unpenalised for curve in curves])
+        return Columns(matrix, np.array(self.coefficients), effects=tuple(effects))
+
+
+def build_smooth(call: Call, site: Site, ledger: Ledger) -> Smooth:
+    scope, coefficients, blocks = site.scope, [], []
+    for curve in smooth_basis(call, ledger.frame, ledger.memory):
+        covariates = [describe(column) for column in curve.unpenalised.T]
+        coefficients += add_coefficients("bs", curve.names, covariates, site, ledger)
+        own = f"{curve.label}_1"
+        name, unit = (
+            scope.name("sds", own),
+            site.scale / float(np.sqrt((curve.penalised**2).sum(axis=1).mean())),
+        )
+        prior = ledger.prior(name, scope.keys("sds", own), site.sd_prior, lower=0)
+        sd = ledger.add(Parameter(name, prior, 0.5 * unit, unit, True), Quantity(name, "sd", scope=scope))
+        levels = tuple(str(number + 1) for number in range(curve.penalised.shape[1]))
+        blocks.append(scope.name("s", own))
+        ledger.pending[blocks[-1]] = PendingBlock(
+            levels, "smooth", sets={0: [Varying(blocks[-1], "", own, sd)]}
+        )
+    return Smooth(call, tuple(coefficients), tuple(blocks))

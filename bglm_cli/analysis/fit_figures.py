@@ -53,11 +53,11 @@ def further_figures(fit: Fit, rows: Rows) -> Iterator[Figure]:
 
 
 def _free(fit: Fit, rows: Rows) -> Rows:
-    """Constants have nothing to show, and a centred intercept repeats its twin."""
-    kinds = {name: quantity.kind for name, quantity in fit.quantities.items()}
-    return [
-        r for r in rows if kinds.get(r["name"], "centered") != "centered" and not fit.is_constant(r["name"])
-    ]
+    """Constants have nothing to show, a centred intercept repeats its twin, and imputed values are data."""
+    wanted = {
+        name for name, quantity in fit.quantities.items() if quantity.kind not in ("centered", "imputed")
+    }
+    return [row for row in rows if row["name"] in wanted and not fit.is_constant(row["name"])]
 
 
 def _least_precise(rows: Rows, most: int) -> tuple[list[str], str]:

@@ -29,6 +29,8 @@ class PriorCurves:
 
 def stated_prior(model: Model, quantity: Quantity) -> Prior | None:
     """The prior set on this very quantity. An uncentred intercept, for one, only inherits its prior."""
+    if quantity.kind == "imputed":
+        return None
     if quantity.weights and len(quantity.weights) == 1:
         parameter = model.parameters[next(iter(quantity.weights))]
         return parameter.prior if parameter.name == quantity.name else None

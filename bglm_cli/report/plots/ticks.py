@@ -59,7 +59,9 @@ def _numbers(axis: Axis, low: float, high: float, inches: float, is_x: bool) -> 
             steps = (1.0, 2.0, 5.0) if 3 * math.log10(high / low) <= count + 1 else (1.0,)
             found = LogLocator(subs=steps, numticks=count + 2).tick_values(low, high)
         elif isinstance(locator, AutoLocator | LogLocator):
-            found = MaxNLocator(count, steps=[1, 2, 5, 10], min_n_ticks=min(count + 1, 3)).tick_values(low, high)
+            found = MaxNLocator(count, steps=[1, 2, 5, 10], min_n_ticks=min(count + 1, 3)).tick_values(
+                low, high
+            )
         else:
             found = axis.get_majorticklocs()
         slack = 1e-9 * (high - low) if axis.get_scale() == "linear" else 0

@@ -1,0 +1,190 @@
+"""A model in equations, read off the model itself. Symbols follow the names in the tables: b, r, sd."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from bglm_cli.analysis.notation import Equation, Math, Symbol, Word, applied, indexed, separated
+from bglm_cli.families.dpars import Dpar
+from bglm_cli.formula.deparse import deparse
+from bglm_cli.formula.formulas import Formula
+from bglm_cli.formula.syntax import Binary, Call, Name, Node, Parenthesized, Unary
+from bglm_cli.formula.terms import expand, term_label
+from bglm_cli.formula.walk import variables
+from bglm_cli.model.likelihood import Likelihood
+from bglm_cli.model.model import Model
+from bglm_cli.model.submodel import Submodel
+from bglm_cli.priors.correlation import pairs
+from bglm_cli.terms.blocks import EffectBlock
+from bglm_cli.terms.calls import is_call
+from bglm_cli.terms.groups import Group
+from bglm_cli.terms.linear import FACTORS, Linear
+from bglm_cli.terms.population import Population
+from bglm_cli.terms.scope import Scope
+
+MOST_TERMS = 16
+ROW, LEVEL = Symbol("i"), Symbol("j")
+GREEK = {
+    "mu": "μ", "sigma": "σ", "nu": "ν", "phi": "φ", "kappa": "κ", "alpha": "α", "beta": "β",
+}  # fmt: skip
+
+
+def model_equations(model: Model) -> Iterator[Equation]:
+    for likelihood in model.likelihoods:
+        yield _observation(model, likelihood)
+        for submodel in likelihood.submodels:
+            yield from _predictors(model, submodel)
+    for block in model.blocks:
+        if block.is_grouping:
+            yield from _group_distributions(block)
+
+
+def _labels(*texts: str) -> list[Math]:
+    return [Word(text) for text in texts if text]
+
+
+def _on_row(text: str) -> Math:
+    """A column, or an expression of columns."""
+    is_compound = any(mark in text for mark in (" + ", " - ", " * ", "/", "^")) and not text.endswith(")")
+    return indexed(("(", Word(text), ")") if is_compound else Word(text), ROW)
+
+
+def _response_label(model: Model, submodel: Submodel) -> str:
+    return submodel.name if len(model.submodels) > 1 else ""
+
+
+def _parameter(model: Model, submodel: Submodel, name: str) -> Math:
+    dpar = next(dpar for dpar in submodel.response.dpars if dpar.name == name)
+    stem, category = ("mu", name.removeprefix("mu")) if dpar.is_mean else (name, "")
+    base = Symbol(GREEK[stem]) if stem in GREEK else Word(stem)
+    labels = _labels(category, _response_label(model, submodel))
+    return indexed(base, *labels, *[ROW] * (name in submodel.predicted))
+
+
+def used_dpars(submodel: Submodel) -> list[Dpar]:
+    return [d for d in submodel.response.dpars if d.fixed is None or d.name in submodel.predicted]
+
+
+def _observation(model: Model, likelihood: Likelihood) -> Equation:
+    submodel, *others = likelihood.submodels
+    family, given = submodel.response.family, submodel.response.additions
+    if others:
+        responses = separated(_on_row(each.name) for each in likelihood.submodels)
+        means = separated(_parameter(model, each, "mu") for each in likelihood.submodels)
+        shared = [Symbol("ν")] * any(dpar.name == "nu" for dpar in used_dpars(submodel))
+        joint = applied(f"multivariate {family.name}", ("(", means, ")"), Symbol("Σ"), *shared)
+        return Equation(("(", responses, ")"), "∼", (joint,))
+    arguments = {dpar.name: _parameter(model, submodel, dpar.name) for dpar in used_dpars(submodel)}
+    if trials := given.argument("trials"):
+        arguments = {"trials": _term(trials), **arguments}
+    if se := given.argument("se"):
+        known = _term(se)
+        both = applied("sqrt", (arguments.get("sigma", ()), "^", Word("2"), "+", known, "^", Word("2")))
+        arguments["sigma"] = both if "sigma" in arguments else known
+    if submodel.thresholds:
+        label = _labels(_response_label(model, submodel))
+        ends = (indexed(Symbol("τ"), *label, Word(str(k))) for k in (1, len(submodel.thresholds)))
+        arguments["thresholds"] = separated(separated(dict.fromkeys(ends), Word("…")))
+    is_latent = family.link.name != submodel.response.link(submodel.response.dpars[0].name).name
+    name = f"{family.name} {family.link.name}" if is_latent else family.name
+    distribution = applied(name, *arguments.values())
+    if "trunc" in given:
+        bounds = (given.argument("trunc", end) for end in ("lb", "ub"))
+        limits = (_term(node) if node else Word(no) for node, no in zip(bounds, ("−∞", "∞"), strict=True))
+        distribution = distribution, Word(" truncated to "), "[", separated(limits), "]"
+    return Equation(_on_row(submodel.name), "∼", (distribution,))
+
+
+def _term(node: Node) -> Math:
+    return _on_row(deparse(node)) if variables(node) else Word(deparse(node))
+
+
+def _predictors(model: Model, submodel: Submodel) -> Iterator[Equation]:
+    outline, response = submodel.outline, _response_label(model, submodel)
+    for dpar, key in submodel.predicted.items():
+        symbol, link = _parameter(model, submodel, dpar), submodel.response.link(dpar).name
+        left = symbol if link == "identity" else applied(link, symbol)
+        formula = outline.dpars.get(dpar, outline.formula)
+        if not (outline.nlpars and formula is outline.formula):
+            yield Equation(left, "=", _sum(model.predictors[str(key)], formula, Scope(dpar, response)))
+            continue
+        yield Equation(left, "=", (_expression(formula.right),))
+        for nlpar, own in outline.nlpars.items():
+            scope = Scope(dpar, response, nlpar)
+            yield Equation(_on_row(nlpar), "=", _sum(model.predictors[f"nlpar {scope.label}"], own, scope))
+
+
+def _expression(node: Node) -> Math:
+    """A non-linear formula as written, with each name on its row."""
+    match node:
+        case Name(name):
+            return _on_row(name)
+        case Parenthesized(inner):
+            return "(", _expression(inner), ")"
+        case Unary(operator, operand):
+            return Word(operator.replace("-", "−")), _expression(operand)
+        case Binary(operator, left, right):
+            return _expression(left), {"*": "·", "-": "−"}.get(operator, operator), _expression(right)
+        case Call(function, arguments, ()):
+            return applied(function, *map(_expression, arguments))
+    return Word(deparse(node))
+
+
+def _sum(predictor: Linear, formula: Formula, scope: Scope) -> tuple[Math, ...]:
+    right, population = expand(formula.right), predictor.population
+    terms = list(_population_terms(population, scope)) if population else []
+    plain = population.right.terms if population else ()
+    terms += [_special(term, scope) for term in right.terms if term not in plain]
+    terms += [_term(offset) for offset in right.offsets]
+    for group in (term for term in predictor.terms if isinstance(term, Group)):
+        level = Word(group.term.label), "[", ROW, "]"
+        terms += [
+            _times(indexed(Symbol("r"), level, Word(varying.label)), varying.name)
+            for varying in group.coefficients
+        ]
+    return tuple(terms) or (Word("0"),)
+
+
+def _special(term: tuple[Node, ...], scope: Scope) -> Math:
+    """A smooth or an autoregression holds its coefficients; mo(), me() and mi() are multiplied by one."""
+    if not any(is_call(factor, *FACTORS) for factor in term):
+        return _on_row(term_label(term))
+    return _times(indexed(Symbol("b"), Word(scope.name("", term_label(term)))), term_label(term))
+
+
+def _times(coefficient: Math, column: str) -> Math:
+    return coefficient if column == "Intercept" else (coefficient, "·", _on_row(column))
+
+
+def _population_terms(population: Population, scope: Scope) -> Iterator[Math]:
+    columns = ["Intercept"] * population.has_ones + list(population.fitted[1].names)
+    shown = columns if len(columns) <= MOST_TERMS else [*columns[:4], None, columns[-1]]
+    for column in shown:
+        if column is None:
+            yield Word(f"… ({len(columns) - 5:,} more)")
+        else:
+            yield _times(indexed(Symbol("b"), Word(scope.name("", column))), column)
+
+
+def _correlated_sets(block: EffectBlock) -> list[list[str]]:
+    """The members of a set are neighbours in the block."""
+    partial_of = dict(zip(pairs(block.width), block.partials, strict=True))
+    sets = [[block.coefficients[0].label]]
+    for before, position in pairwise(range(block.width)):
+        if partial_of[position, before] < 0:
+            sets.append([])
+        sets[-1].append(block.coefficients[position].label)
+    return sets
+
+
+def _group_distributions(block: EffectBlock) -> Iterator[Equation]:
+    group = Word(block.label)
+    for labels in _correlated_sets(block):
+        effects = separated(indexed(Symbol("r"), (group, Word(" "), LEVEL), Word(label)) for label in labels)
+        sds = [indexed(Word("sd"), group, Word(label)) for label in labels]
+        if len(labels) == 1:
+            yield Equation(effects, "∼", (applied("normal", Word("0"), sds[0]),))
+            continue
+        scales, correlations = indexed(Symbol("S"), group), indexed(Symbol("R"), group)
+        covariance = separated((scales, correlations, scales), "·")
+        yield Equation(("(", effects, ")"), "∼", (applied("multivariate normal", Word("0"), covariance),))
+        yield Equation(scales, "=", (applied("diag", *sds),))

@@ -1,0 +1,136 @@
+"""A methods paragraph, made from the model and from what the sampler really did."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from bglm_cli.analysis.prior_curves import stated_prior
+from bglm_cli.analysis.wording import counted, in_words, percent
+from bglm_cli.model.model import Model
+from bglm_cli.priors.prior import Prior
+
+Json = Mapping[str, Any]  # as `bglm fit --json` prints it
+
+
+def methods_text(model: Model, fit: Json) -> str:
+    sentences = (*_model(model, fit["model"]), *_data(fit["model"]), *_priors(model), *_sampling(model, fit))
+    return " ".join((*sentences, *_reporting(fit)))
+
+
+def _model(model: Model, description: Json) -> Iterator[str]:
+    adjectives = [
+        "Bayesian",
+        *["multilevel"] * bool(description["groups"]),
+        *["non-linear"] * model.spec.nonlinear,
+    ]
+    responses = [
+        f"{each['name']} ({each['family'].replace('_', '-')} family, {_links(each['links'])})"
+        for each in description["responses"]
+    ]
+    formulas = description["formula"]
+    yield (
+        f"We fitted a {' '.join(adjectives)} regression model of {in_words(responses)}, with the "
+        f"formula{'s' * (len(formulas) > 1)} {'; '.join(formulas)}."
+    )
+    if len(model.likelihoods) < len(model.submodels):
+        yield "The responses' residuals were allowed to correlate."
+    for each in description["responses"]:
+        if each["kind"] == "binary" and each["categories"]:
+            yield f"The event modelled was {each['name']} = {each['categories'][1]}."
+    codings = [
+        f"{name} with {factor['levels'][0]} as its reference"
+        if factor["contrasts"] == "treatment"
+        else f"{name} with {factor['contrasts']} contrasts"
+        for name, factor in description["factors"].items()
+    ]
+    if codings:
+        yield f"We coded {in_words(codings)}."
+
+
+def _links(links: Mapping[str, str]) -> str:
+    return ", ".join(
+        f"{link} link" + (f" for {dpar}" if dpar != "mu" else "") for dpar, link in links.items()
+    )
+
+
+def _data(description: Json) -> Iterator[str]:
+    data = description["data"]
+    groups = [f"{counted(count, 'level')} of {name}" for name, count in description["groups"].items()]
+    left_out = [
+        f"{counted(data[key], 'row')} {why}"
+        for key, why in (
+            ("rows_filtered", "that did not meet the filter"),
+            ("rows_dropped", "with missing values"),
+        )
+        if data[key]
+    ]
+    yield (
+        f"The data were {counted(data['rows_used'], 'row')}"
+        + (f" in {in_words(groups)}" if groups else "")
+        + (f", after leaving out {in_words(left_out)}." if left_out else ".")
+    )
+    if data["imputations"] > 1:
+        yield f"We fitted each of {data['imputations']} imputed data sets and pooled the draws."
+
+
+def prior_words(prior: Prior) -> str:
+    """With the bounds that cut it, and the parameter that scales it."""
+    support = prior.kernel.support(*prior.arguments) if prior.kernel else (-np.inf, np.inf)
+    cuts = [f"above {prior.lower:g}"] * (prior.lower > support[0])
+    cuts += [f"below {prior.upper:g}"] * (prior.upper < support[1])
+    text = prior.text + (
+        f" restricted to values {' and '.join(cuts)}" if cuts and prior.constant is None else ""
+    )
+    return f"{text} in units of {prior.scale_by}" if prior.scale_by else text
+
+
+def _priors(model: Model) -> Iterator[str]:
+    holders: dict[str, list[str]] = {}
+    for quantity in model.quantities:
+        if prior := stated_prior(model, quantity):
+            holders.setdefault(prior_words(prior), []).append(quantity.name)
+    clauses = [f"{text} for {in_words(names, 5)}" for text, names in holders.items()]
+    if len(clauses) > 12:
+        yield "The priors are listed in the table of priors."
+    elif clauses:
+        yield f"The priors were: {'; '.join(clauses)}."
+    if any(quantity.kind == "centered" for quantity in model.quantities):
+        yield "An intercept's prior applies with the predictors at their means."
+
+
+def _sampling(model: Model, fit: Json) -> Iterator[str]:
+    sampler, versions, checks = fit["sampler"], fit["versions"], fit["diagnostics"]
+    if sampler["prior_only"]:
+        total = sampler["chains"] * sampler["draws"]
+        yield f"We took {total:,} independent draws from the prior alone, with bglm {versions['bglm']}."
+        return
+    runs = [run["settings"] for run in sampler["runs"]]
+    warmup = " to ".join(dict.fromkeys(f"{end(run['warmup'] for run in runs):,}" for end in (min, max)))
+    software = f"bglm {versions['bglm']}, CmdStan {versions['cmdstan']}"
+    size = f"{counted(sampler['chains'], 'chain')} of {counted(sampler['draws'], 'draw')}"
+    thinning = f", keeping one iteration in {runs[0]['thin']}" * (runs[0]["thin"] > 1)
+    yield f"We sampled the posterior with the No-U-Turn sampler ({software}):"
+    yield f"{size} after {warmup} warm-up iterations{thinning}."
+    scope = "Apart from single group effects, the" if model.blocks else "The"
+    yield f"{scope} chains had {convergence_words(checks)}."
+    if not checks["passed"]:
+        yield "THE CHAINS FAILED THEIR CONVERGENCE CHECKS, SO THESE RESULTS ARE NOT FIT TO PUBLISH."
+
+
+def convergence_words(checks: Json) -> str:
+    """Rounded against the fit, so that a value just past a limit is never shown as within it."""
+    rhat, size = checks["max_rhat"], np.minimum(checks["min_ess_bulk"], checks["min_ess_tail"])
+    phrases = [f"R-hat at most {np.ceil(1000 * rhat) / 1000:.3f}"] if rhat > 0 else []
+    phrases += [f"bulk and tail effective sample sizes of at least {size // 1:,.0f}"] * bool(
+        np.isfinite(size)
+    )
+    divergences = counted(checks["divergences"], "divergent transition")
+    return in_words([*phrases, divergences if checks["divergences"] else "no divergent transitions"])
+
+
+def _reporting(fit: Json) -> Iterator[str]:
+    stage = "prior" if fit["sampler"]["prior_only"] else "posterior"
+    yield f"We report {stage} medians with {percent(fit['interval'])} equal-tailed intervals in brackets."
+    if any(row["kind"] == "b" and np.isfinite(row["rope_share"]) for row in fit["parameters"]):
+        yield "A region of practical equivalence (ROPE) holds the values that we count as practically zero."

@@ -1,0 +1,120 @@
+"""What a report is made of. Every string is plain text: HTML and Markdown each escape it for themselves."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from bglm_cli.analysis.finding import Finding, Table
+from bglm_cli.analysis.notation import Equation
+from bglm_cli.report.terminal import MOST_ROWS, format_cell
+
+Tone = Literal["good", "warning", "bad"]
+_TONE_OF_STATUS: dict[str, Tone] = {"ok": "good", "passed": "good", "warning": "warning", "failed": "bad"}
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    role: Literal["text", "note", "draft"] = "text"  # a draft is for the reader to copy and edit
+
+
+@dataclass(frozen=True)
+class Message:
+    tone: Tone
+    label: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Facts:
+    pairs: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    link: str = ""  # a relative path
+    tone: Tone | None = None
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    headings: Sequence[str]
+    is_numeric: Sequence[bool]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    title: str
+    caption: str
+    path: str  # relative to the report
+    png: bytes
+
+
+@dataclass(frozen=True)
+class Equations:
+    lines: Sequence[Equation]
+
+
+@dataclass(frozen=True)
+class Listing:
+    title: str
+    text: str
+
+
+Block = Heading | Paragraph | Message | Facts | Grid | Picture | Equations | Listing
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    subtitle: str
+    sections: Sequence[Section]
+
+
+def grid_of(table: Table) -> Grid:
+    shown = table.shown or {name: name for name in table.columns}
+    columns = {name: table.columns[name][:MOST_ROWS] for name in shown}
+    cells = [[_cell(name, value) for value in values] for name, values in columns.items()]
+    is_numeric = [
+        not any(isinstance(v, str | list | tuple | bool) for v in values) for values in columns.values()
+    ]
+    rest = f"The first {MOST_ROWS} of {len(table):,} rows." if len(table) > MOST_ROWS else ""
+    whole = f" The command that makes this table saves all of it as {table.name}.csv." * bool(
+        rest and table.name
+    )
+    return Grid(table.title, list(shown.values()), is_numeric, list(zip(*cells, strict=True)), rest + whole)
+
+
+def _cell(column: str, value: object) -> Cell:
+    text = format_cell(column, value)
+    return Cell(text, tone=_TONE_OF_STATUS.get(text) if column == "status" else None)
+
+
+def messages(failures: Sequence[str], warnings: Sequence[str]) -> list[Message]:
+    return [Message("bad", "Check failed", text) for text in dict.fromkeys(failures)] + [
+        Message("warning", "Warning", text) for text in dict.fromkeys(warnings)
+    ]
+
+
+def finding_blocks(finding: Finding, pictures: Sequence[Picture]) -> Iterator[Block]:
+    """Any finding, as the terminal shows it, and then its pictures."""
+    if finding.facts:
+        yield Facts(finding.facts)
+    yield from (grid_of(table) for table in finding.tables if table.title and len(table))
+    yield from (Paragraph(note, "note") for note in finding.notes)
+    yield from pictures

@@ -1,0 +1,41 @@
+"""A document as one HTML file, with its style and pictures inside and no script."""
+
+import struct
+from base64 import b64encode
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from bglm_cli.report.document import Document
+from bglm_cli.report.mathematics import mathml
+from bglm_cli.report.terminal import printable
+
+SCREEN_SCALE = 0.7  # CSS pixels to a picture's pixel: its small print then matches the page's
+
+
+def html(document: Document) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    environment.filters |= {
+        "mathml": mathml,
+        "kind": lambda block: type(block).__name__,
+        "base64": lambda content: Markup(b64encode(content).decode()),
+        "screen_size": _screen_size,
+    }
+    return environment.get_template("report.html").render(document=document)
+
+
+def _shown(value: object) -> object:
+    """A control character, such as one that reverses the text after it, is spelt out."""
+    return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value
+
+
+def _screen_size(png: bytes) -> list[int]:
+    return [round(SCREEN_SCALE * pixels) for pixels in struct.unpack(">II", png[16:24])]

@@ -1,0 +1,137 @@
+"""The report of one model: what goes in it, and in which order."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bglm_cli.analysis.finding import Finding, Table
+from bglm_cli.analysis.methods_text import convergence_words
+from bglm_cli.analysis.notation import Equation
+from bglm_cli.analysis.wording import counted
+from bglm_cli.report.document import (
+    Block,
+    Document,
+    Equations,
+    Facts,
+    Heading,
+    Listing,
+    Message,
+    Paragraph,
+    Picture,
+    Section,
+    finding_blocks,
+    grid_of,
+    messages,
+)
+
+SECTION_OF_COMMAND = {
+    "ppcheck": "Checks",
+    "sensitivity": "Checks",
+    "hypothesis": "Hypotheses",
+    "effects": "Effects",
+}
+_MODEL_FACTS = ("Formula", "Family", "Response", "Weights")
+_DIAGNOSTIC_FIGURES = ("trace", "density", "rank", "autocorrelation", "pairs")
+
+
+@dataclass(frozen=True)
+class Shown:
+    command: str
+    finding: Finding
+    pictures: Mapping[str, Picture]  # by the figure's name
+
+
+@dataclass(frozen=True)
+class Background:
+    """What the report says beyond its findings."""
+
+    preparation: Sequence[tuple[str, str]]
+    equations: Sequence[Equation]
+    equation_notes: Sequence[str]
+    priors: Finding
+    pooling: Finding | None  # of a meta-analysis
+    methods: str
+    results: str
+    provenance: Sequence[tuple[str, str]]
+    listings: Sequence[Listing]
+
+
+def model_report(fit: Shown, analyses: Sequence[Shown], background: Background) -> Document:
+    finding = fit.finding
+    data_facts = [pair for pair in finding.facts if pair[0] not in (*_MODEL_FACTS, "Draws")]
+    sections: dict[str, list[Block]] = {
+        "Verdict": list(_verdict(finding, [each.finding for each in analyses])),
+        "Data": [Facts([*data_facts, *background.preparation])],
+        "Model": [
+            Facts([pair for pair in finding.facts if pair[0] in _MODEL_FACTS]),
+            Equations(background.equations),
+            *(Paragraph(note, "note") for note in background.equation_notes),
+        ],
+        "Priors": list(finding_blocks(replace(background.priors, facts=()), _pictures(fit, "priors"))),
+        "Estimates": list(_estimates(fit, background.pooling)),
+        "Diagnostics": [
+            Facts([pair for pair in finding.facts if pair[0] == "Draws"]),
+            *(grid_of(table) for table in finding.tables if table.name == "diagnostics"),
+            *_pictures(fit, *_DIAGNOSTIC_FIGURES),
+        ],
+        **{title: [] for title in SECTION_OF_COMMAND.values()},
+    }
+    for each in analyses:
+        title = SECTION_OF_COMMAND.get(each.command, each.finding.title)
+        blocks = sections.setdefault(title, [])
+        blocks += [Heading(each.finding.title)] * (each.finding.title != title)
+        blocks += finding_blocks(each.finding, list(each.pictures.values()))
+    sections["Methods and results"] = [
+        Paragraph("A draft to edit, made from the numbers above.", "note"),
+        Paragraph(background.methods, "draft"),
+        Paragraph(background.results, "draft"),
+    ]
+    sections["Reproducibility"] = [Facts(background.provenance), *background.listings]
+    subtitle = "\n".join(finding.json["model"]["formula"])
+    title = finding.title + " (prior only)" * finding.json["sampler"]["prior_only"]
+    return Document(title, subtitle, [Section(name, blocks) for name, blocks in sections.items() if blocks])
+
+
+def _pictures(shown: Shown, *stems: str) -> list[Picture]:
+    """With their later pages: trace, trace_2 and so on."""
+    return [p for stem in stems for name, p in shown.pictures.items() if name.rstrip("_0123456789") == stem]
+
+
+def _verdict(fit: Finding, analyses: Sequence[Finding]) -> Iterator[Block]:
+    failures = list(dict.fromkeys(text for each in (fit, *analyses) for text in each.failures))
+    warnings = list(dict.fromkeys(text for each in (fit, *analyses) for text in each.warnings))
+    checks = fit.json["diagnostics"]
+    if not checks["passed"]:
+        yield Message("bad", "Do not use these results", "The chains failed their convergence checks.")
+    elif failures:
+        yield Message("bad", f"{counted(len(failures), 'check')} failed", _convergence(fit.json))
+    elif warnings:
+        yield Message("warning", f"Passed, with {counted(len(warnings), 'warning')}", _convergence(fit.json))
+    else:
+        yield Message("good", "Passed", f"{_convergence(fit.json)} No check failed or warned.")
+    yield from messages(failures, warnings)
+
+
+def _convergence(fit: Mapping[str, Any]) -> str:
+    if fit["sampler"]["prior_only"]:
+        return "These are draws from the prior: the response played no part in them."
+    return f"The chains met the limits for convergence, with {convergence_words(fit['diagnostics'])}."
+
+
+def _estimates(fit: Shown, pooling: Finding | None) -> Iterator[Block]:
+    tables = tuple(_with_median(table) for table in fit.finding.tables if table.name != "diagnostics")
+    yield from finding_blocks(replace(fit.finding, tables=tables, facts=()), [])
+    if pooling:
+        yield from finding_blocks(pooling, _pictures(fit, "forest"))
+    elsewhere = _pictures(fit, "priors", "forest", *_DIAGNOSTIC_FIGURES)
+    yield from (picture for picture in fit.pictures.values() if picture not in elsewhere)
+
+
+def _with_median(table: Table) -> Table:
+    """A page has room for the median, which the plots and the results paragraph give."""
+    if not table.shown or "median" not in table.columns:
+        return table
+    first, *rest = table.shown.items()
+    return (
+        table if "median" in table.shown else replace(table, shown=dict([first, ("median", "Median"), *rest]))
+    )

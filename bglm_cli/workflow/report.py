@@ -1,0 +1,115 @@
+"""The step of `bglm report`: every analysis of a model, painted in one batch and set as one document."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from bglm_cli.analysis.equations import model_equations
+from bglm_cli.analysis.finding import Finding
+from bglm_cli.analysis.fit_figures import further_figures
+from bglm_cli.analysis.meta_analysis import meta_analysis
+from bglm_cli.errors import InputError
+from bglm_cli.report.document import (
+    Block,
+    Document,
+    Equations,
+    Facts,
+    Heading,
+    Message,
+    Section,
+    Tone,
+    finding_blocks,
+    messages,
+)
+from bglm_cli.report.model_report import Shown, model_report
+from bglm_cli.spec.text import shown
+from bglm_cli.workflow import fit
+from bglm_cli.workflow.background import background_of, provenance
+from bglm_cli.workflow.declared import ANALYSES
+from bglm_cli.workflow.delivery import save_finding
+from bglm_cli.workflow.job import Job
+from bglm_cli.workflow.options import Options
+from bglm_cli.workflow.publishing import Plotted, paint_pictures, write_document
+
+
+@dataclass(frozen=True)
+class Part:
+    command: str
+    job: Job  # the prior's, for a prior predictive check
+    finding: Finding
+
+
+def step(job: Job) -> Finding:
+    return write_report(job, list(gather(job)))
+
+
+def gather(job: Job) -> Iterator[Part]:
+    """The fit, then what the spec declares and what every model gets. None of it is saved."""
+    yield Part("fit", job, fit.step(job))
+    for analysis in ANALYSES:
+        is_declared = analysis.declaration(job.written)
+        if not (is_declared or analysis.has_default) or (analysis.on_prior and job.options.prior):
+            continue
+        try:
+            finding = analysis.module.step(analysis.job(job))
+        except InputError as error:
+            # Only an analysis that was asked of this very posterior must succeed.
+            if is_declared and not job.options.prior:
+                raise
+            finding = Finding("", analysis.command.title(), {}, notes=(f"Left out. {error.problem}",))
+        yield Part(analysis.command, analysis.job(job), finding)
+
+
+def write_report(job: Job, parts: Sequence[Part]) -> Finding:
+    """The first part is the fit's. Saves every part's plots, but not its tables."""
+    summary = parts[0].finding
+    plotted = [
+        Plotted(part.job.folder, part.finding.figures, "prior-" * (part.job is not job)) for part in parts
+    ]
+    plotted.append(Plotted(job.folder, partial(further_figures, job.fit, summary.json["parameters"])))
+    job.require_unreplaced()
+    first, *others, further = paint_pictures(job.folder, plotted, job.options)
+    if pooling := meta_analysis(job.fit):
+        save_finding(job.folder, pooling, replace(job.options, plots=False))
+    background = background_of(job, [part.finding for part in parts], pooling)
+    analyses = [Shown(p.command, p.finding, pictures) for p, pictures in zip(parts[1:], others, strict=True)]
+    document = model_report(Shown("fit", summary, first | further), analyses, background)
+    page, text = write_document(job.folder, "report", document)
+    return Finding(
+        "report",
+        f"Report of {job.label}",
+        {
+            "html": page.name,
+            "markdown": text.name,
+            "sections": [section.title for section in document.sections],
+            "methods": background.methods,
+            "results": background.results,
+        },
+        facts=(("HTML", shown(page)), ("Markdown", shown(text))),
+        warnings=tuple(dict.fromkeys(text for part in parts for text in part.finding.warnings)),
+        failures=tuple(dict.fromkeys(text for part in parts for text in part.finding.failures)),
+    )
+
+
+def write_finding_report(folder: Path, finding: Finding, options: Options, jobs: Sequence[Job] = ()) -> Path:
+    """The report of one finding on several models, such as their comparison. Saves its plots too."""
+    (pictures,) = paint_pictures(folder, [Plotted(folder, finding.figures)], options)
+    verdict = messages(finding.failures, finding.warnings)
+    if finding.json.get("verdict"):
+        tone: Tone = "bad" if finding.failures else "warning" if finding.warnings else "good"
+        verdict.insert(0, Message(tone, "Result", str(finding.json["verdict"])))
+    sections = [
+        Section("Verdict", verdict),
+        Section("Comparison", list(finding_blocks(finding, list(pictures.values())))),
+        Section("Models", _for_each(jobs, lambda job: Equations(list(model_equations(job.fit.model))))),
+        Section("Reproducibility", _for_each(jobs, lambda job: Facts(list(provenance(job))))),
+    ]
+    document = Document(
+        finding.title, ", ".join(job.label for job in jobs), [s for s in sections if s.blocks]
+    )
+    return write_document(folder, "report", document)[0]
+
+
+def _for_each(jobs: Sequence[Job], block: Callable[[Job], Block]) -> list[Block]:
+    return [part for job in jobs for part in (Heading(job.label), block(job))]

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 CASE ?=
+BENCH_OPTIONS ?=
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
@@ -46,4 +47,4 @@ calibrate: $(INSTALLED) ## simulation-based calibration of every fast path
 	$(BIN)/python benchmarks/calibrate.py
 
 bench: $(INSTALLED) ## time bglm beside brms, rstanarm and Bambi; CASE=name runs one case
-	$(BIN)/python -m benchmarks.run $(CASE)
+	$(BIN)/python -m benchmarks.run $(BENCH_OPTIONS) $(CASE)

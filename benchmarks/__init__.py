@@ -1,0 +1,1 @@
+"""bglm beside brms, rstanarm and Bambi. Run with `make bench`."""

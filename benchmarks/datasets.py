@@ -1,0 +1,116 @@
+"""The tables behind the cases: from R's packages, or simulated from a fixed seed."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from benchmarks.places import SCRIPTS, WORK
+from benchmarks.tools import brms_environment
+
+Random = np.random.Generator
+
+
+def table_path(name: str) -> Path:
+    path = WORK / "data" / f"{name}.csv"
+    if name == "gles" or not path.exists():  # BENCH_GLES may have changed
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        if name in _SIMULATED:
+            _SIMULATED[name](np.random.default_rng(1)).to_csv(partial, index=False, float_format="%.6g")
+        else:
+            subprocess.run(
+                ["Rscript", SCRIPTS / "tables.R", name, partial], env=brms_environment(), check=True
+            )
+        partial.replace(path)
+    return path
+
+
+def is_simulated(name: str) -> bool:
+    return name in _SIMULATED and not (name == "gles" and os.environ.get("BENCH_GLES"))
+
+
+def _labels(prefix: str, codes: np.ndarray) -> list[str]:
+    return [f"{prefix}{code:05d}" for code in codes]
+
+
+def _correlated(random: Random, rows: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """Twenty predictors with correlation 0.7^|i - j|, and a linear predictor from them."""
+    lags = np.abs(np.subtract.outer(np.arange(20), np.arange(20)))
+    x = random.multivariate_normal(np.zeros(20), 0.7**lags, rows, method="cholesky")
+    return pd.DataFrame(x, columns=[f"x{index}" for index in range(1, 21)]), x @ random.normal(0, 0.3, 20)
+
+
+def _logistic(random: Random) -> pd.DataFrame:
+    frame, linear = _correlated(random, 20_000)
+    return frame.assign(y=random.binomial(1, expit(linear - 0.5)))
+
+
+def _gaussian(random: Random) -> pd.DataFrame:
+    frame, linear = _correlated(random, 100_000)
+    return frame.assign(y=random.normal(1 + linear))
+
+
+def _gles(random: Random) -> pd.DataFrame:
+    """The German Longitudinal Election Study if BENCH_GLES names it, else a survey of its size and form."""
+    if os.environ.get("BENCH_GLES"):
+        frame = pd.read_csv(os.environ["BENCH_GLES"])
+    else:
+        la_self, se_self = random.integers(0, 11, (2, 1321))
+        fem, east = random.binomial(1, [[0.5], [0.3]], (2, 1321))
+        age = random.integers(16, 95, 1321)
+        liking = random.normal(-7 + 0.6 * la_self - 0.02 * la_self * se_self - 0.6 * fem + 0.5 * east, 4.5)
+        frame = pd.DataFrame({"la_self": la_self, "se_self": se_self, "fem": fem, "east": east, "age": age})
+        frame["sup_afd"] = liking.round().clip(-5, 5)
+    return frame.assign(support=(frame["sup_afd"] + 5) / 10)
+
+
+def _binomial(random: Random) -> pd.DataFrame:
+    site, dose = np.repeat(np.arange(40), 8), np.tile(np.linspace(-1, 1, 8), 40)
+    effects = random.multivariate_normal([0, 0], [[0.6, 0.15], [0.15, 0.25]], 40, method="cholesky")[site]
+    y = random.binomial(20, expit(-0.3 + effects[:, 0] + (0.8 + effects[:, 1]) * dose))
+    return pd.DataFrame({"y": y, "n": 20, "dose": dose, "site": _labels("s", site)})
+
+
+def _meta(random: Random) -> pd.DataFrame:
+    se = random.uniform(0.08, 0.35, 20)
+    effect = random.normal(random.normal(0.3, 0.15, 20), se)
+    return pd.DataFrame({"effect": effect, "se": se, "study": _labels("s", np.arange(20))})
+
+
+def _distributional(random: Random) -> pd.DataFrame:
+    x, arm = random.normal(size=2000), random.integers(0, 3, 2000)
+    y = random.normal(1 + 0.5 * x + 0.4 * arm, np.exp(0.3 * x - 0.2 * arm))
+    return pd.DataFrame({"y": y, "x": x, "arm": _labels("a", arm)})
+
+
+def _million(random: Random) -> pd.DataFrame:
+    treated = random.integers(0, 2, 1_000_000)
+    frame, linear = pd.DataFrame({"treated": treated}), 0.3 * treated - 1
+    for name, levels in (("region", 12), ("age", 6), ("education", 4)):
+        codes = random.integers(0, levels, len(frame))
+        frame[name] = _labels(name[0], codes)
+        linear += random.normal(0, 0.4, levels)[codes]
+    return frame.assign(y=random.binomial(1, expit(linear)))
+
+
+def _groups(random: Random) -> pd.DataFrame:
+    group = np.concatenate([np.arange(30_000), random.integers(0, 30_000, 170_000)])
+    x = random.normal(size=200_000)
+    y = random.normal(1 + 0.5 * x + random.normal(0, 0.7, 30_000)[group])
+    return pd.DataFrame({"y": y, "x": x, "g": _labels("g", group)})
+
+
+_SIMULATED = {
+    "logistic": _logistic,
+    "gaussian": _gaussian,
+    "gles": _gles,
+    "binomial": _binomial,
+    "meta": _meta,
+    "distributional": _distributional,
+    "million": _million,
+    "groups": _groups,
+}

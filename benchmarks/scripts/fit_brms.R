@@ -1,0 +1,33 @@
+# usage: Rscript fit_brms.R JOB.json
+suppressMessages(library(brms))
+job <- jsonlite::fromJSON(commandArgs(trailingOnly = TRUE))
+options(cmdstanr_write_stan_file_dir = job$cache)  # keeps the executable between processes
+formula <- do.call(bf, lapply(job$formulas, as.formula))
+arguments <- list(
+  formula, data = read.csv(job$data), family = job$family, backend = "cmdstanr",
+  chains = 4, cores = job$cores, iter = 2 * job$draws, seed = job$seed, refresh = 0
+)
+if (!is.null(job$save)) {
+  # What hypothesis() and bridge_sampler() need to have been asked for when fitting.
+  arguments <- c(arguments, list(
+    prior = set_prior(job$prior, class = "b"), sample_prior = "yes", save_pars = save_pars(all = TRUE)
+  ))
+}
+fit <- do.call(brm, arguments)
+print(summary(fit))
+
+if (is.null(job$save)) {
+  draws <- as_draws_df(fit, variable = "^(b_|sd_|cor_|sigma$|shape$)", regex = TRUE)
+  draws <- as.data.frame(draws)[posterior::variables(draws)]
+  divergences <- sum(nuts_params(fit, pars = "divergent__")$Value)
+  data.table::fwrite(draws, "draws.csv")
+  jsonlite::write_json(list(version = format(packageVersion("brms")), divergences = divergences), "run.json",
+                       auto_unbox = TRUE)
+} else {
+  # Bridge sampling needs an rstan model: compile it now, so that the timed call does not.
+  if (!nzchar(system.file(package = "BH"))) {
+    boost <- Sys.glob(file.path(Sys.getenv("CMDSTAN"), "stan/lib/stan_math/lib/boost_*"))
+    rstan::rstan_options(boost_lib = boost)
+  }
+  saveRDS(add_rstan_model(fit), job$save, compress = FALSE)
+}

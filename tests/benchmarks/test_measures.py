@@ -1,0 +1,55 @@
+import os
+import sys
+
+import pytest
+
+from benchmarks.ratios import Ratio, agreement, geometric_mean, rate_ratio, time_ratio
+from benchmarks.tables import render
+from benchmarks.timing import timed
+
+
+def record(seconds, outcome="finished", **found):
+    origin = {"rows": 150, "simulated": False, "machine": "a machine", "when": "today"}
+    return {"warm": {"outcome": outcome, "seconds": seconds, "megabytes": 1}, **origin, **found}
+
+
+def posterior(mean, sd=1.0, name="b_x"):
+    return {"parameters": {name: {"mean": mean, "sd": sd, "ess_bulk": 800}}}
+
+
+def test_the_best_peer_may_differ_between_time_and_rate():
+    ours, peers = record(2, ess=4000), [record(8, ess=100), record(20, ess=2000), record(1, "failed")]
+    assert time_ratio(ours["warm"], [peer["warm"] for peer in peers]) == Ratio(4, False)
+    assert rate_ratio(ours, peers) == Ratio(20, False)
+    assert geometric_mean([Ratio(2, False), Ratio(8, True)]) == Ratio(pytest.approx(4), True)
+
+
+def test_a_capped_peer_gives_bounds_that_favour_it():
+    tables = render({"iris": {"bglm": record(2, ess=4000), "brms": record(600, "capped")}})
+    assert "| 2.0 (4,000) | > 600 | not run | not run | > 300 | > 83.3 |" in tables
+    assert "not checked" in tables
+
+
+def test_no_ratio_is_claimed_when_bglm_did_not_finish():
+    assert rate_ratio(record(1, "failed"), [record(8, ess=100)]) is None
+
+
+@pytest.mark.parametrize(
+    ("ours", "holds"),
+    [
+        (posterior(0.1), True),
+        (posterior(0.3), False),
+        (posterior(0, 0.7), False),
+        (posterior(0, name="b"), False),
+    ],
+)
+def test_agreement_sees_a_shift_a_spread_and_a_missing_parameter(ours, holds):
+    assert agreement(ours, posterior(0)).holds == holds
+
+
+@pytest.mark.parametrize(
+    ("script", "cap", "outcome"),
+    [("pass", 60, "finished"), ("exit(1)", 60, "failed"), ("import time; time.sleep(600)", 0.2, "capped")],
+)
+def test_a_run_ends_as_finished_failed_or_capped(script, cap, outcome, tmp_path):
+    assert timed([sys.executable, "-c", script], os.environ, tmp_path / "run.log", cap).outcome == outcome

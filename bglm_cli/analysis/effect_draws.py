@@ -1,4 +1,4 @@
-"""The rows of a spec's effects by name, for hypotheses: `arm_means[drug,Low]`, `arm_means[drug - placebo,Low]`."""
+"""The rows of a spec's effects by name, for hypotheses: `means[drug,Low]`, `means[drug - placebo,Low]`."""
 
 from collections.abc import Sequence
 from functools import lru_cache

@@ -19,7 +19,7 @@ BLOCK_CELLS = 500_000  # draws times rows: a few such arrays fit in the processo
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Some rows under all the draws. Arrays are (S, rows), with a last axis for categories if there are any."""
+    """Some rows under some draws. Arrays are (S, rows), with a last axis for any categories."""
 
     model: Model
     state: State

@@ -130,3 +130,8 @@ def make_targets(
         names = dict.fromkeys(name for own in known.values() for name in own)
         raise InputError(f"The model has no parameter '{dpar}'.", where, suggest(str(dpar), names))
     return targets
+
+
+def has_autoregression(model: Model, submodel: Submodel) -> bool:
+    key = submodel.predicted.get("mu")
+    return isinstance(key, str) and model.predictors[key].autoregression is not None

@@ -1,7 +1,10 @@
 """The `checks` section."""
 
-from pydantic import Field
+from typing import Self
 
+from pydantic import Field, model_validator
+
+from bglm_cli.errors import suggest
 from bglm_cli.spec.fields import Count, OneOrMore, Real, Section, Share, Whole, Words
 
 
@@ -13,16 +16,65 @@ class ConvergenceSpec(Section):
     divergences: Whole = Field(0, description="The most divergent transitions allowed.")
 
 
+CHECK_TYPES = (
+    "dens_overlay", "ecdf_overlay", "km_overlay", "hist", "bars", "rootogram", "calibration", "stat",
+    "stat_2d", "error_hist", "error_scatter", "error_scatter_avg", "scatter_avg", "intervals", "loo_pit",
+)  # fmt: skip
+GROUPED = "_grouped"
+
+
 class PredictiveSpec(Section):
     """One predictive check."""
 
     shorthand = "type"
 
-    type: Words = Field(description="The kind of check, such as `dens_overlay` or `stat_grouped`.")
-    stat: Words | None = Field(None, description="The statistic to compare, such as `sd`.")
+    type: Words = Field(
+        description=f"One of {', '.join(f'`{name}`' for name in CHECK_TYPES)}. Each has a `{GROUPED}` form."
+    )
+    stat: OneOrMore[Words] = Field(
+        (), description="The statistic of `stat`, such as `sd` or `q90`; two for `stat_2d`."
+    )
     group: Words | None = Field(None, description="The column that splits a grouped check.")
-    ndraws: Count | None = Field(None, description="The number of replicated data sets.")
+    x: Words | None = Field(
+        None, description="A numeric column for the axis of `intervals` or an error scatter."
+    )
+    response: Words | None = Field(None, description="One of several responses. By default, each.")
+    ndraws: Count | None = Field(
+        None, description="The number of replicated data sets: those drawn, where a plot shows each."
+    )
+    interval: Share = Field(0.9, description="The probability inside the check's intervals.")
     min_tail: Share | None = Field(None, description="Fail when the tail probability is below this.")
+    min_coverage: Share | None = Field(
+        None,
+        description="Fail when the intervals of `intervals` or `loo_pit` hold less of the data than this.",
+    )
+
+    @property
+    def kind(self) -> str:
+        return self.type.removesuffix(GROUPED)
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.kind not in CHECK_TYPES:
+            raise ValueError(
+                f"has no type '{self.type}'. {suggest(self.kind, CHECK_TYPES).removesuffix('.')}"
+            )
+        if self.type != self.kind and not self.group:
+            raise ValueError(f"needs a 'group' for {self.type}")
+        takers = {
+            "stat": ("stat", "stat_2d"),
+            "x": ("intervals", "error_scatter", "error_scatter_avg"),
+            "min_coverage": ("intervals", "loo_pit"),
+            "ndraws": set(CHECK_TYPES) - {"loo_pit"},
+        }
+        for key, kinds in takers.items():
+            if getattr(self, key) and self.kind not in kinds:
+                raise ValueError(f"has '{key}', which {self.type} does not use")
+        if self.kind == "stat_2d" and len(self.stat) not in (0, 2):
+            raise ValueError("needs two statistics for stat_2d, such as [mean, sd]")
+        if self.kind == "stat" and len(self.stat) > 1:
+            raise ValueError("has several statistics: list a check for each, or use stat_2d for two")
+        return self
 
 
 class ChecksSpec(Section):

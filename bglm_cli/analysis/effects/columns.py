@@ -1,6 +1,6 @@
 """The data columns behind a response's predictors: which a grid sets, and which follow from those."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +36,7 @@ class GridColumns:
 
 
 def with_fillers(model: Model, frame: pd.DataFrame) -> pd.DataFrame:
-    """Columns that do not matter to the result take one fitted value, so that every formula can be encoded."""
+    """Columns that do not matter to the result take one fitted value, so that all formulas encode."""
     fitted = model.dataset.frame
     fillers = {
         name: fitted[name].array.take(np.full(len(frame), fitted[name].notna().argmax()))
@@ -108,6 +108,11 @@ def label_columns(model: Model) -> set[str]:
         call.arguments[0].name for call in calls if call.arguments and isinstance(call.arguments[0], Name)
     }
     return labelled | {name for name in frame if not pd.api.types.is_float_dtype(frame[name])}
+
+
+def is_factor(column: pd.Series, labels: Collection[str]) -> bool:
+    """A two-valued number counts as one: its mean describes nobody."""
+    return column.name in labels or column.nunique() == 2
 
 
 class Lineage:

@@ -85,12 +85,28 @@ class Estimand:
             width = (x + step) - (x - step)
             yield from (Piece(above, cells, weights / width), Piece(below, cells, -weights / width))
 
+    def rests_on_prior(self) -> bool:
+        """Whether some row of the grid lies outside the span of the fitted design's rows."""
+        for key in self.target.keys:
+            fitted = self.model.rows.predictors[key].matrix
+            gram = fitted.T @ fitted
+            norms = np.sqrt(np.diag(gram))
+            norms[norms == 0] = 1
+            sizes, directions = np.linalg.eigh(gram / np.outer(norms, norms))
+            unseen = directions[:, sizes < 1e-13] / norms[:, None] * np.sqrt(len(fitted))
+            if unseen.size and any(
+                np.abs(p.rows.predictors[key].matrix @ unseen).max() > 1e-3 for p in self.pieces()
+            ):
+                return True
+        return False
+
     def _encode(self, free: pd.DataFrame) -> Rows:
         model, submodel, count = self.model, self.target.submodel, len(free)
         try:
             frame = self.grid.columns.complete(model, free)
             predictors = {
-                key: linear.columns(frame, model.encoder) for key, linear in model.predictors.items()
+                key: linear.columns(frame, model.encoder, with_y=False)
+                for key, linear in model.predictors.items()
             }
             outcome = Outcome(
                 trials=np.ones(count) if "trials" in submodel.response.additions else None, rows=count

@@ -1,6 +1,6 @@
 """The rows at which an effect is evaluated: its cells, and for each cell the rows that are averaged over."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
@@ -13,6 +13,7 @@ from bglm_cli.analysis.effects.columns import (
     GridColumns,
     grid_columns,
     grouping_columns,
+    is_factor,
     label_columns,
     predictor_columns,
 )
@@ -35,13 +36,13 @@ class Grid:
     cells: pd.DataFrame  # the keys, then whatever else a cell fixes
     background: pd.DataFrame  # the rows that each cell averages over
     weights: Array  # of those rows; they sum to 1
-    factors: frozenset[str]  # keys that are not measurements
+    factors: Set[str]  # keys that are not measurements
     given: tuple[str, ...]  # the grouping factors whose own effects are used
     group_keys: tuple[str, ...]
     averaged: str  # in words
 
     def frame(self, cells: slice) -> pd.DataFrame:
-        return _crossed(self.cells.iloc[cells], self.background)
+        return crossed(self.cells.iloc[cells], self.background)
 
 
 def make_grid(model: Model, submodel: Submodel, effect: EffectSpec, name: str) -> Grid:
@@ -58,7 +59,7 @@ def make_grid(model: Model, submodel: Submodel, effect: EffectSpec, name: str) -
         model, submodel, ({effect.slopes: where("slopes")} if effect.slopes else {}) | named
     )
     labels = label_columns(model) | (set(group_keys) - set(predictor_columns(submodel)))
-    factors = {c for c in (*columns.free, *keys) if c in labels or frame[c].nunique() == 2}
+    factors = {c for c in (*columns.free, *keys) if is_factor(frame[c], labels)}
     if effect.slopes in labels:
         remedy = f"Compare its levels: {{means: {effect.slopes}, contrast: consecutive}}."
         raise InputError(f"'{effect.slopes}' is a factor, so it has no slope.", where("slopes"), remedy)
@@ -76,30 +77,30 @@ def make_grid(model: Model, submodel: Submodel, effect: EffectSpec, name: str) -
     fixed = [column for column in others if len(effect.at.get(column, ())) == 1]
     own = [column for column in others if column not in effect.at and _is_set_by(frame, group_keys, column)]
     cells = _cells([values(key) for key in keys], frame, group_keys, own, where())
-    cells = reduce(_crossed, map(values, fixed), cells)
+    cells = reduce(crossed, map(values, fixed), cells)
     others = [column for column in others if column not in fixed and column not in own]
     axes = [values(column) for column in others if effect.average == "grid" or column in effect.at]
     _require_small(len(cells) * prod(map(len, axes)), MOST_GRID_ROWS, where())
-    background, weights = reduce(_crossed, axes, pd.DataFrame(index=[0])), np.ones(1)
+    background, weights = reduce(crossed, axes, pd.DataFrame(index=[0])), np.ones(1)
     words = _in_words(axes, own)
     if effect.average == "observed":
         kept = [column for column in others if column not in effect.at]
         kept += [c for label in given for c in grouping_columns(submodel)[label] if c not in (*keys, *fixed)]
         rows, weights = _observed(model, submodel, list(dict.fromkeys(kept)), where("average"))
-        background = _crossed(background, rows)
+        background = crossed(background, rows)
         words.insert(0, f"over the {len(frame):,} fitted rows")
     weights = np.resize(weights, len(background))
-    shown = cells[[*keys, *fixed, *own]]
+    cells, factors = cells[[*keys, *fixed, *own]], factors | set(group_keys)
+    averaged = "; ".join(words)
     return Grid(
-        columns, keys, shown, background, weights / weights.sum(), frozenset(factors | set(group_keys)), given,
-        group_keys, "; ".join(words),
-    )  # fmt: skip
+        columns, keys, cells, background, weights / weights.sum(), factors, given, group_keys, averaged
+    )
 
 
 def _keys(
     submodel: Submodel, effect: EffectSpec, named: Mapping[str, Where], where: Where
 ) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
-    """The cells' keys, those of them that pick groups, and the grouping factors that are then known."""
+    """The cells' keys, those of them that pick groups, and the grouping factors then known."""
     keys, groupings = (*effect.focal, *effect.by), grouping_columns(submodel)
     all_columns = dict.fromkeys(column for columns in groupings.values() for column in columns)
     asked = [
@@ -176,7 +177,7 @@ def _cells(
             cells = cells[cells[name].isin(axis[name])]
         else:
             _require_small(len(cells) * len(axis), MOST_CELLS, where)
-            cells = _crossed(cells, axis)
+            cells = crossed(cells, axis)
     if not len(cells):
         raise InputError("No fitted group has these values together.", where, "Change `at`.")
     places = [pd.Index(axis.iloc[:, 0]).get_indexer(cells[axis.columns[0]]) for axis in axes]
@@ -200,7 +201,7 @@ def _observed(
     return rows, np.bincount(codes, model.rows.outcomes[submodel.name].weights)
 
 
-def _crossed(slow: pd.DataFrame, fast: pd.DataFrame) -> pd.DataFrame:
+def crossed(slow: pd.DataFrame, fast: pd.DataFrame) -> pd.DataFrame:
     first, second = np.divmod(np.arange(len(slow) * len(fast)), len(fast))
     columns = {name: slow[name].array.take(first) for name in slow}
     columns |= {name: fast[name].array.take(second) for name in fast}

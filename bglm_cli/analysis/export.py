@@ -1,0 +1,105 @@
+"""A fit's draws, laid out as R's posterior package and ArviZ expect them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bglm_cli.analysis.finding import Columns
+from bglm_cli.arrays import Array
+from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.prediction import Block, row_blocks
+from bglm_cli.terms.blocks import EffectBlock
+
+TABLE_CELLS = 10_000_000
+_SAMPLE_STATS = {
+    "lp": ("lp", float),
+    "divergent": ("diverging", bool),
+    "treedepth": ("tree_depth", int),
+    "leapfrogs": ("n_steps", int),
+    "energy": ("energy", float),
+    "accept": ("acceptance_rate", float),
+}
+Piece = tuple[Any, Array]  # an index into a variable, and its values there
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    group: str
+    name: str
+    axes: Mapping[str, Sequence[Any] | Array]  # the coordinates of each dimension
+    pieces: Iterable[Piece]
+    dtype: type = float
+
+
+def draw_tables(fit: Fit) -> Iterator[Columns]:
+    """A row for each draw and a column for each parameter and group effect, some rows at a time."""
+    state, size = fit.state, max(1, TABLE_CELLS // (len(fit.names) + len(fit.effect_names)))
+    for first in range(0, len(state), size):
+        own = state.take(slice(first, first + size))
+        draw = first + np.arange(len(own))
+        columns = {".chain": draw // fit.n_draws + 1, ".iteration": draw % fit.n_draws + 1, ".draw": draw + 1}
+        columns |= {name: quantity.evaluate(own.values) for name, quantity in fit.quantities.items()}
+        yield columns | dict(zip(fit.effect_names, own.effects.T, strict=True))
+
+
+def pointwise_bytes(fit: Fit) -> int:
+    """Of the log-likelihood and the replicates, which are nearly all of a large netCDF file."""
+    per_draw = sum(outcome.y.size for outcome in fit.model.rows.outcomes.values())
+    return 8 * len(fit.state) * (per_draw + len(fit.model.rows) * (not fit.prior_only))
+
+
+def netcdf_variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[Variable]:
+    model, group = fit.model, "prior" if fit.prior_only else "posterior"
+    draws = {"chain": np.arange(fit.n_chains), "draw": np.arange(fit.n_draws)}
+    for name in fit.names:
+        yield Variable(group, name, draws, [(..., fit.draws([name])[0])])
+    for block in model.blocks:
+        yield from _effects(fit, block, group, draws)
+    for key, (name, dtype) in _SAMPLE_STATS.items():
+        if key in fit.arrays:
+            yield Variable("sample_stats", name, draws, [(..., fit.arrays[key])], dtype)
+    rows = {str(model.dataset.frame.index.name or "line"): model.dataset.frame.index.to_numpy()}
+    rows = {f"data_{unit}": lines for unit, lines in rows.items()}
+    for submodel in model.submodels:
+        name, y = submodel.name, model.rows.outcomes[submodel.name].y
+        axes = rows | ({f"{name}_category": submodel.response.categories} if y.ndim == 2 else {})
+        yield Variable("observed_data", name, axes, [(..., y)])
+        # Each response replays the same random stream, so that correlated ones are drawn together.
+        simulate = partial(_replicate, name, np.random.default_rng([fit.seed, 14]))
+        yield Variable(f"{group}_predictive", name, draws | axes, _by_rows(copies, simulate))
+    if not fit.prior_only:
+        name = "joint" if len(model.submodels) > 1 else model.submodels[0].name
+        yield Variable("log_likelihood", name, draws | rows, _by_rows(copies, Block.log_likelihood))
+
+
+def _effects(fit: Fit, block: EffectBlock, group: str, draws: Mapping[str, Array]) -> Iterator[Variable]:
+    """r_g[level,coefficient] is one array, as ArviZ would make it."""
+    count = len(block.levels)
+    for prefix in dict.fromkeys(varying.prefix for varying in block.coefficients):
+        own = {i: varying.name for i, varying in enumerate(block.coefficients) if varying.prefix == prefix}
+        axes = {**draws, f"{block.label}_level": block.levels, f"{prefix}_coefficient": list(own.values())}
+        spans = [slice(block.start + i * count, block.start + (i + 1) * count) for i in own]
+        yield Variable(group, prefix, axes, _by_chain(fit.arrays["effects"], spans))
+
+
+def _by_chain(effects: Array, spans: Sequence[slice]) -> Iterator[Piece]:
+    for chain in range(effects.shape[1]):
+        yield chain, np.stack([effects[span, chain].T for span in spans], axis=2)
+
+
+def _replicate(response: str, rng: np.random.Generator, block: Block) -> Array:
+    return block.simulate(rng)[response]
+
+
+def _by_rows(copies: Sequence[Fit], read: Any) -> Iterator[Piece]:
+    for copy, fit in enumerate(copies):
+        chains = slice(copy * fit.n_chains, (copy + 1) * fit.n_chains)
+        for block in row_blocks(fit.model, fit.state):
+            values = read(block)
+            yield (
+                (chains, slice(None), block.span),
+                values.reshape(fit.n_chains, fit.n_draws, *values.shape[1:]),
+            )

@@ -1,0 +1,163 @@
+"""Which checks to make: the spec's or the family's defaults, each found to suit its response."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.analysis.ppcheck import statistics
+from bglm_cli.analysis.ppcheck.statistics import Statistic, statistic_named
+from bglm_cli.data.levels import as_factor
+from bglm_cli.errors import InputError, Where
+from bglm_cli.families.outcome import OBSERVED, RIGHT
+from bglm_cli.model.model import Model
+from bglm_cli.model.submodel import Submodel
+from bglm_cli.posterior.targets import chosen_submodels, has_autoregression
+from bglm_cli.spec.checks import PredictiveSpec
+
+MOST_GROUPS = 1000
+# The checks that draw single replicates, and how many by default.
+DRAWN = {
+    "dens_overlay": 50,
+    "ecdf_overlay": 50,
+    "km_overlay": 50,
+    "hist": 8,
+    "error_hist": 6,
+    "error_scatter": 3,
+}
+_OWN_STATISTIC = {
+    "error_hist": statistics.ERROR_SIZE,
+    "error_scatter": statistics.ERROR_TREND,
+    "error_scatter_avg": statistics.ERROR_TREND,
+    "scatter_avg": statistics.AGREEMENT,
+}
+_DEFAULT_STATISTICS = {"stat": ("mean",), "stat_2d": ("mean", "sd")}
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    spec: PredictiveSpec
+    submodel: Submodel
+    statistics: tuple[Statistic, ...]
+    where: Where
+
+    @property
+    def label(self) -> str:
+        by = f"by {self.spec.group}" if self.spec.group else ""
+        return " ".join(filter(None, (self.spec.kind, *self.spec.stat, by)))
+
+    def groups(self, model: Model) -> pd.Series:
+        """Each fitted row's group. Rows without one are a group of their own."""
+        assert self.spec.group
+        levels = as_factor(model.dataset.column(self.spec.group, self.where))
+        missing = "(missing)"
+        if levels.isna().any():
+            levels = levels.cat.set_categories(dict.fromkeys([*levels.cat.categories, missing])).fillna(
+                missing
+            )
+        return levels
+
+    def axis(self, model: Model) -> np.ndarray | None:
+        if not self.spec.x:
+            return None
+        column = model.dataset.column(self.spec.x, self.where)
+        if not pd.api.types.is_float_dtype(column):
+            raise InputError(
+                f"'{self.spec.x}' is not numeric.", self.where, "Split by it with `group` instead."
+            )
+        return column.to_numpy()
+
+
+def plan_checks(model: Model, prior: bool, asked: Sequence[PredictiveSpec] = ()) -> list[Check]:
+    """`asked` replaces the spec's checks. Needs no draws."""
+    key = "prior_predictive" if prior else "predictive"
+    if prior and any(has_autoregression(model, submodel) for submodel in model.submodels):
+        problem = (
+            "ar() predicts each row from the observed rows before it, so it has no prior predictive check."
+        )
+        raise InputError(problem, model.spec.where("formula"), "Check the priors on a spec without ar().")
+    specs = asked or getattr(model.spec.checks, key)
+    if not specs:
+        where = model.spec.where("checks", key)
+        return [_check(spec, s, where) for s in model.submodels for spec in _defaults(model, s, prior)]
+    checks = []
+    for number, spec in enumerate(specs):
+        where = Where(key="--type") if asked else model.spec.where("checks", key, number)
+        own = [_check(spec, submodel, where) for submodel in chosen_submodels(model, spec.response, where)]
+        for check in own:
+            _require_suitable(model, check, prior)
+        checks += own
+    return checks
+
+
+def _check(spec: PredictiveSpec, submodel: Submodel, where: Where) -> Check:
+    spec = spec.model_copy(update={"stat": spec.stat or _DEFAULT_STATISTICS.get(spec.kind, ())})
+    own = (_OWN_STATISTIC[spec.kind],) if spec.kind in _OWN_STATISTIC else ()
+    return Check(spec, submodel, own or tuple(statistic_named(name, where) for name in spec.stat), where)
+
+
+def _censoring(model: Model, submodel: Submodel) -> set[int]:
+    codes = model.rows.outcomes[submodel.name].censoring
+    return set() if codes is None else set(np.unique(codes).tolist()) - {OBSERVED}
+
+
+def _defaults(model: Model, submodel: Submodel, prior: bool) -> list[PredictiveSpec]:
+    """The mean is no default after fitting: a model with an intercept nearly always reproduces it."""
+    response, censoring = submodel.response, _censoring(model, submodel)
+    kind, support = response.family.kind, response.family.support
+    plot, names = "dens_overlay", ["skew", "min", "max"]
+    if kind in ("ordinal", "categorical", "multinomial"):
+        plot, names = "bars", ["dispersion"] if kind == "ordinal" else []
+    elif kind == "binary":
+        plot, names = "bars" if prior else "calibration", []
+    elif kind == "count":
+        plot, names = "rootogram", ["dispersion", "zeros", "max"]
+        if "trials" in response.additions and not (prior or censoring):
+            plot, names = "calibration", ["dispersion", "zeros"]
+    elif kind == "circular":
+        names = []
+    elif support.includes_lower:
+        names = ["zeros", *(["ones"] if support.includes_upper else ["max"]), "sd"]
+    if censoring:
+        plot, names = "km_overlay" if censoring == {RIGHT} else "ecdf_overlay", ["q10", "median"]
+    if prior and kind not in ("categorical", "multinomial", "circular"):
+        names = ["mean"] if kind == "binary" else ["mean", "sd"]
+    return [PredictiveSpec(type=plot), *(PredictiveSpec(type="stat", stat=(name,)) for name in names)]
+
+
+def _require_suitable(model: Model, check: Check, prior: bool) -> None:
+    kind, response = check.spec.kind, check.submodel.response
+    family, censoring = response.family, _censoring(model, check.submodel)
+    is_chance = family.kind == "binary" or "trials" in response.additions
+    refusals: list[tuple[bool, str, str]] = [
+        (
+            family.kind in ("categorical", "multinomial") and kind != "bars",
+            "its categories have no order",
+            "bars",
+        ),
+        (kind in ("bars", "rootogram") and not family.discrete, "it is continuous", "hist or dens_overlay"),
+        (kind == "calibration" and not is_chance, "it is neither binary nor binomial", "scatter_avg"),
+        (
+            kind == "km_overlay" and bool(censoring - {RIGHT}),
+            "it is left- or interval-censored",
+            "ecdf_overlay",
+        ),
+        (kind == "loo_pit" and prior, "the prior has no rows to leave out", "intervals"),
+        (
+            kind == "loo_pit" and "weights" in response.additions,
+            "a weighted row is not one case",
+            "intervals",
+        ),
+        (kind == "loo_pit" and len(model.spec.data.paths) > 1, "its data are imputed copies", "intervals"),
+    ]
+    for is_refused, reason, other in refusals:
+        if is_refused:
+            remedy = f"Use {other}" + (", or choose another `response`." if len(model.submodels) > 1 else ".")
+            raise InputError(f"{kind} cannot check {check.submodel.name}: {reason}.", check.where, remedy)
+    check.axis(model)
+    if check.spec.group and (count := check.groups(model).nunique()) > MOST_GROUPS:
+        problem = (
+            f"'{check.spec.group}' has {count:,} values, and a check takes up to {MOST_GROUPS:,} groups."
+        )
+        raise InputError(problem, check.where, "Derive a coarser column, with cut() for example.")

@@ -1,0 +1,132 @@
+"""The shape of a data set as a vector, and its distance from the shape that the model expects."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from bglm_cli.analysis.ppcheck.replicates import Part, Sample
+from bglm_cli.arrays import Array
+from bglm_cli.posterior.prediction import row_blocks, spaced_draws
+from bglm_cli.terms.columns import Groups
+
+CDF_POINTS, MOST_BARS, MOST_BINS, RANKING_DRAWS = 100, 40, 10, 50
+
+
+class Shape(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    def measure(self, y: Array, part: Part) -> Array:
+        """(draws, numbers)"""
+
+    def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
+        """Of each data set from the replicates' average."""
+
+
+def make_shape(kind: str, part: Part) -> Shape:
+    if kind == "calibration":
+        return Calibration()
+    if kind in ("bars", "rootogram"):
+        return _frequencies(part.batch.sample)
+    # The points come from replicates: points chosen from the data would favour finding the data unusual.
+    pooled = part.replicated.ravel()
+    shares = (np.arange(CDF_POINTS) + 0.5) / CDF_POINTS
+    return Distribution(np.unique(np.quantile(pooled[spaced_draws(len(pooled), 20_011)], shares)))
+
+
+def _totals_up_to(edges: Array, y: Array, weights: Array | None) -> Array:
+    """(draws, edges): how much of each data set lies at or below each edge."""
+    if weights is None:
+        return np.array([row.searchsorted(edges, "right") for row in np.sort(y, axis=1)], dtype=float)
+    return np.array([np.bincount(row, weights, len(edges) + 1)[:-1] for row in edges.searchsorted(y)]).cumsum(
+        1
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    points: Array
+    label = "largest CDF gap"
+
+    def measure(self, y: Array, part: Part) -> Array:
+        total = y.shape[1] if part.weights is None else part.weights.sum()
+        return _totals_up_to(self.points, y, part.weights) / total
+
+    def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
+        centre = replicated.mean(axis=0)
+        return np.abs(observed - centre).max(axis=1), np.abs(replicated - centre).max(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Frequencies:
+    tops: Array  # the largest value of each bar
+    labels: tuple[str, ...]
+    label = "Freeman-Tukey distance"
+
+    def measure(self, y: Array, part: Part) -> Array:
+        if y.ndim == 3:
+            return y.sum(axis=1) if part.weights is None else part.weights @ y
+        return np.diff(_totals_up_to(self.tops, y, part.weights), axis=1, prepend=0)
+
+    def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
+        centre = np.sqrt(replicated.mean(axis=0))
+        return ((np.sqrt(observed) - centre) ** 2).sum(axis=1), ((np.sqrt(replicated) - centre) ** 2).sum(
+            axis=1
+        )
+
+
+def _frequencies(sample: Sample) -> Frequencies:
+    """A bar for each category or count. Many counts share bars, and the last bar takes the whole tail."""
+    response, y = sample.submodel.response, sample.outcome.y
+    if labels := response.categories:
+        return Frequencies(np.arange(len(labels)) + float(response.family.kind != "binary"), labels)
+    largest = int(y.max() if y.max() < MOST_BARS else max(np.quantile(y, 0.98), MOST_BARS - 1))
+    least = 0 if y.min() < largest / 2 else int(y.min())
+    width = (largest - least) // MOST_BARS + 1
+    starts = np.arange(least, largest + width + 1, width)
+    names = [f"{a}" if width == 1 else f"{a}–{a + width - 1}" for a in starts[:-1]] + [f"{starts[-1]}+"]
+    if least:
+        names[0] = f"≤{least + width - 1}"
+    return Frequencies(np.append(starts[1:] - 1, np.inf), tuple(names))
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """The share of successes in bins of the predicted probability."""
+
+    _bins: dict[Sample, tuple[Array, Array]] = field(default_factory=dict)
+    _edges: list[Array] = field(default_factory=list)
+    label = "chi-square over bins"
+
+    def measure(self, y: Array, part: Part) -> Array:
+        sample = part.batch.sample
+        if sample not in self._bins:
+            self._bins[sample] = self._assign(part)
+        bins, loads = self._bins[sample]
+        return np.array([np.bincount(bins, row, len(self._edges[0]) + 1) for row in y * loads])
+
+    def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
+        centre, variance = replicated.mean(axis=0), replicated.var(axis=0) + 1e-9
+        return ((observed - centre) ** 2 / variance).sum(axis=1), ((replicated - centre) ** 2 / variance).sum(
+            axis=1
+        )
+
+    def _assign(self, part: Part) -> tuple[Array, Array]:
+        """Rows are ranked without their group effects. Those are fitted to a few rows' own outcomes, and
+        ranking by them would make a sound model look miscalibrated."""
+        sample = part.batch.sample
+        state = sample.fit.state.take(spaced_draws(len(sample.fit.state), RANKING_DRAWS))
+        rows = sample.rows.take(part.members)
+        blocks = row_blocks(sample.fit.model, state, rows, Groups("typical"))
+        trials = rows.outcomes[sample.submodel.name].trials
+        trials = np.ones(len(rows)) if trials is None else trials
+        expected = np.concatenate([block.expected(sample.submodel).mean(axis=0) for block in blocks])
+        chance = (expected / np.maximum(trials, 1)).round(12)
+        if not self._edges:
+            count = int(np.clip(trials.sum() // 15, 2, MOST_BINS))
+            tops = np.quantile(chance, np.arange(1, count + 1) / count, method="inverted_cdf")
+            self._edges.append(np.unique(tops)[:-1])
+        bins, weights = self._edges[0].searchsorted(chance), 1 if part.weights is None else part.weights
+        totals = np.bincount(bins, weights * trials)
+        return bins, weights / np.where(totals > 0, totals, 1)[bins]

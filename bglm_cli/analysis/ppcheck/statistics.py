@@ -1,0 +1,84 @@
+"""Statistics of data sets. Each takes (draws, N) values and gives one number a draw."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from bglm_cli.analysis.ppcheck.replicates import Part
+from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError, Where, suggest
+
+
+@dataclass(frozen=True)
+class Statistic:
+    label: str
+    compute: Callable[[Array, Part], Array]
+    reads_parameters: bool = False  # then the data too have a value under each draw
+
+
+def _centred(y: Array, part: Part) -> Array:
+    return y - part.mean(y)[:, None]
+
+
+def _variance(y: Array, part: Part) -> Array:
+    count = np.float64(y.shape[1])
+    return part.mean(_centred(y, part) ** 2) * count / (count - 1)
+
+
+def _skew(y: Array, part: Part) -> Array:
+    centred = _centred(y, part)
+    squares = centred**2
+    spread = part.mean(squares) ** 1.5
+    return np.where(spread > 0, part.mean(squares * centred) / spread, 0)
+
+
+def _quantile(share: float, y: Array, part: Part) -> Array:
+    if part.weights is None:
+        return np.quantile(y, share, axis=1)
+    return np.quantile(y, share, axis=1, weights=part.weights, method="inverted_cdf")
+
+
+def _pearson(y: Array, part: Part) -> Array:
+    """A row with no variance, such as one of no trials, has no residual."""
+    return np.where(part.variance > 0, (y - part.expected) / np.sqrt(part.variance), 0)
+
+
+def _correlation(a: Array, b: Array, part: Part) -> Array:
+    is_constant = (np.ptp(a, axis=1) == 0) | (np.ptp(b, axis=1) == 0)
+    a, b = _centred(a, part), _centred(b, part)
+    return np.where(is_constant, 0, part.mean(a * b) / np.sqrt(part.mean(a * a) * part.mean(b * b)))
+
+
+STATISTICS = {
+    "mean": Statistic("mean", lambda y, part: part.mean(y)),
+    "sd": Statistic("SD", lambda y, part: np.sqrt(_variance(y, part))),
+    "var": Statistic("variance", _variance),
+    "median": Statistic("median", partial(_quantile, 0.5)),
+    "min": Statistic("minimum", lambda y, _: y.min(axis=1)),
+    "max": Statistic("maximum", lambda y, _: y.max(axis=1)),
+    "skew": Statistic("skewness", _skew),
+    "zeros": Statistic("share of zeros", lambda y, part: part.mean(y == 0)),
+    "ones": Statistic("share of ones", lambda y, part: part.mean(y == 1)),
+    "dispersion": Statistic("dispersion", lambda y, part: part.mean(_pearson(y, part) ** 2), True),
+}
+# The numbers that go with the plots of errors and averages.
+ERROR_SIZE = Statistic("RMS error", lambda y, part: np.sqrt(part.mean((y - part.expected) ** 2)), True)
+ERROR_TREND = Statistic(
+    "cor(|error|, prediction)",
+    lambda y, part: _correlation(np.abs(y - part.expected), part.expected, part),
+    True,
+)
+AGREEMENT = Statistic("cor(y, prediction)", lambda y, part: _correlation(y, part.expected, part), True)
+
+
+def statistic_named(name: str, where: Where) -> Statistic:
+    if name in STATISTICS:
+        return STATISTICS[name]
+    found = re.fullmatch(r"q([0-9]{1,3}(?:\.[0-9]+)?)", name)
+    if not found or float(found[1]) > 100:
+        remedy = f"{suggest(name, STATISTICS)} A quantile is written in percent: q90 or q2.5."
+        raise InputError(f"There is no statistic '{name}'.", where, remedy)
+    return Statistic(f"{found[1]}% quantile", partial(_quantile, float(found[1]) / 100))

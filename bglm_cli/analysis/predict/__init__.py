@@ -1,0 +1,1 @@
+"""Predictions for the fitted rows or for new ones."""

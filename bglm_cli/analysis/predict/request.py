@@ -1,0 +1,108 @@
+"""What to predict, and for which rows: all checked before any sampling."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from bglm_cli.analysis.effects.columns import grouping_columns, predictor_columns, with_fillers
+from bglm_cli.data.prepare import Dataset, prepare_new
+from bglm_cli.errors import InputError, Where, listing
+from bglm_cli.formula.walk import variables
+from bglm_cli.model.model import Model
+from bglm_cli.model.rows import Rows
+from bglm_cli.posterior.population import edit_groups, group_parts
+from bglm_cli.posterior.targets import Target, chosen_submodels, has_autoregression, make_targets
+from bglm_cli.spec.text import shown
+from bglm_cli.terms.groups import GroupColumns
+
+
+@dataclass(frozen=True)
+class Request:
+    """The fields are the command's flags."""
+
+    type: Literal["expected", "linear", "new"] = "expected"
+    new_data: Path | None = None
+    groups: Literal["given", "typical", "population", "new"] = "given"
+    new_levels: Literal["draw", "typical", "refuse"] = "draw"
+    dpar: str | None = None
+    response: str | None = None
+    ndraws: int | None = None
+    keep_draws: bool = False
+
+    @property
+    def uses_history(self) -> bool:
+        """Whether ar() has residuals to work from."""
+        return self.new_data is None and self.groups == "given"
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """A request, on one copy of the data."""
+
+    request: Request
+    targets: list[Target]
+    dataset: Dataset
+    rows: Rows
+    unseen: dict[str, tuple[str, ...]]  # by grouping factor
+
+
+def make_query(model: Model, request: Request) -> Query:
+    if request.dpar and request.type == "new":
+        raise InputError("A parameter has no new observations.", Where(key="--dpar"), "Use --type expected.")
+    submodels = chosen_submodels(model, request.response, Where(key="--response"))
+    targets = make_targets(submodels, request.type == "linear", request.dpar, Where(key="--dpar"))
+    has_history = any(has_autoregression(model, target.submodel) for target in targets)
+    if has_history and request.type == "new" and not request.uses_history:
+        raise InputError(
+            "With ar(), a new observation depends on the residuals before it, which only fitted rows have.",
+            Where(key="--type"),
+            "Use --type expected, or leave out --new-data and --groups.",
+        )
+    if request.new_data is None:
+        dataset, rows = model.dataset, model.rows
+        rows = model.encode(dataset.frame) if has_history and not request.uses_history else rows
+    else:
+        needed = dict.fromkeys(_needed(targets, request), model.spec.where("formula"))
+        dataset = prepare_new(model.spec, request.new_data, needed, model.memory)
+        try:
+            rows = model.encode(with_fillers(model, dataset.frame))
+        except InputError as error:
+            raise InputError(error.problem, Where(shown(dataset.source)), error.remedy) from None
+    unseen = _unseen(rows, targets) if request.groups == "given" else {}
+    if unseen and request.new_levels == "refuse":
+        problem = "; ".join(f"{label} has unseen levels: {listing(own)}" for label, own in unseen.items())
+        raise InputError(
+            f"{problem}.", Where(shown(dataset.source)), "Correct them, or use --new-levels draw."
+        )
+    if unseen and request.new_levels == "typical":
+        rows = edit_groups(rows, _without_unseen)
+    return Query(request, targets, dataset, rows, unseen)
+
+
+def _needed(targets: list[Target], request: Request) -> list[str]:
+    names: list[str] = []
+    for target in targets:
+        submodel, additions = target.submodel, target.submodel.response.additions
+        names += predictor_columns(submodel)
+        if request.groups in ("given", "new"):
+            names += [name for own in grouping_columns(submodel).values() for name in own]
+        if target.is_mean and (request.type == "new" or "se" not in additions):
+            names += [name for node in submodel.response.prediction_nodes for name in variables(node)]
+    return names
+
+
+def _unseen(rows: Rows, targets: list[Target]) -> dict[str, tuple[str, ...]]:
+    labels = {label for target in targets for label in grouping_columns(target.submodel)}
+    parts = (part for columns in rows.predictors.values() for part in group_parts(columns))
+    return {
+        part.block.label: part.new_levels for part in parts if part.new_levels and part.block.label in labels
+    }
+
+
+def _without_unseen(part: GroupColumns) -> GroupColumns:
+    is_seen = part.codes < len(part.block.levels)
+    return replace(
+        part, covariates=part.covariates * is_seen[:, None], codes=np.where(is_seen, part.codes, 0)
+    )

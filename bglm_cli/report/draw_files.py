@@ -1,0 +1,87 @@
+"""Files too large to hold in memory, written a piece at a time: CSV, Parquet and netCDF."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bglm_cli import __version__
+from bglm_cli.analysis.export import Variable
+from bglm_cli.analysis.finding import Columns
+from bglm_cli.arrays import Array
+from bglm_cli.report.formats import _arrow_column, inert
+
+CHUNK_ROWS = 125
+
+
+def arrow_table(columns: Columns) -> pa.Table:
+    return pa.table([_arrow_column(values) for values in columns.values()], [inert(name) for name in columns])
+
+
+def stream_csv(tables: Iterable[pa.Table], path: Path) -> None:
+    from pyarrow.csv import WriteOptions, write_csv
+
+    with path.open("wb") as stream:
+        for number, table in enumerate(tables):
+            write_csv(table, stream, WriteOptions(include_header=not number))
+
+
+def long_table(labels: Columns, picks: Array, lines: Columns) -> pa.Table:
+    """Each line beside the row of labels that it picks."""
+    left, right = arrow_table(labels).take(picks), arrow_table(lines)
+    return pa.table([*left.columns, *right.columns], [*left.column_names, *right.column_names])
+
+
+def stream_parquet(tables: Iterable[Columns], path: Path) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    with ExitStack() as stack:
+        stream, writer = stack.enter_context(path.open("wb")), None
+        for table in map(pa.table, tables):
+            # Draws neither repeat nor compress.
+            options = {"use_dictionary": False, "compression": "none", "write_statistics": False}
+            writer = writer or stack.enter_context(ParquetWriter(stream, table.schema, **options))
+            writer.write_table(table)
+
+
+def stream_netcdf(variables: Iterable[Variable], path: Path) -> None:
+    import h5netcdf
+
+    # Given Python's own file, HDF5 takes no lock, which network file systems refuse.
+    with path.open("w+b") as stream, h5netcdf.File(stream, "w") as file:
+        for variable in variables:
+            group = file.groups.get(variable.group)
+            if group is None:
+                group = file.create_group(variable.group)
+                group.attrs.update(inference_library="bglm", inference_library_version=__version__)
+            _write(group, variable)
+
+
+def _write(group: Any, variable: Variable) -> None:
+    import h5py
+
+    axes = {_legal(name): np.asarray(labels) for name, labels in variable.axes.items()}
+    for name, labels in axes.items():
+        if name not in group.dimensions:
+            group.dimensions[name] = len(labels)
+            is_text = labels.dtype.kind == "U"
+            kind = h5py.string_dtype() if is_text else labels.dtype
+            group.create_variable(name, (name,), kind, labels.astype(object) if is_text else labels)
+    name, shape = _legal(variable.name), [len(labels) for labels in axes.values()]
+    name += " (data)" * (name in axes)
+    # The pieces are blocks of the third axis, so chunks of it are written once each.
+    chunks = (1, min(shape[1], 10_000), min(shape[2], CHUNK_ROWS), *shape[3:]) if len(shape) > 2 else None
+    dtype = np.int8 if variable.dtype is bool else variable.dtype
+    stored = group.create_variable(name, tuple(axes), dtype, chunks=chunks)
+    if variable.dtype is bool:
+        stored.attrs["dtype"] = "bool"  # netCDF has no such type, and xarray restores it from this
+    for index, values in variable.pieces:
+        stored[index] = np.asarray(values, dtype)
+
+
+def _legal(name: str) -> str:
+    """HDF5 reads a slash as a path, so it becomes the division sign that looks like one."""
+    return name.replace("/", "\N{DIVISION SLASH}")

@@ -1,0 +1,172 @@
+"""Predictive checks: the data in ink, and the replicates in sky blue."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
+
+from bglm_cli.analysis.finding import Figure
+from bglm_cli.report.plots.sheet import Sheet, panels
+from bglm_cli.report.plots.style import FAINT, OBSERVED, POSTERIOR, REFERENCE_LINE, REPLICATED, tint
+
+Panel = Mapping[str, Any]
+MOST_TICKS = 12
+
+
+def _sheet(figure: Figure, share: str = "", note: str = "") -> Sheet:
+    data, count = figure.data, len(figure.data["panels"])
+    sheet = panels(count, data["columns"] or (5 if count > 16 else None), share=share)
+    sheet.label(data["x"], data["y"])
+    sheet.note = f"{note} {data['remark']}".strip()
+    return sheet
+
+
+def _each(sheet: Sheet, figure: Figure) -> Iterator[tuple[Axes, Panel]]:
+    for ax, panel in zip(sheet.axes, figure.data["panels"], strict=True):
+        ax.set_title(panel["title"])
+        yield ax, panel
+    sheet.legend()
+
+
+def _replicates(figure: Figure) -> str:
+    return f"replicates: median and {100 * figure.data['interval']:g}% interval"
+
+
+def overlay(figure: Figure) -> Sheet:
+    sheet, kind = _sheet(figure), figure.data["type"]
+    for ax, panel in _each(sheet, figure):
+        observed, replicated = ([c for c in panel[key] if len(c[0])] for key in ("observed", "replicated"))
+        if kind != "dens_overlay":
+            observed, replicated = (
+                [(x.repeat(2)[1:], y.repeat(2)[:-1]) for x, y in c] for c in (observed, replicated)
+            )
+        paths = [np.column_stack(curve) for curve in replicated]
+        ax.add_collection(LineCollection(paths, colors=REPLICATED, linewidths=0.6, alpha=0.45))
+        for x, y in observed:
+            ax.plot(x, y, color=OBSERVED, linewidth=1.6 if len(observed) == 1 else 0.8, label="data")
+        ax.plot([], [], color=REPLICATED, label="replicates")
+        if len(panel.get("marks", [()])[0]):
+            ax.plot(*panel["marks"], "+", color=OBSERVED, markersize=6, label="censored")
+        if observed and replicated:  # a few wild replicates must not squeeze the rest into a corner
+            low = min(observed[0][0][0], np.quantile([x[0] for x, _ in replicated], 0.25))
+            high = max(observed[0][0][-1], np.quantile([x[-1] for x, _ in replicated], 0.75))
+            high = observed[0][0][-1] if kind == "km_overlay" else high
+            margin = 0.03 * (high - low) or 0.5
+            ax.set_xlim(low - margin, high + margin)
+            ax.set_ylim(
+                0, 1.05 * max(observed[0][1].max(), np.quantile([y.max() for _, y in replicated], 0.9))
+            )
+    return sheet
+
+
+def histograms(figure: Figure) -> Sheet:
+    sheet = _sheet(figure, "" if figure.data["columns"] else "xy")
+    for ax, panel in _each(sheet, figure):
+        colour = tint(OBSERVED, 0.8) if panel["is_data"] else REPLICATED
+        ax.stairs(panel["counts"], panel["edges"], fill=True, color=colour)
+    return sheet
+
+
+def bars(figure: Figure) -> Sheet:
+    sheet = _sheet(figure)
+    for ax, panel in _each(sheet, figure):
+        x = np.arange(len(panel["labels"]))
+        ax.bar(x, panel["observed"], 0.85, color=tint(OBSERVED, 0.3), label="data")
+        ax.vlines(x, panel["low"], panel["high"], color=POSTERIOR, linewidth=1.2)
+        size = 4.5 if len(x) * sheet.columns < 30 else 2.5
+        ax.plot(x, panel["median"], "o", color=POSTERIOR, markersize=size, label=_replicates(figure))
+        step = 1 if len(x) <= MOST_TICKS else -(-len(x) * sheet.columns // MOST_TICKS)
+        ax.set_xticks(x[::step], panel["labels"][::step])
+        if figure.data["type"] == "rootogram":
+            ax.set_yscale(
+                "function", functions=(lambda y: np.sign(y) * np.sqrt(np.abs(y)), lambda y: y * np.abs(y))
+            )
+            top = 1.1 * max(panel["observed"].max(), panel["high"].max())
+            roots = MaxNLocator(5, integer=True).tick_values(0, np.sqrt(top))
+            ax.set_yticks(roots**2)
+            ax.set_ylim(0, top)
+    return sheet
+
+
+def calibration(figure: Figure) -> Sheet:
+    sheet = _sheet(figure, "xy", "Rows are binned by their predicted probability.")
+    for ax, panel in _each(sheet, figure):
+        label = f"replicates: {100 * figure.data['interval']:g}% interval"
+        ax.vlines(panel["mean"], panel["low"], panel["high"], color=REPLICATED, linewidth=3.5, label=label)
+        ax.plot(panel["mean"], panel["observed"], "o", color=OBSERVED, label="data")
+        ax.axline((panel["mean"][0],) * 2, slope=1, **REFERENCE_LINE)
+    return sheet
+
+
+def statistic(figure: Figure) -> Sheet:
+    sheet = _sheet(figure)
+    for ax, panel in _each(sheet, figure):
+        ax.stairs(panel["replicated"], panel["edges"], fill=True, color=REPLICATED, label="replicates")
+        if panel["line"] is None:
+            ax.stairs(panel["observed"], panel["edges"], color=OBSERVED, linewidth=1.3, label="data, by draw")
+        else:
+            ax.axvline(panel["line"], color=OBSERVED, linewidth=1.8, label="data")
+        ax.set_yticks([])
+    return sheet
+
+
+def statistic_pair(figure: Figure) -> Sheet:
+    sheet = _sheet(figure)
+    for ax, panel in _each(sheet, figure):
+        ax.plot(
+            *panel["replicated"], "o", color=REPLICATED, markersize=2.5, mew=0, alpha=0.5, label="replicates"
+        )
+        size, alpha = (7, 1.0) if panel["observed"].shape[1] == 1 else (2.5, 0.4)
+        ax.plot(*panel["observed"], "o", color=OBSERVED, markersize=size, mew=0, alpha=alpha, label="data")
+    return sheet
+
+
+def _data_points(ax: Axes, panel: Panel, alpha: float, label: str = "") -> None:
+    censored = panel.get("censored", np.zeros(len(panel["x"]), bool))
+    ax.plot(
+        panel["x"][~censored],
+        panel["y"][~censored],
+        "o",
+        color=OBSERVED,
+        ms=3.2,
+        mew=0,
+        alpha=alpha,
+        label=label,
+    )
+    if censored.any():
+        ax.plot(panel["x"][censored], panel["y"][censored], "+", color=OBSERVED, ms=5, label="censored")
+
+
+def scatter(figure: Figure) -> Sheet:
+    sheet = _sheet(figure, "xy")
+    for ax, panel in _each(sheet, figure):
+        _data_points(ax, panel, float(np.clip(8 / np.sqrt(len(panel["x"])), 0.2, 0.7)))
+        if figure.data["type"] == "scatter_avg":
+            ax.axline((np.median(panel["y"]),) * 2, slope=1, **REFERENCE_LINE)
+        else:
+            ax.axhline(0, **REFERENCE_LINE)
+    return sheet
+
+
+def intervals(figure: Figure) -> Sheet:
+    sheet = _sheet(figure, "y", "Each panel shows up to 100 rows, chosen at random.")
+    for ax, panel in _each(sheet, figure):
+        label = f"replicates: 50% and {100 * figure.data['interval']:g}% intervals"
+        ax.vlines(panel["x"], panel["low"], panel["high"], color=tint(REPLICATED, 0.6), linewidth=1.2)
+        ax.vlines(
+            panel["x"], panel["quartile1"], panel["quartile3"], color=REPLICATED, linewidth=2.6, label=label
+        )
+        _data_points(ax, panel, 1, "data")
+    return sheet
+
+
+def pit(figure: Figure) -> Sheet:
+    sheet = _sheet(figure, "xy")
+    for ax, panel in _each(sheet, figure):
+        ax.axhspan(-panel["band"], panel["band"], color=FAINT, linewidth=0, label="95% simultaneous band")
+        ax.axhline(0, **REFERENCE_LINE)
+        ax.plot(panel["x"], panel["y"], color=OBSERVED, label="data")
+    return sheet

@@ -18,7 +18,7 @@ _MARKS = "\t\n\r _-–—,;:!?.'‘’\"“”()[]{}@*/\\&#%`^°+±<=>|~≤≥$�
 _ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328\u0304"
 _EXPANSIONS = str.maketrans({"æ": "ae", "œ": "oe", "ø": "o\u0338", "ł": "l\u0338", "đ": "d\u0338", "ı": "i"})
 NUMERAL = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_PLAIN = re.compile(r"[0-9A-Za-z]*")
+_ASCII_RANKS = {ord(mark): rank for rank, mark in enumerate(filter(str.isascii, _MARKS))}
 
 
 def level_label(value: Any) -> str:
@@ -37,8 +37,8 @@ def sort_levels(values: Iterable[Any]) -> list[str]:
     labels = {level_label(value) for value in values if isinstance(value, str) or not pd.isna(value)}
     if all(NUMERAL.fullmatch(text) for text in labels):
         return sorted(labels, key=lambda text: (float(text), text))
-    if all(_PLAIN.fullmatch(text) for text in labels):
-        return sorted(labels, key=lambda text: (text.lower(), text.swapcase()))
+    if all(text.isascii() for text in labels):  # the same order, much faster
+        return sorted(labels, key=lambda text: (text.lower().translate(_ASCII_RANKS), text.swapcase()))
     return sorted(labels, key=_collation_key)
 
 
@@ -80,4 +80,4 @@ def recode(codes: Array, old: Sequence[str], new: Sequence[str]) -> Array:
 
 def used_levels(codes: Array, levels: Sequence[str]) -> list[str]:
     counts = np.bincount(np.ravel(codes) + 1, minlength=len(levels) + 1)[1:]
-    return [levels[index] for index in np.flatnonzero(counts)]
+    return [levels[index] for index in np.flatnonzero(counts).tolist()]

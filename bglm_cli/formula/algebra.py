@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Binary, Call, Name, Node, Number, Parenthesized, Unary
-from bglm_cli.formula.walk import chain, unwrap
+from bglm_cli.formula.walk import chain, children, unwrap
 
 MAX_TERMS = 5_000
 MAX_PRODUCTS = 500_000  # pairs of terms multiplied in one formula, repeats included
@@ -31,6 +31,12 @@ def multiply_out(node: Node) -> Expansion:
 
 def is_bar(node: Node) -> bool:
     return isinstance(node, Binary) and node.operator in ("|", "||")
+
+
+def _has_bare_sum(node: Node) -> bool:
+    if isinstance(node, Binary) and node.operator in ("+", "-"):
+        return True
+    return isinstance(node, Binary | Unary) and any(map(_has_bare_sum, children(node)))
 
 
 def _positions(bits: int) -> Iterable[int]:
@@ -104,8 +110,7 @@ class _Algebra:
         )
 
     def comparison(self, node: Binary | Unary) -> _Terms:
-        sides = (node.left, node.right) if isinstance(node, Binary) else (node.operand,)
-        if any(isinstance(side, Binary) and side.operator in "+-" for side in sides):
+        if _has_bare_sum(node):
             raise InputError(
                 f"'{node.operator}' would take in the whole sum beside it.",
                 node.where,

@@ -30,7 +30,8 @@ def parse_formula(text: str, where: Where = NOWHERE) -> Formula:
         raise InputError(f"The left side chains more than {MAX_DEPTH} operations.", where)
     additions: tuple[Call, ...] = ()
     if isinstance(left, Binary) and left.operator == "|":
-        left, additions = left.left, _additions(left.right)
+        additions = _additions(left.right)
+        left = left.left
     return Formula(_responses(left), additions, node.right, text, where)
 
 
@@ -38,12 +39,6 @@ def _responses(node: Node) -> tuple[Node, ...]:
     if isinstance(node, Binary) and node.operator in ("|", "||"):
         raise InputError(
             "The left side has a bar too many.", node.where, "Join additions with +: y | se(s) + weights(w)."
-        )
-    if isinstance(node, Call) and node.function == "cbind":
-        raise InputError(
-            f"'{deparse(node)}' cannot be a response.",
-            node.where,
-            "Write successes | trials(n) for counts out of n, or mvbind(y1, y2) for several responses.",
         )
     responses: tuple[Node, ...] = (node,)
     if isinstance(node, Call) and node.function == "mvbind":

@@ -98,7 +98,8 @@ def _ordered(terms: list[Term]) -> tuple[Term, ...]:
 def _group_terms(bar: Binary) -> Iterator[GroupTerm]:
     left, shared_id, correlated = bar.left, None, bar.operator == "|"
     if isinstance(left, Binary) and left.operator == "|":
-        left, shared_id = left.left, _identifier(left.right)
+        shared_id = _identifier(left.right)
+        left = left.left
     effects = expand(left)
     if effects.groups or effects.offsets:
         raise InputError(f"'({deparse(bar)})' cannot hold an offset or another group term.", bar.where)

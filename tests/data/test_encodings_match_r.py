@@ -62,7 +62,7 @@ def test_deparse_prints_as_r(text, printed):
 
 def test_levels_sort_as_in_an_english_locale():
     assert sort_levels(reversed(R["sorted"])) == R["sorted"]
-    plain = [word for word in R["sorted"] if word.isascii() and word.isalnum()]
+    plain = [word for word in R["sorted"] if word.isascii()]
     assert sort_levels(plain) == plain
 
 

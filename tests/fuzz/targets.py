@@ -1,0 +1,139 @@
+"""What the fuzzer and the property tests feed. A target takes any text, and returns or raises InputError.
+
+To add one, write a function of the text and put it in TARGETS, with a few valid inputs in SEEDS.
+"""
+
+import json
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.data.design import design_matrix
+from bglm_cli.data.evaluator import FUNCTIONS
+from bglm_cli.data.expressions import constant, evaluate, numbers
+from bglm_cli.data.grouping import group_codes
+from bglm_cli.data.memory import Memory
+from bglm_cli.data.smooths import smooth_basis
+from bglm_cli.errors import InputError, Where
+from bglm_cli.formula.deparse import deparse
+from bglm_cli.formula.formulas import parse_formula
+from bglm_cli.formula.parser import parse
+from bglm_cli.formula.syntax import Call
+from bglm_cli.formula.terms import expand
+
+WHERE = Where("spec.yaml", 3)
+TABLE = pd.DataFrame(
+    {
+        "x": np.linspace(-2, 9, 12),
+        "z": np.arange(12.0) % 5,
+        "m": [1.0, np.nan, 1e300] * 4,
+        "g": pd.Categorical(["a", "b", "c"] * 4),
+        "o": pd.Categorical(["1", "2"] * 6, ordered=True),
+        "l": pd.array([True, True, False, None] * 3, "boolean"),
+    }
+)
+
+
+def syntax(text):
+    printed = deparse(parse(text, WHERE))
+    assert deparse(parse(printed, WHERE)) == printed
+
+
+def expression(text):
+    node, memory = parse(text, WHERE), Memory()
+    whole = evaluate(node, TABLE, memory)
+    assert not np.isinf(pd.DataFrame(whole).select_dtypes(float)).any(axis=None)
+    alone = evaluate(node, TABLE.iloc[2:3], Memory(json.loads(json.dumps(memory.learned, allow_nan=False))))
+    assert alone.isna().to_numpy().tolist() == whole.iloc[2:3].isna().to_numpy().tolist()
+
+
+def literal(text):
+    assert isinstance(constant(parse(text, WHERE)), float | str | bool | list)
+
+
+def formula(text):
+    _encode(expand(parse_formula(text, WHERE).right), Memory())
+
+
+def _encode(side, memory):
+    smooths = [term for term in side.terms if isinstance(term[0], Call) and term[0].function == "s"]
+    for term in smooths:
+        assert all(np.isfinite(curve.penalised).all() for curve in smooth_basis(term[0], TABLE, memory))
+    plain = [term for term in side.terms if term not in smooths]
+    design = design_matrix(plain, side.intercept, TABLE, memory, {"g": "sum"})
+    assert design.matrix.shape == (len(TABLE), len(set(design.names))) and np.isfinite(design.matrix).all()
+    for offset in side.offsets:
+        assert np.isfinite(numbers(offset, TABLE, memory)).all()
+    for group in side.groups:
+        assert len(group_codes(group.grouping, TABLE, memory).codes) == len(TABLE)
+        _encode(group.effects, memory)
+
+
+TARGETS = {"syntax": syntax, "expression": expression, "literal": literal, "formula": formula}
+SEEDS = {
+    "syntax": ['`a b` <= -f(.5e3, k = "\\"") & !x'],
+    "expression": [
+        'ifelse(g %in% c("a", NA) | !l, log(z + 1, 2), round(m, -1))',
+        "cut(x, quantile(x, seq(0, 1, 0.5)), include.lowest = T, labels = 1:2)",
+        'as.numeric(relevel(factor(z, 0:4, c("a", "b", "c", "d", "e")), "b")) > 2 & o < "2"',
+        "rescale(x, to = c(1, 2)) - pmax(sd(z), scale(m, scale = F), na.rm = TRUE)",
+    ],
+    "literal": ['c(-Inf, sqrt(2) / 2, "a", 1:3)'],
+    "formula": [
+        "x | se(z) ~ 0 + Intercept + (g + o + z)^2 - g:o + offset(z) + (1 + x | p | g/o)",
+        "mvbind(x, z) ~ scale(poly(x, 2)) * g + ns(x, 3) + bs(z, 4) %in% o + (1 || gr(g, cor = F))",
+        "z ~ s(x, k = 4, by = g) + s(z, k = 3, by = x) + I(x^2)",
+    ],
+}
+KEYWORDS = sorted({name for f in FUNCTIONS.values() for name in f.parameters} - {"...", "*"} | {"k", "by"})
+CALLS = [*FUNCTIONS, "c", "seq", "s", "gr", "offset"]
+ATOMS = [
+    *TABLE,
+    "0",
+    "1",
+    "2",
+    "3",
+    "0.5",
+    "1e308",
+    "1e-320",
+    "Inf",
+    "NA",
+    "TRUE",
+    "F",
+    '"a"',
+    '""',
+    "Intercept",
+]
+OPERATORS = [
+    "+",
+    "-",
+    "*",
+    "/",
+    ":",
+    "^",
+    "%in%",
+    "%%",
+    "%/%",
+    "|",
+    "||",
+    "&",
+    "<",
+    ">=",
+    "==",
+    "!=",
+    "=",
+    "~",
+]
+
+
+def check(name, text):
+    """Whether the target took the text. All but a result or a located error raises, warnings too."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try:
+            TARGETS[name](text)
+        except InputError as error:
+            assert error.where == WHERE, f"not located: {error}"
+            return False
+    return True

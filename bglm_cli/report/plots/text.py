@@ -5,7 +5,7 @@ from functools import cache
 from unicodedata import east_asian_width
 
 from matplotlib.font_manager import FontProperties, findfont
-from matplotlib.ft2font import FT2Font
+from matplotlib.ft2font import FT2Font, LoadFlags
 
 from bglm_cli.report.plots.style import TICK_POINTS
 from bglm_cli.report.terminal import printable
@@ -18,16 +18,14 @@ _PIECES = re.compile(r"[^ _:/,\[(]*[ _:/,\[(]*")
 
 @cache
 def _font() -> FT2Font:
-    font = FT2Font(findfont(FontProperties(family="DejaVu Sans")), hinting_factor=1)
-    font.set_size(72, 72)
-    return font
+    return FT2Font(findfont(FontProperties(family="DejaVu Sans")))
 
 
 @cache
 def _ems(character: str) -> float:
     if east_asian_width(character) in "WF" or not _font().get_char_index(ord(character)):
         return 1.0
-    return _font().load_char(ord(character)).linearHoriAdvance / 65536 / 72
+    return _font().load_char(ord(character), flags=LoadFlags.NO_SCALE).horiAdvance / _font().units_per_EM
 
 
 def width_of(text: str, points: float = TICK_POINTS) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
+    names: list[str]  # all but group effects and imputed values, which only warn
     mixing: Array  # (3, imputations, names): R-hat, bulk ESS and tail ESS
     checks: tuple[Check, ...]
     details: dict[str, Any]
@@ -71,11 +73,12 @@ def pooled(mixing: Array) -> dict[str, Array]:
 
 
 def diagnose(fit: Fit, limits: ConvergenceSpec) -> Diagnosis:
-    mixing = mixing_by_imputation(fit.draws(fit.names), fit.n_imputations)
+    main = [name for name, quantity in fit.quantities.items() if quantity.kind != "imputed"]
+    mixing = mixing_by_imputation(fit.draws(main), fit.n_imputations)
     if fit.prior_only:  # exact, independent draws have nothing to converge
-        return Diagnosis(mixing, (), {"divergences": 0})
-    free = [index for index, name in enumerate(fit.names) if not fit.is_constant(name)]
-    names = [fit.names[index] for index in free]
+        return Diagnosis(main, mixing, (), {"divergences": 0})
+    free = [index for index, name in enumerate(main) if not fit.is_constant(name)]
+    names = [main[index] for index in free]
     divergent = np.asarray(fit.arrays["divergent"]).sum(axis=1).astype(int)
     depth_limit = fit.record["sampler"]["max_treedepth"]
     deepest = int((np.asarray(fit.arrays["treedepth"]) >= depth_limit).sum())
@@ -97,7 +100,7 @@ def diagnose(fit: Fit, limits: ConvergenceSpec) -> Diagnosis:
             {"divergences": int(count.sum()), **_extremes(mixing[:, copy, free])}
             for copy, count in enumerate(np.split(divergent, fit.n_imputations))
         ]
-    return Diagnosis(mixing, checks, details)
+    return Diagnosis(main, mixing, checks, details)
 
 
 def energy_fraction(energy: Array) -> Array:
@@ -158,7 +161,7 @@ def _mixing_checks(
 
 
 def _named(names: Sequence[str], flagged: Array) -> str:
-    text = listing((names[index] for index in np.flatnonzero(flagged.any(axis=0))), 5)
+    text = listing(compress(names, flagged.any(axis=0)), 5)
     copies = listing(str(copy + 1) for copy in np.flatnonzero(flagged.any(axis=1)))
     return f"{text} in imputation {copies}" if len(flagged) > 1 else text
 
@@ -185,6 +188,7 @@ def group_effect_warnings(names: Sequence[str], mixing: Array, limits: Convergen
     poor = (mixing[0] > limits.rhat) | (np.minimum(mixing[1], mixing[2]) < limits.ess)
     if poor.any():
         yield (
-            f"{poor.any(axis=0).sum():,} of {len(names):,} group effects have R-hat above {limits.rhat:g} "
-            f"or ESS below {limits.ess:g}: {_named(names, poor)}. To report them, add draws with --extend."
+            f"{poor.any(axis=0).sum():,} of {len(names):,} group effects or imputed values have R-hat above "
+            f"{limits.rhat:g} or ESS below {limits.ess:g}: {_named(names, poor)}. They fail no check, but to "
+            "report them, add draws with `bglm fit --extend N`."
         )

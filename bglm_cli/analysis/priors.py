@@ -18,6 +18,7 @@ def prior_rows(model: Model) -> list[Row]:
     return [
         _row(parameter.name, marginals.get(parameter.name, parameter.prior), interval, index in shrunken)
         for index, parameter in enumerate(model.parameters)
+        if not parameter.is_datum
     ]
 
 

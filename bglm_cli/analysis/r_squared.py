@@ -47,7 +47,7 @@ def _by_rows(model: Model, state: State, submodel: Submodel, y: Array) -> tuple[
                 np.einsum("sn,sn->s", fitted, fitted),
                 fitted @ (y[block.span] - centre),
             )
-        return _about_means(*sums, y=y - centre)
+        return _about_means(sums[0], sums[1], sums[2], y - centre)
 
 
 def _about_means(total: Array, squares: Array, with_y: Array, y: Array) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Table
+from bglm_cli.analysis.finding import Columns, Table
 from bglm_cli.analysis.rope import link_of, submodel_of
 from bglm_cli.analysis.summarise import summarise, summary_headings
 from bglm_cli.errors import InputError
@@ -43,7 +43,7 @@ def ratio_table(fit: Fit) -> Table | None:
     interval = fit.model.spec.summary.interval
     with np.errstate(over="ignore"):
         draws = np.exp(fit.draws(list(kinds)).reshape(len(kinds), -1))
-    columns = {
+    columns: Columns = {
         "name": list(kinds),
         "kind": list(kinds.values()),
         "per": ["per 1 unit"] * len(kinds),

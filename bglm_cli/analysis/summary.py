@@ -9,7 +9,7 @@ import numpy as np
 from bglm_cli.analysis.conflict import prior_conflicts
 from bglm_cli.analysis.description import describe_model, model_facts
 from bglm_cli.analysis.diagnostics import Diagnosis, group_effect_warnings
-from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of, rows_of
+from bglm_cli.analysis.finding import Columns, Figure, Finding, Row, Table, columns_of, rows_of
 from bglm_cli.analysis.parameters import mixing_of, parameter_columns
 from bglm_cli.analysis.r_squared import bayes_r2
 from bglm_cli.analysis.ratios import gap_notes, ratio_table
@@ -23,21 +23,24 @@ SECTIONS = {
     "Family parameters": ("family",),
     "Intercepts at centred predictors": ("centered",),
     "Group effects": ("r",),
+    "Imputed values": ("imputed",),
 }
 R2_VARIANT = "residual-based, var(fit) / (var(fit) + var(y - fit))"
 
 
 def summarise_fit(fit: Fit, diagnosis: Diagnosis, group_effects: bool = False, cores: int = 1) -> Finding:
     model, spec = fit.model, fit.model.spec
-    names, mixing, effect_warnings = fit.names, diagnosis.mixing, []
-    if fit.effect_names and (group_effects or not fit.prior_only):
-        of_effects = mixing_of(fit, fit.effect_names, cores)
+    names, mixing = diagnosis.names, diagnosis.mixing
+    effects = [*fit.effect_names, *(q.name for q in model.quantities if q.kind == "imputed")]
+    effect_warnings: list[str] = []
+    if effects and (group_effects or not fit.prior_only):
+        of_effects = mixing_of(fit, effects, cores)
         if not fit.prior_only:
-            effect_warnings += group_effect_warnings(fit.effect_names, of_effects, spec.checks.convergence)
+            effect_warnings += group_effect_warnings(effects, of_effects, spec.checks.convergence)
         if group_effects:
-            names, mixing = names + fit.effect_names, np.concatenate([mixing, of_effects], axis=2)
+            names, mixing = names + effects, np.concatenate([mixing, of_effects], axis=2)
     kinds = [fit.quantities[name].kind if name in fit.quantities else "r" for name in names]
-    columns = {"name": names, **parameter_columns(fit, names, mixing, cores), "kind": kinds}
+    columns: Columns = {"name": names, **parameter_columns(fit, names, mixing, cores), "kind": kinds}
     rows = rows_of(columns)
     ratios, r2, conflicts = ratio_table(fit), list(_r2_rows(fit)), prior_conflicts(fit)
     description = describe_model(model)

@@ -20,9 +20,11 @@ def command(specs: tuple[Path, ...], overrides: tuple[str, ...], as_json: bool) 
     from bglm_cli.cli.steps import present
     from bglm_cli.report.formats import json_bytes
     from bglm_cli.workflow.inspecting import unsaved_job, validate
+    from bglm_cli.workflow.job import Job
     from bglm_cli.workflow.opening import require_own_folders
 
-    jobs, rows, statuses = [], [], [DONE]
+    jobs: list[Job] = []
+    rows, statuses = [], [DONE]
     for path in dict.fromkeys(specs):
         try:
             job = unsaved_job(path, overrides)

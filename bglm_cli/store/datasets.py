@@ -14,7 +14,7 @@ from bglm_cli.spec.schema import Spec
 def write_dataset(stream: BinaryIO, dataset: Dataset) -> dict[str, Any]:
     """Write the values, and return what the manifest must hold to read them."""
     encoded = {name: encode_column(column) for name, column in dataset.frame.items()}
-    arrays = {f"column_{index}": values for index, (values, _) in enumerate(encoded.values())}
+    arrays: dict[str, Any] = {f"column_{index}": values for index, (values, _) in enumerate(encoded.values())}
     np.savez(stream, lines=dataset.frame.index.to_numpy(np.int64), **arrays)
     return {
         "columns": {name: description for name, (_, description) in encoded.items()},

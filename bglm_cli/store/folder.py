@@ -14,8 +14,6 @@ from bglm_cli.spec.text import shown
 from bglm_cli.store.files import OUT_REMEDY, PRIVATE, atomically, retire_results
 from bglm_cli.store.saved import MANIFEST, remove_fit
 
-KEPT_FITS = 2
-
 
 def saved_fits(folder: Path) -> list[Path]:
     """Newest first: the current fit, then the one before."""
@@ -49,15 +47,19 @@ def writers_turn(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
         lock.release()
 
 
-def publish(folder: Path, finished: Path) -> Path:
-    """Make a complete fit the current one, by one rename. The fit before keeps its results."""
+def publish(folder: Path, finished: Path, extends_current: bool = False) -> Path:
+    """Make a complete fit the current one, by one rename. The fit before keeps its results.
+
+    An extension holds every draw of the fit that it extends, so that one goes, and the one before it stays.
+    """
     with writing_to(folder, OUT_REMEDY):
         number = 1 + max((int(path.name) for path in _numbered(folder)), default=0)
         (folder / "fits").mkdir(exist_ok=True)
         for replaced in saved_fits(folder)[:1]:
             retire_results(folder, replaced / "results")
         current = finished.rename(folder / "fits" / str(number))
-        for old in saved_fits(folder)[KEPT_FITS:]:
+        others = saved_fits(folder)[1:]
+        for old in others[:1] if extends_current else others[1:]:
             _discard(old, work_folder(folder))
     shutil.rmtree(work_folder(folder), ignore_errors=True)
     return current

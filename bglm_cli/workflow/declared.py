@@ -29,7 +29,7 @@ class Analysis:
         return job.prior_job if self.on_prior else job
 
 
-ANALYSES = (
+ANALYSES: tuple[Analysis, ...] = (
     Analysis("ppcheck", lambda spec: spec.checks.prior_predictive, on_prior=True),
     Analysis("ppcheck", lambda spec: spec.checks.predictive, has_default=True),
     Analysis("hypothesis", lambda spec: spec.hypotheses),

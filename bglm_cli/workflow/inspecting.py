@@ -27,7 +27,7 @@ def validate(job: Job) -> "Finding":
 
     check_declared(job)
     model, description = job.model, describe_model(job.model)
-    names = [quantity.name for quantity in model.quantities]
+    names = [quantity.name for quantity in model.quantities if quantity.kind != "imputed"]
     return Finding(
         "validate",
         f"{job.label} is valid",
@@ -46,9 +46,13 @@ def program_of(job: Job) -> "Program":
 
 
 def dependencies(path: Path, overrides: Sequence[str] = ()) -> list[Path]:
-    """The files whose change may change a result. The data need not exist yet: Make may be about to make it."""
+    """The files that results depend on. The data need not exist yet: Make may be about to make them."""
     spec = load_spec(path, overrides)
     files = [*([spec.path] if spec.path else []), *spec.parents, *spec.data.paths]
+    if any("cov" in formula for formula in spec.formula):  # Make calls this often: spare it the import
+        from bglm_cli.model.build import covariance_files
+
+        files += covariance_files(spec)
     for data in spec.data.paths:
         if data.suffix.lower() == ".sas7bdat":
             from bglm_cli.data.files.typed import sas_catalog

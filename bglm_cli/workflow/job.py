@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from bglm_cli.engine.cores import available_cores
 from bglm_cli.engine.settings import Resources
-from bglm_cli.errors import ToolchainError
+from bglm_cli.errors import InputError, ToolchainError
 from bglm_cli.spec.schema import SamplerSpec, Spec
 from bglm_cli.spec.text import shown
 from bglm_cli.store.flags import Flags, merge_flags
@@ -74,13 +74,6 @@ class Job:
         return self.obtained.fit
 
     @property
-    def copies(self) -> list["Fit"]:
-        """The fit of each imputed copy of the data; without imputations, just the fit."""
-        from bglm_cli.workflow.loading import fits_by_copy
-
-        return fits_by_copy(self.fit, self.loaded.datasets)
-
-    @property
     def saved(self) -> SavedFit:
         """The fit's files, and its manifest: versions, time, data hash."""
         return self.obtained.saved
@@ -106,10 +99,10 @@ class Job:
 
     @cached_property
     def prior_job(self) -> "Job":
-        """The same model on draws from its prior, for a step that needs both. It is refitted when stale."""
+        """The same model on draws from its prior, for a step that needs both. They cost no sampler."""
         if self.options.prior:
             return self
-        options = replace(self.options, prior=True, force=False)
+        options = replace(self.options, prior=True, force=False, no_fit=False)
         job = replace(self, options=options, replace_stale=True)
         job.loaded = self.loaded
         return job
@@ -128,12 +121,6 @@ class Job:
             self.cores, progress=lambda name, *count: self.options.progress(prefix + name, *count)
         )
 
-    def refit(self, model: "Model", number: int) -> "Fit":
-        """Fit a variant of the model with this fit's settings; `number` gives it its own random stream."""
-        from bglm_cli.fitting.fit import refitter
-
-        return refitter(self.fit, self.resources(f"Refit {number}"))(model, number)
-
     def map(self, work: Callable[["Job", Item], Result], items: Sequence[Item], stage: str) -> list[Result]:
         """`work(job, item)` for each item: in turn here, or as a job array under `--executor slurm`."""
         from bglm_cli.workflow.spreading import map_items
@@ -149,7 +136,12 @@ class Job:
     def flags(self) -> Flags:
         """Draws from the prior take the posterior's flags until they have a fit of their own."""
         fits = saved_fits(self.folder) or saved_fits(self.home)
-        saved = read_fit(fits[0]).manifest["flags"] if fits else {}
+        try:
+            saved = read_fit(fits[0]).manifest["flags"] if fits else {}
+        except InputError:
+            if not self.options.force:  # the way past a damaged fit
+                raise
+            saved = {}
         return merge_flags(self.given, saved, self.declared.model_dump())
 
     def spec_with(self, flags: Flags) -> Spec:

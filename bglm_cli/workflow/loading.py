@@ -1,6 +1,5 @@
 """A job's data and model: from the spec's files, or from a saved fit alone."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -49,10 +48,3 @@ def restore(job: Job, saved: SavedFit) -> Fit:
     else:  # say, a basis that this machine's linear algebra rounds or signs differently
         model = build_model(spec, model.dataset, Memory(learned))
     return Fit(model, saved.arrays(), manifest["record"])
-
-
-def fits_by_copy(fit: Fit, datasets: Sequence[Dataset]) -> list[Fit]:
-    if fit.n_imputations == 1:
-        return [fit]
-    models = [fit.model, *(build_model(fit.model.spec, each, fit.model.memory) for each in datasets[1:])]
-    return [fit.imputation(copy, model) for copy, model in enumerate(models)]

@@ -158,7 +158,7 @@ def _sample_and_save(job: Job, sample: Callable[[Resources], Fit], facts: Mappin
     shutil.rmtree(work / "fit", ignore_errors=True)
     with writing_to(job.folder, OUT_REMEDY):
         write_fit(work / "fit", manifest, fit.arrays, job.loaded.datasets, fit.code)
-    return read_fit(publish(job.folder, work / "fit"))
+    return read_fit(publish(job.folder, work / "fit", extends_current=facts["extended"] > 0))
 
 
 def _versions() -> dict[str, str]:

@@ -38,7 +38,11 @@ def programs_of(paths: Sequence[Path], overrides: Sequence[str] = ()) -> list[st
 def common_programs() -> list[str]:
     """A program depends only on its model's shape, so any small table will do."""
     rng, rows = np.random.default_rng(0), np.arange(120)
-    columns = {"x": rng.normal(size=120), "real": rng.normal(size=120), "error": rng.uniform(0.5, 1, 120)}
+    columns: dict[str, object] = {
+        "x": rng.normal(size=120),
+        "real": rng.normal(size=120),
+        "error": rng.uniform(0.5, 1, 120),
+    }
     columns |= {"binary": rng.integers(2, size=120), "count": rng.integers(9, size=120), "trials": 10}
     with TemporaryDirectory(dir=scratch_folder()) as folder:
         pd.DataFrame(columns | {"g": rows % 12, "h": rows % 5}).to_csv(Path(folder, "table.csv"), index=False)

@@ -56,8 +56,9 @@ def run_job(job: Job) -> Entry:
         unmark(job.folder, "run")
         for part in gather(job):
             parts.append(part)
-            name = ("" if part.job is job else "prior_") + part.finding.name
-            found[name] = deliver(part.job, part.finding, plots=False)  # the report paints them all at once
+            if part.finding.name:  # a nameless one only says why an analysis was left out
+                name = ("" if part.job is job else "prior_") + part.finding.name
+                found[name] = deliver(part.job, part.finding, plots=False)  # the report paints them together
         found["report"] = deliver(job, write_report(job, parts))
         failures = dict.fromkeys(failure for finding in found.values() for failure in finding.failures)
         status = CHECK_FAILED if failures else DONE

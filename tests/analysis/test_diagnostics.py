@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+from bglm_cli.analysis.diagnostics import diagnose, energy_fraction
+from bglm_cli.analysis.summary import summarise_fit
+from bglm_cli.posterior.fit import SAMPLER_ARRAYS, Fit
+from bglm_cli.spec.checks import ConvergenceSpec
+from bglm_cli.workflow.inspecting import unsaved_job
+
+
+@pytest.fixture
+def healthy(project):
+    """A fit made of independent noise, for a test to spoil."""
+    model = unsaved_job(
+        project.write("m.yaml", "data: sleepstudy.csv\nformula: Reaction ~ (1 | Subject)")
+    ).model
+    rng = np.random.default_rng(0)
+    arrays = {name: np.zeros((4, 1000)) for name in SAMPLER_ARRAYS} | {
+        "values": rng.normal(50, 1, (4, 1000, len(model.parameters))),
+        "effects": rng.normal(size=(18, 4, 1000)),
+        "energy": rng.normal(size=(4, 1000)),
+    }
+    part = {"path": "fast", "attempts": [], "settings": {"adapt_delta": 0.9, "warmup": 100, "thin": 1}}
+    return Fit(
+        model, arrays, {"prior_only": False, "sampler": {"max_treedepth": 10, "seed": 1}, "parts": [part]}
+    )
+
+
+def statuses(fit, **limits):
+    checks = diagnose(fit, ConvergenceSpec(**limits)).checks
+    return {check.check: check.status for check in checks if check.status != "ok"}
+
+
+def test_divergences_fail_past_the_specs_limit(healthy):
+    assert statuses(healthy) == {}
+    healthy.arrays["divergent"][1, :2] = 1
+    assert statuses(healthy, divergences=2) == {}
+    (failure,) = diagnose(healthy, ConvergenceSpec()).failures
+    assert "2 of 4,000" in failure and "adapt_delta above 0.9" in failure
+
+
+def test_deep_trees_and_sticky_energy_only_warn(healthy):
+    healthy.arrays["treedepth"][0, 0] = 10
+    healthy.arrays["energy"][2] = healthy.arrays["energy"][2].cumsum()
+    assert statuses(healthy) == {"Tree depth limit hits": "warning", "Smallest E-BFMI": "warning"}
+
+
+def test_ebfmi_of_independent_energies_is_two():
+    assert energy_fraction(np.random.default_rng(0).normal(size=(1, 50_000))) == pytest.approx(2, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("chains", "advice"), [(slice(None), "never moved for sigma"), (0, "R-hat is above")]
+)
+def test_a_stuck_free_parameter_fails(healthy, chains, advice):
+    sigma = [parameter.name for parameter in healthy.model.parameters].index("sigma")
+    healthy.arrays["values"][chains, :, sigma] = 52
+    assert advice in diagnose(healthy, ConvergenceSpec()).failures[0]
+
+
+def test_a_group_effect_that_mixes_badly_only_warns(healthy):
+    healthy.arrays["effects"][0, 0] += 5
+    finding = summarise_fit(healthy, diagnose(healthy, ConvergenceSpec()))
+    assert finding.passed
+    assert any("1 of 18" in text and "r_Subject[308,Intercept]" in text for text in finding.warnings)

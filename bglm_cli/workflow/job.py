@@ -121,6 +121,12 @@ class Job:
             self.cores, progress=lambda name, *count: self.options.progress(prefix + name, *count)
         )
 
+    def refit(self, model: "Model", number: int) -> "Fit":
+        """Fit a variant of the model with this fit's settings; `number` gives it its own random stream."""
+        from bglm_cli.fitting.fit import refitter
+
+        return refitter(self.fit, self.resources("Refit"))(model, number)
+
     def map(self, work: Callable[["Job", Item], Result], items: Sequence[Item], stage: str) -> list[Result]:
         """`work(job, item)` for each item: in turn here, or as a job array under `--executor slurm`."""
         from bglm_cli.workflow.spreading import map_items

@@ -31,6 +31,7 @@ test: $(INSTALLED) ## run the tests
 	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-slurm: $(INSTALLED) ## run the cluster tests on a one-node Slurm, as root
+	$(BIN)/bglm setup --toolchain-only
 	tests/slurm/with-slurm.sh $(PYTEST) tests/slurm
 
 lint: $(INSTALLED) ## check style, types and the layers of imports

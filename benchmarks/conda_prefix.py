@@ -13,7 +13,7 @@ def create_prefix(prefix: Path, packages: Sequence[str]) -> None:
     async def install() -> None:
         channel = os.environ.get("BGLM_CHANNEL") or "conda-forge"
         records = await rattler.solve([channel], packages, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+        await rattler.install(records, prefix.resolve(), show_progress=sys.stderr.isatty())
 
     asyncio.run(install())
 

@@ -9,12 +9,13 @@ from bglm_cli.arrays import Array
 from bglm_cli.data.expressions import constant
 from bglm_cli.families.base import Family
 from bglm_cli.families.dpars import Dpar
-from bglm_cli.families.links import IDENTITY, INVERSE, INVERSE_SQUARE, LOG, SQRT, Link
+from bglm_cli.families.links import IDENTITY, INVERSE, INVERSE_SQUARE, LOG, PROBIT, SQRT, Link
 from bglm_cli.families.support import REAL
 from bglm_cli.formula.syntax import Call, Number
 
 LEAST_SCALE = 2.5
 MAD_TO_SD = 1.4826  # R's constant
+PROBIT_SCALE = 4 / math.sqrt(2 * math.pi)  # the normal density at 0 over the logistic
 DATA_SCALED_LINKS = (IDENTITY, LOG, INVERSE, SQRT, INVERSE_SQUARE)
 
 
@@ -57,11 +58,11 @@ def rstanarm_priors(
 
 
 def response_scale(family: Family, y: Array) -> float:
-    """The SD of a response whose location is modelled directly, and otherwise 1."""
+    """rstanarm's unit for the linear predictor: the response's SD, if its location is modelled directly."""
     modelled = _modelled_location(family, y)
-    if modelled is None or len(modelled) < 2:
-        return 1.0
-    return float(np.std(modelled, ddof=1)) or 1.0
+    if modelled is None:
+        return PROBIT_SCALE if family.link is PROBIT else 1.0
+    return (float(np.std(modelled, ddof=1)) if len(modelled) > 1 else 0) or 1.0
 
 
 def _modelled_location(family: Family, y: Array) -> Array | None:

@@ -25,7 +25,8 @@ from bglm_cli.families.outcome import Outcome
 from bglm_cli.families.stan_run import Run
 from bglm_cli.families.stan_syntax import Expr, Lines, call, choose, either
 from bglm_cli.families.values import Terms, Values
-from bglm_cli.families.windows import draw_within, window_of
+from bglm_cli.families.window_draws import draw_within
+from bglm_cli.families.windows import window_of
 
 POSITIVE_ROWS, ZEROS = 0, 1  # branches
 
@@ -103,7 +104,7 @@ class WithZeros(Family):
         else:
             drawn = self.base.draw(p, rng, shape)
         chance = p[self.chance.name].value
-        return np.where(np.isnan(chance), np.nan, np.where(rng.random(shape) < chance, 0, drawn))
+        return np.where(np.isnan(chance + drawn), np.nan, np.where(rng.random(shape) < chance, 0, drawn))
 
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         positive = outcome.y > 0

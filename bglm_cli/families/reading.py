@@ -38,6 +38,8 @@ def read_outcome(family: Family, node: Node, additions: Additions, rows: Rows, w
     if not with_y:
         return outcome
     weights = column("weights", NOT_NEGATIVE, "weights")
+    if weights is not None and len(weights) > 1 and not weights.any():
+        raise InputError("Every weight is 0.", node.where, "To sample from the prior alone, use --prior.")
     if weights is not None and additions.flag("weights", "scale"):
         average = float(np.mean(weights)) or 1.0
         weights = weights / rows.memory.recall(f"mean weight of {deparse(node)}", lambda: average)

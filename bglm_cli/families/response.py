@@ -9,7 +9,7 @@ import pandas as pd
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.memory import Memory
-from bglm_cli.errors import Where
+from bglm_cli.errors import InputError, Where
 from bglm_cli.families.additions import Additions, bind_additions
 from bglm_cli.families.base import Family, Moments, Shape
 from bglm_cli.families.categories import LABELLED_KINDS, learn_categories
@@ -23,12 +23,13 @@ from bglm_cli.families.row_checks import Rows
 from bglm_cli.families.stan_likelihood import likelihood_fragment, row_branches
 from bglm_cli.families.stan_run import Run
 from bglm_cli.families.values import StanValue, Value, Values
-from bglm_cli.families.windows import censoring_window, draw_within, log_mass, truncation_window, window_of
+from bglm_cli.families.window_draws import draw_within
+from bglm_cli.families.windows import censoring_window, log_mass, truncation_window, window_of
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.stan import Fragment
 
-SHORT_RUN = 3  # rows: a vector call on fewer costs more than a loop over them
+SHORT_RUN = 4  # rows: a vector call on fewer costs more than a loop over them
 FEW_RUNS = 100  # up to this many, the saving would not repay compiling another shape
 
 # Both sides of np.where are computed, and a far-out draw may overflow; callers judge the results.
@@ -112,6 +113,9 @@ class Response:
     @quietly
     def cdf(self, outcome: Outcome, values: Values) -> Array:
         """(S, N) of P(Y <= y), given any truncation. y may lie below the support, as y - 1 does."""
+        if outcome.y.ndim > 1:
+            problem = f"A {self.family.name} response has several columns, and so no distribution function."
+            raise InputError(problem, self.node.where, "Use a check that does not need one.")
         p, shape = self._parameters(outcome, self._in_range(values))
         family = self.family
         start, end = truncation_window(family, outcome)

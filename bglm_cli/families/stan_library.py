@@ -32,7 +32,7 @@ def called_functions(code: str, definitions: Iterable[str]) -> tuple[str, ...]:
     """Those of `definitions` that `code` reaches. A definition may call only earlier ones."""
     reached: list[str] = []
     for definition in reversed([*SHARED, *definitions]):
-        name = re.findall(r"^\w+ (\w+)\(", definition, re.MULTILINE)[0]
+        name = re.findall(r"^\w+ (\w+)\(", definition, re.MULTILINE)[-1]
         if re.search(rf"\b{name}\(", "\n".join([code, *reached])):
             reached.append(definition)
     return tuple(reversed(reached))

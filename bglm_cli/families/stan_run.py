@@ -7,15 +7,18 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.families.links import LOGIT
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_syntax import PRODUCT, Expr, Lines, call, density, reduce
+from bglm_cli.families.stan_syntax import PRODUCT, Expr, Lines, call, density, loop, reduce
 from bglm_cli.families.values import StanValue, Term
 from bglm_cli.stan import Datum
 
-ROWS = "first:last"
+SLICE = "first:last"
 
 
 class Run:
-    """Hands out expressions for the rows `first:last`, and declares each datum when it is first used."""
+    """Hands out expressions for the rows `first:last`, and declares each datum when it is first used.
+
+    With `by_row`, each row is a run of its own and every expression is a scalar.
+    """
 
     def __init__(
         self,
@@ -24,7 +27,11 @@ class Run:
         values: Mapping[str, StanValue],
         suffix: str,
         y_variable: str | None,
+        by_row: bool,
     ) -> None:
+        self.by_row = by_row
+        self.rows = "run" if by_row else SLICE
+        self.row = "run" if by_row else "i"  # inside `for_each_row`
         self.outcome = outcome
         self.branches = branches
         self.values = values
@@ -34,13 +41,14 @@ class Run:
         self.after: Lines = []  # statements that follow the loop over runs
         self.weights = np.ones(len(outcome)) if outcome.weights is None else outcome.weights
         changes = (np.diff(self.weights, prepend=np.nan) != 0) | (np.diff(branches, prepend=np.nan) != 0)
-        self.starts = np.flatnonzero(changes)
+        self.starts = np.flatnonzero(changes | by_row)
         self.row_count = self.declare("int", "N", len(outcome), "rows, after merging identical ones")
         self.run_count = self.declare(
             "int", "n_runs", len(self.starts), "runs of rows that share a weight and a formula"
         )
-        edges = np.append(self.starts, len(outcome)) + 1
-        self.edges = self.declare(f"array[{self.run_count} + 1] int", "run_start", edges)
+        if not by_row:
+            edges = np.append(self.starts, len(outcome)) + 1
+            self.edges = self.declare(f"array[{self.run_count} + 1] int", "run_start", edges)
         self.weight = self.per_run("weight", self.weights[self.starts])
 
     def declare(self, stan_type: str, name: str, value: object, comment: str = "") -> str:
@@ -48,13 +56,17 @@ class Run:
         self.data.setdefault(name, Datum(stan_type, name, value, comment))
         return name
 
-    def column(self, name: str, values: Array, comment: str = "", rows: str = ROWS) -> Expr:
+    def _at(self, vector: str, rows: str = "") -> Expr:
+        rows = rows or self.rows
+        return Expr(f"{vector}[{rows}]", rows == SLICE)
+
+    def column(self, name: str, values: Array, comment: str = "", rows: str = "") -> Expr:
         name = self.declare(f"vector[{self.row_count}]", name, np.asarray(values, float), comment)
-        return Expr(f"{name}[{rows}]", rows == ROWS)
+        return self._at(name, rows)
 
     def integers(self, name: str, values: Array) -> Expr:
         name = self.declare(f"array[{self.row_count}] int", name, np.asarray(values, np.int64))
-        return Expr(f"{name}[{ROWS}]", True)
+        return self._at(name)
 
     def per_run(self, name: str, values: Array, comment: str = "") -> Expr:
         return Expr(self.declare(f"vector[{self.run_count}]", name, values, comment) + "[run]")
@@ -85,7 +97,7 @@ class Run:
     @property
     def y(self) -> Expr:
         if self.y_variable:
-            return Expr(f"{self.y_variable}[{ROWS}]", True)
+            return self._at(self.y_variable)
         return self.column("y", self.outcome.y)
 
     @property
@@ -103,7 +115,7 @@ class Run:
     def _log_y(self) -> Array:
         return np.log(np.where(self.outcome.y > 0, self.outcome.y, 1))  # zeros belong to another branch
 
-    def term(self, name: str, rows: str = ROWS) -> Term:
+    def term(self, name: str, rows: str = "") -> Term:
         if name == "trials" and self.outcome.trials is not None:
             return Term(self.column("n_trials", self.outcome.trials, rows=rows))
         if name == "sigma" and self.outcome.se is not None:
@@ -117,7 +129,7 @@ class Run:
         given = self.values[name]
         if not given.is_vector:
             return Term(Expr(given.linear), given.link)
-        return Term(Expr(f"{given.linear}[{rows}]", rows == ROWS), given.link)
+        return Term(self._at(given.linear, rows), given.link)
 
     def __getitem__(self, name: str) -> Term:
         return self.term(name)
@@ -135,11 +147,13 @@ class Run:
         if mu.glm is None:
             return None
         matrix, alpha, beta = mu.glm
-        intercept = f"{alpha}[{ROWS}]" if mu.alpha_is_vector else alpha
-        return Expr(f"{matrix}[{ROWS}]"), Expr(intercept), Expr(beta)
+        intercept = f"{alpha}[{SLICE}]" if mu.alpha_is_vector else alpha
+        return Expr(f"{matrix}[{SLICE}]"), Expr(intercept), Expr(beta)
 
     def total(self, each: Expr) -> Expr:
         """The sum over the run; a scalar counts once for each row."""
+        if self.by_row:
+            return each
         return reduce("sum", each) if each.is_vector else self.size * each
 
     def dot(self, left: Expr, right: Expr) -> Expr:
@@ -155,12 +169,21 @@ class Run:
             return self.total(chance.log if happened else chance.log1m)
         else:  # the built-in rejects values outside [0, 1]
             summed = density("bernoulli_lpmf", int(happened), chance.value)
-        return summed if chance.is_vector else self.size * summed
+        return summed if chance.is_vector else self.total(summed)
 
     def local(self, lines: Lines, name: str, value: Expr) -> Expr:
         """Adds the declaration of a variable to `lines`."""
         lines.append(f"{f'vector[{self.size.text[1:-1]}]' if value.is_vector else 'real'} {name} = {value};")
         return Expr(name, value.is_vector)
+
+    def for_each_row(self, body: Lines) -> Lines:
+        return body if self.by_row else loop(self.row, SLICE, body)
+
+    def loop(self, body: Lines) -> Lines:
+        """The whole likelihood, given the statements for one run."""
+        if not self.by_row:
+            body = [f"int first = {self.edges}[run];", f"int last = {self.edges}[run + 1] - 1;", *body]
+        return loop("run", f"1:{self.run_count}", body) + self.after
 
     def add(self, log_density: Expr) -> Lines:
         return [f"target += {self.weight} * {log_density.bound(PRODUCT)};"]

@@ -45,12 +45,15 @@ class Value:
 Values = Mapping[str, Value]
 
 
-def values_at(values: Values, cells: Array) -> dict[str, Value]:
-    """The values in the cells that a mask picks, flattened."""
-    return {
-        name: Value(np.broadcast_to(each.linear, cells.shape)[cells], each.link)
-        for name, each in values.items()
-    }
+def values_at(values: Values, mask: Array) -> dict[str, Value]:
+    """The values in the rows of an (N,) mask; or, flattened, in the cells of an (S, N) mask."""
+
+    def pick(linear: Array) -> Array:
+        if mask.ndim == 1 and np.shape(linear)[1:] == (1,):
+            return linear  # shared by all rows, so what is computed from it stays cheap
+        return np.broadcast_to(linear, np.broadcast_shapes(np.shape(linear), mask.shape))[..., mask]
+
+    return {name: Value(pick(each.linear), each.link) for name, each in values.items()}
 
 
 @dataclass(frozen=True)

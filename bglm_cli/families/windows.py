@@ -7,11 +7,9 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families.base import Family, Shape, Window
-from bglm_cli.families.log_space import LOG_HALF, log_diff_exp
+from bglm_cli.families.log_space import log_diff_exp
 from bglm_cli.families.outcome import INTERVAL, LEFT, RIGHT, Outcome
 from bglm_cli.families.values import Values, values_at
-
-REJECTION_ROUNDS = 30
 
 
 def truncation_window(family: Family, outcome: Outcome) -> tuple[Array, Array]:
@@ -41,69 +39,29 @@ def _end(family: Family, outcome: Outcome, upper: Array) -> Array:
 
 
 def log_mass(family: Family, start: Array, end: Array, p: Values, shape: Shape) -> Array:
-    """log P(start < Y <= end), from whichever tail keeps its precision."""
-    start, end = np.broadcast_to(start, shape), np.broadcast_to(end, shape)
+    """log P(start < Y <= end). The ends may vary by row, or by draw too."""
+    start, end, _ = np.broadcast_arrays(start, end, np.empty(shape[-1]))
     has_start, has_end = np.isfinite(start), np.isfinite(end)
     result = np.zeros(shape)
-    if (cells := has_start & ~has_end).any():
-        result[cells] = family.log_survival(start[cells], values_at(p, cells))
-    if (cells := has_end & ~has_start).any():
-        result[cells] = family.log_cdf(end[cells], values_at(p, cells))
-    if (cells := has_start & has_end).any():
-        result[cells] = family.log_cdf(start[cells], values_at(p, cells))
-        low = cells & (result < LOG_HALF)
-        high = cells & ~low
-        result[low] = log_diff_exp(family.log_cdf(end[low], values_at(p, low)), result[low])
-        above = values_at(p, high)
-        result[high] = log_diff_exp(
-            family.log_survival(start[high], above), family.log_survival(end[high], above)
-        )
+    if (where := has_start & ~has_end).any():
+        result[..., where] = family.log_survival(start[where], values_at(p, where))
+    if (where := has_end & ~has_start).any():
+        result[..., where] = family.log_cdf(end[where], values_at(p, where))
+    if (where := has_start & has_end).any():
+        result[..., where] = _log_between(family, start[where], end[where], values_at(p, where))
+    return result
+
+
+def _log_between(family: Family, start: Array, end: Array, p: Values) -> Array:
+    """From the lower tail, unless the window is so high that only the upper one keeps its precision."""
+    below = family.log_cdf(start, p)
+    result = log_diff_exp(family.log_cdf(end, p), below)
+    if (high := below > np.log(0.9)).any():
+        start, end = (np.broadcast_to(y, high.shape)[high] for y in (start, end))
+        p = values_at(p, high)
+        result[high] = log_diff_exp(family.log_survival(start, p), family.log_survival(end, p))
     return result
 
 
 def window_of(family: Family, start: Array, end: Array, p: Values, shape: Shape) -> Window:
     return Window(start, end, log_mass(family, start, end, p, shape))
-
-
-def draw_within(
-    family: Family, start: Array, end: Array, p: Values, rng: np.random.Generator, shape: Shape
-) -> Array:
-    """Exact draws from the window: by rejection while that pays, then by inverting the CDF."""
-    start, end = np.broadcast_to(start, shape), np.broadcast_to(end, shape)
-    draws = np.array(family.draw(p, rng, shape), float)
-    pending = (draws <= start) | (draws > end)
-    for _ in range(REJECTION_ROUNDS):
-        if not pending.any():
-            return draws
-        again = family.draw(values_at(p, pending), rng, (int(pending.sum()),))
-        draws[pending] = again
-        pending[pending] = (again <= start[pending]) | (again > end[pending])
-    draws[pending] = _invert(family, start[pending], end[pending], values_at(p, pending), rng)
-    return draws
-
-
-def _invert(family: Family, start: Array, end: Array, p: Values, rng: np.random.Generator) -> Array:
-    """Bisects on the bit patterns of floats: 64 steps find any quantile, whatever its scale."""
-    shape = start.shape
-    goal = log_mass(family, start, end, p, shape) + np.log1p(-rng.random(shape))
-    support = family.support
-    largest = p["trials"].value if "trials" in p else min(support.upper, 1e15 if family.discrete else 1e150)
-    low = _ordinal_bits(np.maximum(start, max(support.lower, -1e150)))
-    high = _ordinal_bits(np.minimum(end, largest))
-    for _ in range(64):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        y = _from_ordinal_bits(middle)
-        y = np.floor(y) if family.discrete else y
-        reached = log_mass(family, start, np.where(y >= largest, np.inf, y), p, shape) >= goal
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    found = _from_ordinal_bits(high)
-    return np.floor(found) if family.discrete else np.where(np.abs(found) < 1e-323, 0, found)
-
-
-def _ordinal_bits(x: Array) -> Array:
-    """Integers in the order of the floats."""
-    return np.where(x < 0, -1, 1) * np.abs(x).view(np.int64)
-
-
-def _from_ordinal_bits(bits: Array) -> Array:
-    return np.where(bits < 0, -1, 1) * np.abs(bits).view(np.float64)

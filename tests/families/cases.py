@@ -22,6 +22,10 @@ TYPICAL = {"sigma": 0.8, "nu": 7, "shape": 2.5, "phi": 6, "beta": 0.7, "kappa": 
 TYPICAL |= {"zi": 0.25, "hu": 0.3, "zoi": 0.3, "coi": 0.6, "quantile": 0.3, "ndt": 0.15}
 
 
+def factor(*labels, levels=None, ordered=False):
+    return pd.Categorical(labels, levels, ordered)
+
+
 def response_of(family, left, memory=None, **columns):
     """The response and its outcome, from columns whose first row is line 2."""
     frame = pd.DataFrame(columns)

@@ -1,4 +1,4 @@
-"""Adjacent categories: P(y = k + 1 | y is k or k + 1) = F(disc * (mu - threshold[k]))."""
+"""Adjacent categories: `P(y = k + 1 | y is k or k + 1) = F(disc * (mu - threshold[k]))`."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Continuation ratios: P(y > k | y >= k) = F(disc * (mu - threshold[k]))."""
+"""Continuation ratios: `P(y > k | y >= k) = F(disc * (mu - threshold[k]))`."""
 
 from bglm_cli.families.ordinal import Sequential
 

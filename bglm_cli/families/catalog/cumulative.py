@@ -1,4 +1,4 @@
-"""Ordered categories cut from a latent scale: P(y <= k) = F(disc * (threshold[k] - mu))."""
+"""Ordered categories cut from a latent scale: `P(y <= k) = F(disc * (threshold[k] - mu))`."""
 
 import numpy as np
 

@@ -27,9 +27,6 @@ class Multinomial(Categorical):
         log_chances = self.log_chances(p)
         return sum((y[..., index] * each for index, each in enumerate(log_chances)), _log_orderings(y))
 
-    def log_cdf(self, y: Array, p: Values) -> Array:
-        raise NotImplementedError("A multinomial response has no distribution function.")
-
     def mean(self, p: Values) -> Array:
         return p["trials"].value[:, None] * super().mean(p)
 

@@ -69,9 +69,10 @@ class Negbinomial(Family):
 
     def stan(self, run: Run) -> Lines:
         mu, shape = run["mu"], run["shape"]
-        if shape.is_vector and mu.link is LOG:
+        shape_varies = run.values["shape"].is_vector
+        if shape_varies and mu.link is LOG:
             return run.add(density("neg_binomial_2_log_lpmf", run.counts, mu.linear, shape.value))
-        if shape.is_vector:
+        if shape_varies:
             return run.add(density("neg_binomial_2_lpmf", run.counts, mu.value, shape.value))
         # With one shape, the gamma functions are needed once for each distinct count, not for each row.
         # That takes two thirds of the time of the fused built-in, so this family does not fuse.

@@ -34,6 +34,7 @@ NDT = Dpar(
     0,
     default_prior="uniform(0, min(y))",
     intercept_prior="flat",
+    rstanarm_prior="uniform(0, min(y))",
 )
 
 

@@ -42,7 +42,7 @@ SHORT_TAIL = -4  # of alpha * z: further out, Phi(z) - 2 T(z, alpha) cancels
 
 LOG_BELOW = f"""\
 // log P(Y <= y) of the skew-normal. In the short tail, Gauss-Laguerre quadrature replaces Owen's T.
-real skew_normal_log_below(real y, real mu, real sigma, real alpha) {{
+real skew_normal_log_tail(real y, real mu, real sigma, real alpha) {{
   real offset_sds = alpha * inv_sqrt(pi() / 2 + (pi() / 2 - 1) * square(alpha));
   real z = ((y - mu) / sigma + offset_sds) * inv_sqrt(1 + square(offset_sds));
   if (z > 0 || alpha * z > {SHORT_TAIL}) return log(exp(log_Phi(z)) - 2 * owens_t(z, alpha));
@@ -112,14 +112,14 @@ class SkewNormal(Family):
         offset = run.local(lines, "offset_sds", alpha * call("inv_sqrt", spread))
         omega = run.local(lines, "skew_omega", sigma * call("sqrt", 1 + call("square", offset)))
         gap = run.local(lines, "y_minus_xi", run.y - run["mu"].value + sigma * offset)
-        slant = run.total(call("log_Phi", alpha / omega * gap)) + run.size * Expr("log2()")
+        slant = run.total(call("log_Phi", alpha / omega * gap)) + run.total(Expr("log2()"))
         return lines + run.add(density("normal_lpdf", gap, 0, omega) + slant)
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
-        return call("skew_normal_log_below", y, p["mu"].value, p["sigma"].value, p["alpha"].value)
+        return call("skew_normal_log_tail", y, p["mu"].value, p["sigma"].value, p["alpha"].value)
 
     def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
-        return call("skew_normal_log_below", -y, -p["mu"].value, p["sigma"].value, -p["alpha"].value)
+        return call("skew_normal_log_tail", -y, -p["mu"].value, p["sigma"].value, -p["alpha"].value)
 
 
 def _location_and_scale(p: Values) -> tuple[Array, Array]:

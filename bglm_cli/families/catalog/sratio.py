@@ -1,4 +1,4 @@
-"""Stopping ratios: P(y = k | y >= k) = F(disc * (threshold[k] - mu))."""
+"""Stopping ratios: `P(y = k | y >= k) = F(disc * (threshold[k] - mu))`."""
 
 from bglm_cli.families.ordinal import Sequential
 

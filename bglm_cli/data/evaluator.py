@@ -23,6 +23,7 @@ from bglm_cli.formula.syntax import Binary, Call, Logical, Name, Node, Number, P
 from bglm_cli.formula.walk import SHORT_LOGICALS, unwrap, variables
 
 FUNCTIONS = {**ELEMENTWISE, **AGGREGATES, **FACTORING, **POLYNOMIALS, **SPLINES}
+LEARNING = frozenset({*AGGREGATES, *POLYNOMIALS, *SPLINES, "cut"})
 MAX_ITEMS = 20_000
 
 _OPERATOR_REMEDIES = {

@@ -1,18 +1,20 @@
 """The values of R expressions over a table's rows."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.evaluator import TableEvaluator
+from bglm_cli.data.evaluator import LEARNING, TableEvaluator
 from bglm_cli.data.memory import Memory
 from bglm_cli.data.vectors import Vector, to_pandas
 from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import deparse, label
 from bglm_cli.formula.syntax import Binary, Call, Node
-from bglm_cli.formula.walk import SHORT_LOGICALS, unwrap, variables
+from bglm_cli.formula.walk import SHORT_LOGICALS, unwrap, variables, walk
 
 # Non-finite results are found afterwards, with their rows, so NumPy need not warn of them.
 quiet_arithmetic = np.errstate(all="ignore")
@@ -29,6 +31,19 @@ def evaluate(node: Node, frame: pd.DataFrame, memory: Memory) -> pd.Series | pd.
     return to_pandas(
         evaluator.require_finite(evaluator.vector(node, basis=True), node), frame.index, label(node)
     )
+
+
+@quiet_arithmetic
+def learn_before_dropping(nodes: Iterable[Node], frame: pd.DataFrame, memory: Memory) -> None:
+    """Let a formula's scale(), poly() and the like learn from incomplete rows too, as they do in R.
+
+    A call that fails here, perhaps over a row about to be dropped, learns or fails on the fitted rows.
+    """
+    evaluator = TableEvaluator(frame, memory)
+    for part in (part for node in nodes for part in walk(node)):
+        if isinstance(part, Call) and part.function in LEARNING:
+            with suppress(InputError):
+                evaluator.vector(part, basis=True)
 
 
 def numbers(node: Node, frame: pd.DataFrame, memory: Memory, *, allow_missing: bool = False) -> Array:

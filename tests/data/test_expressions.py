@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from bglm_cli.data.evaluator import FUNCTIONS
-from bglm_cli.data.expressions import constant, evaluate, numbers
+from bglm_cli.data.expressions import constant, evaluate, learn_before_dropping, numbers
 from bglm_cli.data.levels import as_factor, sort_levels
 from bglm_cli.data.memory import Memory
 from bglm_cli.errors import InputError, Where
@@ -86,6 +86,16 @@ def test_numbers_broadcast_and_refuse_gaps():
     assert np.isnan(numbers(parse("x"), FRAME, Memory(), allow_missing=True)[1])
     with pytest.raises(InputError, match="missing on line 3"):
         numbers(parse("x"), FRAME, Memory())
+
+
+def test_learning_from_rows_that_are_then_dropped():
+    frame, memory = pd.DataFrame({"x": [1.0, 2, 3, 10]}), Memory()
+    learn_before_dropping([parse("scale(x) + center(log(10 - x)) + (1 | g)")], frame, memory)
+    # brms: standata(y ~ scale(x), data.frame(y = c(1, 2, 3, NA), x = c(1, 2, 3, 10)))$X
+    np.testing.assert_allclose(
+        values("scale(x)", frame[:3], memory), [-0.7348469, -0.4898979, -0.244949], 1e-6
+    )
+    assert values("center(log(10 - x))", frame[:3], memory).sum() == pytest.approx(0)
 
 
 def test_constants():

@@ -16,11 +16,13 @@ from bglm_cli.data.grouping import group_codes
 from bglm_cli.data.memory import Memory
 from bglm_cli.data.smooths import smooth_basis
 from bglm_cli.errors import InputError, Where
+from bglm_cli.families.registry import parse_family
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.formulas import parse_formula
 from bglm_cli.formula.parser import parse
 from bglm_cli.formula.syntax import Call
 from bglm_cli.formula.terms import expand
+from bglm_cli.priors.distributions import read_prior
 
 WHERE = Where("spec.yaml", 3)
 TABLE = pd.DataFrame(
@@ -70,7 +72,14 @@ def _encode(side, memory):
         _encode(group.effects, memory)
 
 
-TARGETS = {"syntax": syntax, "expression": expression, "literal": literal, "formula": formula}
+TARGETS = {
+    "syntax": syntax,
+    "expression": expression,
+    "literal": literal,
+    "formula": formula,
+    "prior": lambda text: read_prior(text, WHERE),
+    "family": lambda text: parse_family(text, WHERE),
+}
 SEEDS = {
     "syntax": ['`a b` <= -f(.5e3, k = "\\"") & !x'],
     "expression": [
@@ -80,6 +89,17 @@ SEEDS = {
         "rescale(x, to = c(1, 2)) - pmax(sd(z), scale(m, scale = F), na.rm = TRUE)",
     ],
     "literal": ['c(-Inf, sqrt(2) / 2, "a", 1:3)'],
+    "prior": [
+        "normal(0, 1)",
+        "student_t(3, -1, 2.5)",
+        "gamma(0.01, 1e-2)",
+        "uniform(0, 10)",
+        "beta(1, 2)",
+        "constant(1)",
+        "lognormal(0, 1)",
+        "exponential(1)",
+    ],
+    "family": ["student(link = identity, link_sigma = log)", 'cumulative("probit")'],
     "formula": [
         "x | se(z) ~ 0 + Intercept + (g + o + z)^2 - g:o + offset(z) + (1 + x | p | g/o)",
         "mvbind(x, z) ~ scale(poly(x, 2)) * g + ns(x, 3) + bs(z, 4) %in% o + (1 || gr(g, cor = F))",

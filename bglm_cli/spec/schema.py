@@ -3,37 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from bglm_cli.errors import Where
 from bglm_cli.spec.checks import ChecksSpec
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.effects import EffectSpec
+from bglm_cli.spec.evidence import CompareSpec, SensitivitySpec
 from bglm_cli.spec.fields import NOT_LOGICAL, Count, OneOrMore, Real, Section, Share, Whole, Words
 from bglm_cli.spec.hypotheses import HypothesisSpec
+from bglm_cli.spec.priors import PriorSpec
 
 Keys = tuple[str | int, ...]
-
-
-class PriorSpec(Section):
-    """The prior of a parameter or a class of parameters."""
-
-    shorthand = "prior"
-
-    prior: Words = Field(description="A distribution, such as `normal(0, 5)`.")
-    lb: Real | None = Field(None, description="A lower bound.")
-    ub: Real | None = Field(None, description="An upper bound.")
-    scale: Words | None = Field(
-        None, description="`sigma` puts the prior on the coefficient divided by sigma."
-    )
-
-    @model_validator(mode="after")
-    def _bounds_in_order(self) -> Self:
-        if self.lb is not None and self.ub is not None and self.lb >= self.ub:
-            raise ValueError(f"needs lb ({self.lb:g}) below ub ({self.ub:g})")
-        return self
 
 
 class SamplerSpec(Section):
@@ -119,6 +102,8 @@ class Spec(Section):
     checks: ChecksSpec = Field(default_factory=ChecksSpec, description="What to check after fitting.")
     hypotheses: OneOrMore[HypothesisSpec] = Field((), description="Statements to test.")
     effects: dict[str, EffectSpec] = Field({}, description="Marginal means, contrasts and slopes, by name.")
+    compare: CompareSpec = Field(default_factory=CompareSpec, description="How to cross-validate.")
+    sensitivity: SensitivitySpec = Field(default_factory=SensitivitySpec, description="Which priors to vary.")
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 

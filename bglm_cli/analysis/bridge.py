@@ -1,0 +1,128 @@
+"""Marginal likelihoods by Warp-III bridge sampling (Meng and Schilling, 2002), in the sampler's space."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from bglm_cli.analysis.estimate import Estimate, Unreliable, log_mean_exp, relative_error
+from bglm_cli.arrays import Array
+from bglm_cli.posterior.fit import Fit
+
+Density = Callable[[Array], Array]
+
+# Each repetition bridges one stretch of the chains, with a proposal fitted to the next two. No two
+# stretches then serve each other, so the five errors are uncorrelated and every draw is used.
+REPETITIONS = 5
+ERROR_LIMIT = 0.2  # on the log scale
+_GOOD_ENOUGH = 0.005  # an error at which a first pass over some of the draws is kept
+_FIRST_PASS = 200  # draws of each repetition
+_FEWEST_DRAWS = 20  # of each chain
+_MOST_CORRELATED = 500  # dimensions; beyond them the proposal is diagonal
+_BATCH_CELLS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Bridged:
+    estimate: Estimate
+    repetitions: tuple[float, ...]
+
+    @property
+    def spread(self) -> float:
+        return float(np.std(self.repetitions, ddof=1))
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    mean: Array
+    scale: Array
+    root: Array | None  # of the correlation matrix
+
+    def whiten(self, z: Array) -> Array:
+        standard = (z - self.mean) / self.scale
+        return standard if self.root is None else np.linalg.solve(self.root, standard.T).T
+
+    def log_ratio(self, density: Density, white: Array) -> Array:
+        """The density, whitened and averaged with its mirror image, over the standard normal's."""
+        step = (white if self.root is None else white @ self.root.T) * self.scale
+        volume = np.log(self.scale if self.root is None else self.scale * np.diag(self.root)).sum()
+        mirrored = np.logaddexp(density(self.mean + step), density(self.mean - step)) - math.log(2)
+        return mirrored + volume + 0.5 * ((white**2).sum(axis=1) + len(self.mean) * math.log(2 * math.pi))
+
+
+def log_marginal_likelihood(fit: Fit) -> Bridged:
+    """A flat prior counts as a density of 1, which only cancels against the same prior in another model."""
+    return bridge(fit.program.log_density, fit.z, np.random.default_rng([fit.seed, 15]))
+
+
+def bridge(density: Density, z: Array, rng: np.random.Generator) -> Bridged:
+    """The log of the density's integral, from (chains, draws, D) draws. Raises Unreliable."""
+    chains, count, _ = z.shape
+    if count < _FEWEST_DRAWS:
+        raise Unreliable(f"{count} draws a chain are too few for bridge sampling")
+    stretches = np.array_split(z, REPETITIONS, axis=1)
+    proposals = [
+        _fit_proposal(np.concatenate([stretches[(n + ahead) % REPETITIONS] for ahead in (1, 2)], axis=1))
+        for n in range(REPETITIONS)
+    ]
+    thinning = chains * count // (REPETITIONS * _FIRST_PASS)
+    for step in (thinning, 1) if thinning > 2 else (1,):
+        each = [_repeat(density, p, own[:, ::step], rng) for p, own in zip(proposals, stretches, strict=True)]
+        values, errors = np.array([(one.value, one.error) for one in each]).T
+        error = math.sqrt(max(np.mean(errors**2), np.var(values, ddof=1)) / REPETITIONS)
+        if error <= _GOOD_ENOUGH:
+            break
+    if not error <= ERROR_LIMIT:
+        raise Unreliable(f"bridge sampling did not converge (error {error:.2g}, limit {ERROR_LIMIT})")
+    return Bridged(Estimate(float(values.mean()), error), tuple(values.tolist()))
+
+
+def _fit_proposal(z: Array) -> _Proposal:
+    """Moments are shrunk as far as their noise warrants: in many dimensions it would swamp the bridge."""
+    points = z.reshape(-1, z.shape[2])
+    (count, size), mean, scale = points.shape, points.mean(axis=0), points.std(axis=0)
+    if not (scale > 0).all():
+        raise Unreliable("the sampler did not move")
+    root = None
+    if 1 < size <= _MOST_CORRELATED:
+        excess = np.corrcoef(points.T) - np.eye(size)
+        kept = _signal_share(float((excess**2).sum()), 1.5 * size * (size - 1) / count)
+        root = np.linalg.cholesky(np.eye(size) + min(kept, 1 - 1e-9) * excess)
+    logs = np.log(scale)
+    logs -= (common := logs.mean())
+    logs *= _signal_share(float(logs @ logs), (size - 3) / count)
+    mean *= _signal_share(float(((mean / scale) ** 2).sum()), (size - 2) / count)
+    return _Proposal(mean, np.exp(common + logs), root)
+
+
+def _signal_share(squares: float, noise: float) -> float:
+    """James and Stein's factor."""
+    return min(1.0, max(0.0, 1 - noise / (squares or 1.0)))
+
+
+def _repeat(density: Density, proposal: _Proposal, z: Array, rng: np.random.Generator) -> Estimate:
+    points = z.reshape(-1, z.shape[2])
+    batches = np.array_split(points, min(len(points), 1 + points.size // _BATCH_CELLS))
+    sampled = np.concatenate([proposal.log_ratio(density, proposal.whiten(own)) for own in batches])
+    proposed = np.concatenate([proposal.log_ratio(density, rng.standard_normal(b.shape)) for b in batches])
+    value = _solve(sampled, proposed)
+    shares = expit(value - sampled).reshape(z.shape[:2]), expit(proposed - value)
+    if not all(share.mean() > 0 for share in shares):
+        raise Unreliable("bridge sampling did not converge (its proposal misses the posterior)")
+    from_proposal = shares[1].std() / shares[1].mean() / math.sqrt(len(proposed))
+    return Estimate(value, math.hypot(relative_error(shares[0]), from_proposal))
+
+
+def _solve(sampled: Array, proposed: Array) -> float:
+    """Meng and Wong's iteration for the optimal bridge, with as many proposed points as sampled ones."""
+    value = float(np.median(sampled))
+    for _ in range(1000 if math.isfinite(value) else 0):
+        above, below = (log_mean_exp(-np.logaddexp(0, gap)) for gap in (value - proposed, sampled - value))
+        if not math.isfinite(above - below):
+            break
+        value += float(above - below)
+        if abs(above - below) < 1e-8:
+            return value
+    raise Unreliable("bridge sampling did not converge (its proposal misses the posterior)")

@@ -1,0 +1,1 @@
+"""Comparing models by how they predict, and by their marginal likelihoods."""

@@ -1,0 +1,63 @@
+"""Exact cross-validation. A fold is a plain value, so that its refit can be done on any machine."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.analysis.comparison.scores import Scores, score_rows
+from bglm_cli.analysis.estimate import sampling_problems
+from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError, Where
+from bglm_cli.model.model import Model
+from bglm_cli.model.propriety import check_propriety
+from bglm_cli.posterior.fit import Refit
+
+DEFAULT_FOLDS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    label: str  # "fold 3", or "line 17"
+    number: int  # gives the refit its random stream
+    copy: int  # of imputed data
+    rows: Array  # positions among the model's rows: all that the comparison uses
+    held_out: Array  # likewise
+
+    def training(self, model: Model) -> Model:
+        """Levels, centres and priors stay those of all the data. An absent group has its prior."""
+        return model.on_rows(np.setdiff1d(self.rows, self.held_out))
+
+
+def check_fold(model: Model, fold: Fold) -> None:
+    try:
+        check_propriety(fold.training(model))
+    except InputError as error:
+        raise InputError(f"Without {fold.label}, {error.problem}", error.where, error.remedy) from None
+
+
+def score_fold(model: Model, fold: Fold, refit: Refit) -> tuple[Scores, str]:
+    """The held-out rows' scores, and what was wrong with the sampling, if anything."""
+    fit = refit(fold.training(model), fold.number)
+    return score_rows(model, fit.state, fold.held_out, "plain"), sampling_problems(fit)
+
+
+def group_units(model: Model, positions: Array, column: str, where: Where) -> Array:
+    """(N,) codes of the groups that are left out whole."""
+    codes = pd.factorize(model.dataset.column(column, where).iloc[positions])[0]
+    if (codes < 0).any():
+        place = model.dataset.where(positions[codes.argmin()], column)
+        raise InputError(
+            "This row belongs to no group, so it has no fold.", place, "Fill it in, or filter it out."
+        )
+    return codes
+
+
+def assign_folds(units: Array, count: int | None, seed: int) -> Array:
+    """(N,) each row's fold, from 0: at random, with equally many units in each, and no unit split."""
+    n_units = int(units.max()) + 1
+    count = count or min(DEFAULT_FOLDS, n_units)
+    if not 2 <= count <= n_units:
+        problem = f"{max(count, 2)} folds cannot be made of {n_units} rows or groups."
+        raise InputError(problem, remedy="Ask for fewer folds, or group by another column.")
+    return (np.random.default_rng([seed, 6]).permutation(n_units) % count)[units]

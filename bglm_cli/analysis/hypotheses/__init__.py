@@ -1,0 +1,1 @@
+"""Statements about parameters: reading them, their probabilities and their Bayes factors."""

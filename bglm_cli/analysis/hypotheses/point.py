@@ -1,0 +1,176 @@
+"""Bayes factors for point nulls. Every evidence below is a log marginal likelihood less the fitted model's.
+
+The cheap estimates, from the fit's own draws, are kept only while their Pareto k and error are small. Far in
+the tail they are biased, so the model in question is sampled and bridged instead.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bglm_cli.analysis.bridge import ERROR_LIMIT, log_marginal_likelihood
+from bglm_cli.analysis.estimate import LARGEST_ERROR, Estimate, Unreliable, reweighted_mean, sampling_problems
+from bglm_cli.analysis.hypotheses.conditional import Ordinates, conditional_densities
+from bglm_cli.analysis.hypotheses.null import NoBayesFactor, Null
+from bglm_cli.arrays import Array
+from bglm_cli.model.model import Model
+from bglm_cli.posterior.fit import Fit, Refit
+from bglm_cli.posterior.prediction import row_blocks
+from bglm_cli.priors.distributions import widened
+from bglm_cli.terms.parameters import Quantity, State
+
+CONDITIONAL, BRIDGED = "conditional density", "bridge sampling of the null"
+_FIRST_PASS = 1000  # draws
+_GOOD_ENOUGH = 0.005
+# An SD of exactly 0 has no density. At this share of its posterior size the marginal likelihood is within
+# about 1e-12 times the number of rows of its limit.
+_VANISHED = 1e-6
+_NULL_STREAM, _RESCALED_STREAM = 1000, 1001
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The fit to one copy of the data, against which variants of its model are weighed."""
+
+    fit: Fit
+    refit: Refit
+
+    @cached_property
+    def _own(self) -> Estimate:
+        return log_marginal_likelihood(self.fit).estimate
+
+    def weigh(self, model: Model, stream: int) -> tuple[Estimate, Fit | None]:
+        own = self._own
+        if not model.n_effects and all(p.prior.constant is not None for p in model.parameters):
+            return Estimate(_log_likelihood_of_constants(self.fit, model)) - own, None
+        variant = self.refit(model, stream)
+        if problems := sampling_problems(variant):
+            raise Unreliable(f"a model that had to be sampled for it had {problems}")
+        return log_marginal_likelihood(variant).estimate - own, variant
+
+
+def _log_likelihood_of_constants(fit: Fit, model: Model) -> float:
+    state = State(np.array([[p.prior.constant for p in model.parameters]]), fit.state.effects[:1])
+    return float(sum(block.log_likelihood().sum() for block in row_blocks(model, state)))
+
+
+def rescaled(model: Model, indices: Sequence[int], factor: float) -> Model | None:
+    """With the scales of these parameters' priors multiplied; None if none of them has a scale."""
+    priors = {index: prior for index in indices if (prior := widened(model.parameters[index].prior, factor))}
+    return model.with_priors(priors) if priors else None
+
+
+@dataclass(frozen=True, eq=False)
+class PointTest:
+    baseline: Baseline
+    null: Null
+
+    @property
+    def method(self) -> str:
+        return CONDITIONAL if self._ordinates else BRIDGED
+
+    def log_bf10(self, alternative: Model | None = None) -> Estimate:
+        """Under the fit's priors, or under those of `alternative`."""
+        if alternative is None:
+            return -self._own_null
+        null = self._null_evidence(alternative) if self.null.summed else self._own_null
+        fit = self.baseline.fit
+        ratios = alternative.prior.log_density(fit.state.values) - fit.model.prior.log_density(
+            fit.state.values
+        )
+        reweighted = reweighted_mean(ratios, fit.n_chains)
+        return (reweighted or self.baseline.weigh(alternative, _RESCALED_STREAM)[0]) - null
+
+    @cached_property
+    def _own_null(self) -> Estimate:
+        return self._null_evidence(self.baseline.fit.model)
+
+    def _null_evidence(self, priors: Model) -> Estimate:
+        fit = self.baseline.fit
+        if self._ordinates and (found := self._from_ordinates(self._ordinates, priors, self._tolerance)):
+            return found
+        if not self.null.can_be_sampled(fit.model):
+            raise Unreliable(
+                "the null lies too far out, and a sum of bounded parameters cannot be held fixed"
+            )
+        if found := self._from_null_draws(*self._sampled_null, priors):
+            return found
+        if found := self._from_null_draws(*self._sample_null(priors), priors):
+            return found
+        raise Unreliable("the null model's draws are too few")
+
+    @property
+    def _tolerance(self) -> float:
+        return LARGEST_ERROR if self.null.can_be_sampled(self.baseline.fit.model) else ERROR_LIMIT / 2
+
+    @cached_property
+    def _ordinates(self) -> Ordinates | None:
+        fit, null = self.baseline.fit, self.null
+        if null.vanishing_sds(fit.model):
+            return None
+        passes = [(len(fit.state) // _FIRST_PASS, _GOOD_ENOUGH)] if len(fit.state) > 2 * _FIRST_PASS else []
+        for thinning, tolerance in [*passes, (1, self._tolerance)]:
+            ordinates = conditional_densities(fit, null.weights, lambda _: null.values, thinning)
+            if ordinates and self._from_ordinates(ordinates, fit.model, tolerance):
+                return ordinates
+        return None
+
+    def _from_ordinates(self, ordinates: Ordinates, priors: Model, tolerance: float) -> Estimate | None:
+        """Savage and Dickey's ratio, with Verdinelli and Wasserman's correction for dependent priors."""
+        fit, values = self.baseline.fit, ordinates.landings
+        ordinate, by_draw = self.null.log_ordinate(priors, values, fit.seed)
+        with np.errstate(invalid="ignore"):
+            ratios = ordinates.log_densities - by_draw + self._change(priors, fit.model, values)
+            ratios -= fit.model.prior.log_densities(values)[:, list(self.null.fixed)].sum(axis=1)
+        ratios[np.isneginf(ordinates.log_densities)] = -np.inf
+        found = reweighted_mean(ratios, fit.n_chains, tolerance)
+        return found - ordinate if found else None
+
+    @cached_property
+    def _sampled_null(self) -> tuple[Estimate, Fit | None]:
+        return self._sample_null(self.baseline.fit.model)
+
+    def _sample_null(self, priors: Model) -> tuple[Estimate, Fit | None]:
+        values = self.baseline.fit.state.values
+        tiny = {i: _VANISHED * float(np.median(values[:, i])) for i in self.null.vanishing_sds(priors)}
+        return self.baseline.weigh(self.null.model(priors, tiny), _NULL_STREAM)
+
+    def _from_null_draws(self, evidence: Estimate, sampled: Fit | None, priors: Model) -> Estimate | None:
+        if sampled is None or not self.null.summed:
+            return evidence
+        values = sampled.state.values
+        ordinate, by_draw = self.null.log_ordinate(priors, values, sampled.seed)
+        found = reweighted_mean(self._change(priors, sampled.model, values) - by_draw, sampled.n_chains)
+        return evidence + found - ordinate if found else None
+
+    def _change(self, new: Model, old: Model, values: Array) -> Array:
+        """(S,) the log ratio of two priors for the terms of the null's sums."""
+        summed = self.null.summed
+        return (new.prior.log_densities(values)[:, summed] - old.prior.log_densities(values)[:, summed]).sum(
+            1
+        )
+
+
+def correlation_log_bf10(fit: Fit, quantity: Quantity, value: float) -> Estimate:
+    """For a correlation that is no parameter itself, but is linear in its partial one given the rest."""
+    prior, names = quantity.marginal_prior, [parameter.name for parameter in fit.model.parameters]
+    assert prior
+    if not prior.lower < value < prior.upper:
+        raise NoBayesFactor(f"{value:g} is not inside the range of {quantity.name}")
+    own = np.arange(len(names)) == names.index(quantity.name)
+
+    def at(values: Array, partial: float) -> Array:
+        return quantity.evaluate(np.where(own, partial, values))
+
+    def target(values: Array) -> Array:
+        return ((value - at(values, 0)) / (at(values, 1) - at(values, 0)))[:, None]
+
+    ordinates = conditional_densities(fit, own[None].astype(float), target)
+    assert ordinates
+    slopes = at(fit.state.values, 1) - at(fit.state.values, 0)
+    density = reweighted_mean(ordinates.log_densities - np.log(slopes), fit.n_chains, ERROR_LIMIT / 2)
+    if density is None:
+        raise Unreliable("the null lies too far out. Put one of the two terms first in the group's formula")
+    return Estimate(float(prior.log_density(value))) - density

@@ -1,0 +1,111 @@
+"""What a fit knows of any name: its draws, its prior draws, and whether it is linear in the parameters."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bglm_cli.analysis.hypotheses.expression import LinearForm, Operand
+from bglm_cli.arrays import Array
+from bglm_cli.posterior.fit import Fit
+from bglm_cli.terms.blocks import draw_effects
+from bglm_cli.terms.parameters import State
+
+PRIOR_DRAWS = 100_000
+_FEWEST_PRIOR_DRAWS = 4000
+_PRIOR_CELLS = 3_000_000
+_WITNESSES = 40  # posterior draws that a supposed linear form must reproduce
+
+
+class Quantities:
+    def __init__(self, fit: Fit) -> None:
+        self.fit = fit
+        self._forms: dict[str, LinearForm | None] = {}
+        self._posterior: dict[str, Array] = {}
+
+    def posterior(self, names: Sequence[str]) -> dict[str, Array]:
+        if unknown := [name for name in names if name not in self._posterior]:
+            self._posterior |= self._at(self.fit.state, unknown)
+        return {name: self._posterior[name] for name in names}
+
+    def prior(self, names: Sequence[str]) -> dict[str, Array]:
+        """Independent draws, the same for every call. NaN for whatever rests on a flat prior."""
+        values, model = self._prior_values, self.fit.model
+        drawn = {name: form.evaluate(values) for name in names if (form := self.form(name))}
+        own = [name for name in names if name not in drawn and name in self.fit.quantities]
+        drawn |= {name: self.fit.quantities[name].evaluate(values) for name in own}
+        if others := [name for name in names if name not in drawn]:
+            # These need group effects, or a grid of predictions: a draw costs far more.
+            count = min(len(values) // 5, _PRIOR_CELLS // (1 + model.n_effects))
+            count, rng = max(count, _FEWEST_PRIOR_DRAWS), np.random.default_rng([self.fit.seed, 4])
+            parts = np.array_split(values[:count], 1 + count * model.n_effects // _PRIOR_CELLS)
+            with np.errstate(all="ignore"):
+                each = [self._at(State(v, draw_effects(model.blocks, v, rng)), others) for v in parts]
+            drawn = {name: draws[:count] for name, draws in drawn.items()}
+            drawn |= {name: np.concatenate([part[name] for part in each]) for name in others}
+        return drawn
+
+    @cached_property
+    def _prior_values(self) -> Array:
+        model = self.fit.model
+        count = int(np.clip(_PRIOR_CELLS // len(model.parameters), _FEWEST_PRIOR_DRAWS, PRIOR_DRAWS))
+        return model.prior.draw(count, np.random.default_rng([self.fit.seed, 3]))
+
+    def linear(self, operand: Operand) -> LinearForm | None:
+        """Parameters that the model holds constant count as numbers."""
+        return operand.linear(self.form, len(self.fit.model.parameters))
+
+    def form(self, name: str) -> LinearForm | None:
+        if name not in self._forms:
+            self._forms[name] = self._declared_form(name) or self._probed_form(name)
+        return self._forms[name]
+
+    def _declared_form(self, name: str) -> LinearForm | None:
+        quantity, parameters = self.fit.quantities.get(name), self.fit.model.parameters
+        if not (quantity and quantity.weights):
+            return None
+        weights, offset = np.zeros(len(parameters)), 0.0
+        for index, weight in quantity.weights.items():
+            prior = parameters[index].prior
+            if prior.constant is None:
+                weights[index] = weight
+            else:
+                offset += weight * prior.constant
+        return LinearForm(weights, offset)
+
+    def _probed_form(self, name: str) -> LinearForm | None:
+        """Effects and correlations are computed, yet many are linear: move each parameter and see."""
+        state = self.fit.state
+        if name in self.group_effects:
+            return None
+        witnesses = state.take(slice(None, None, max(1, len(state) // _WITNESSES)))
+        centre = witnesses.values.mean(axis=0)
+        steps = np.ptp(witnesses.values, axis=0) / 100
+        values = np.vstack([centre, centre + np.diag(steps)])
+        with np.errstate(all="ignore"):
+            moved = self._at(State(values, np.tile(state.effects[0], (len(values), 1))), [name])[name]
+            seen = self._at(witnesses, [name])[name]
+            changes = moved[1:] - moved[0]
+            matters = np.abs(changes) > 1e-9 * np.abs(changes).max()
+            weights = np.array([float(f"{w:.9g}") for w in np.where(matters, changes / steps, 0)])
+            tolerance = 1e-7 * np.ptp(seen) + 1e-12 * np.abs(seen).max()
+            offset = float(moved[0] - weights @ centre)
+            form = LinearForm(weights, offset if abs(offset) > tolerance else 0.0)
+            return form if np.abs(form.evaluate(witnesses.values) - seen).max() <= 2 * tolerance else None
+
+    @cached_property
+    def group_effects(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.fit.effect_names)}
+
+    def _at(self, state: State, names: Sequence[str]) -> dict[str, Array]:
+        quantities = self.fit.quantities
+        drawn = {name: quantities[name].evaluate(state.values) for name in names if name in quantities}
+        rest = [name for name in names if name not in drawn]
+        drawn |= {
+            name: state.effects[:, self.group_effects[name]] for name in rest if name in self.group_effects
+        }
+        if effects := [name for name in names if name not in drawn]:
+            from bglm_cli.analysis.effect_draws import effect_draws
+
+            drawn |= dict(zip(effects, effect_draws(self.fit.model, state, effects), strict=True))
+        return drawn

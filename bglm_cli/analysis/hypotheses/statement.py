@@ -1,0 +1,163 @@
+"""Reading a hypothesis: an expression alone, equalities joined by `&`, or any logic of inequalities."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from bglm_cli.analysis.hypotheses.expression import Operand, read_operand
+from bglm_cli.analysis.hypotheses.names import Vocabulary
+from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError, Where
+from bglm_cli.formula.parser import COMPARISONS, parse
+from bglm_cli.formula.syntax import Binary, Call, Node, Parenthesized, Unary
+from bglm_cli.formula.walk import chain, unwrap
+from bglm_cli.spec.hypotheses import HypothesisSpec
+
+MAX_CHARACTERS = 5000
+Kind = Literal["estimate", "point", "direction", "interval", "order", "joint"]
+_TESTS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    left: Operand
+    operator: str  # "=" or a key of _TESTS
+    right: Operand
+    difference: Operand  # left - right
+
+
+@dataclass(frozen=True)
+class Logic:
+    operator: Literal["&", "|", "!"]
+    parts: tuple["Logic | Comparison", ...]
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str  # as typed
+    name: str | None
+    kind: Kind
+    estimands: tuple[Operand, ...]  # what is summarised: left minus right of each comparison, as in brms
+    logic: Logic | Comparison | None = None
+    limits: tuple[float, float] | None = None  # of a direction or an interval, for its one estimand
+    rope: tuple[float, float] | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name or self.text
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return _leaves(self.logic) if self.logic else []
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for estimand in self.estimands for name in estimand.names))
+
+
+def holds(logic: Logic | Comparison, draws: Mapping[str, Array]) -> Array:
+    if isinstance(logic, Comparison):
+        return _TESTS[logic.operator](logic.left.evaluate(draws), logic.right.evaluate(draws))
+    parts = [holds(part, draws) for part in logic.parts]
+    if logic.operator == "!":
+        return ~parts[0]
+    return np.all(parts, axis=0) if logic.operator == "&" else np.any(parts, axis=0)
+
+
+def read_statement(hypothesis: HypothesisSpec, vocabulary: Vocabulary, where: Where) -> Statement:
+    text, name, rope = hypothesis.test, hypothesis.name, hypothesis.rope
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(
+            f"The hypothesis has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.", where
+        )
+    node = unwrap(parse(vocabulary.quoted(text, where), where))
+    if not _is_logical(node):
+        operand = read_operand(node, vocabulary, where)
+        if not operand.names:
+            raise InputError(f"'{text}' names no parameter.", where, "Write a statement such as x > 0.")
+        return Statement(text, name, "estimate", (operand,), rope=rope)
+    logic = _read_logic(node, vocabulary, where)
+    leaves = _leaves(logic)
+    differences = tuple(leaf.difference for leaf in leaves)
+    if interval := _interval(node, logic, vocabulary, where):
+        subject, limits = interval
+        if not limits[0] < limits[1]:
+            raise InputError(f"No value satisfies '{text}'.", where, "Put the lower limit first: -1 < x < 1.")
+        return Statement(text, name, "interval", (subject,), logic, limits, rope or limits)
+    if rope and len(leaves) > 1:
+        raise InputError(f"'{text}' has several comparisons, so one rope cannot serve.", where, "Remove it.")
+    if any(leaf.operator == "=" for leaf in leaves):
+        if not _is_conjunction(logic) or any(leaf.operator != "=" for leaf in leaves):
+            remedy = "Join equalities with & alone, and test inequalities in a hypothesis of their own."
+            raise InputError(f"'{text}' mixes an equality with other logic.", where, remedy)
+        return Statement(text, name, "point", differences, logic, rope=rope)
+    if isinstance(logic, Comparison):
+        limits = (0.0, np.inf) if ">" in logic.operator else (-np.inf, 0.0)
+        return Statement(text, name, "direction", differences, logic, limits, rope)
+    is_chain = isinstance(node, Binary) and node.operator in COMPARISONS
+    return Statement(text, name, "order" if is_chain else "joint", differences, logic, rope=rope)
+
+
+def _is_logical(node: Node) -> bool:
+    return isinstance(node, Unary | Binary) and node.operator in (*COMPARISONS, "&", "&&", "|", "||", "!")
+
+
+def _read_logic(node: Node, vocabulary: Vocabulary, where: Where) -> Logic | Comparison:
+    match unwrap(node):
+        case Unary("!", inner):
+            return Logic("!", (_read_logic(inner, vocabulary, where),))
+        case Binary("&" | "&&" | "|" | "||" as operator, left, right):
+            parts = tuple(_read_logic(side, vocabulary, where) for side in (left, right))
+            return Logic("&" if "&" in operator else "|", parts)
+    first, rest = chain(unwrap(node), COMPARISONS)
+    if not rest:
+        raise InputError("Each side of & and | must be a comparison.", where, "Write, say, a > 0 & b > 0.")
+    lefts = [first, *(right for _, right in rest)]
+    links = tuple(_compare(left, *link, vocabulary, where) for left, link in zip(lefts, rest, strict=False))
+    return Logic("&", links) if len(links) > 1 else links[0]
+
+
+def _compare(left: Node, operator: str, right: Node, vocabulary: Vocabulary, where: Where) -> Comparison:
+    if operator == "!=":
+        raise InputError("'!=' is not a test.", where, "Write =. Its BF10 is the evidence for a difference.")
+    one, other = read_operand(left, vocabulary, where), read_operand(right, vocabulary, where)
+    if not one.names + other.names:
+        problem = f"'{one.text} {operator} {other.text}' names no parameter."
+        raise InputError(problem, where, "Write a statement such as x > 0.")
+    if isinstance(right, Unary) or (isinstance(right, Binary) and right.operator in "+-"):
+        right = Parenthesized(right)
+    difference = one if other.number == 0 else read_operand(Binary("-", left, right), vocabulary, where)
+    return Comparison(one, "=" if operator == "==" else operator, other, difference)
+
+
+def _leaves(logic: Logic | Comparison) -> list[Comparison]:
+    return [logic] if isinstance(logic, Comparison) else [leaf for p in logic.parts for leaf in _leaves(p)]
+
+
+def _is_conjunction(logic: Logic | Comparison) -> bool:
+    return isinstance(logic, Comparison) or (logic.operator == "&" and all(map(_is_conjunction, logic.parts)))
+
+
+def _interval(
+    node: Node, logic: Logic | Comparison, vocabulary: Vocabulary, where: Where
+) -> tuple[Operand, tuple[float, float]] | None:
+    """`abs(x) < 1`, `-1 < x < 1` or `x > -1 & x < 1`, as x and its limits."""
+    match node:
+        case Binary("<" | "<=", Call("abs", (inner,)), _) if isinstance(logic, Comparison):
+            reach = logic.right.number
+            return None if reach is None else (read_operand(inner, vocabulary, where), (-reach, reach))
+    leaves = _leaves(logic)
+    if len(leaves) != 2 or not _is_conjunction(logic) or any(leaf.operator == "=" for leaf in leaves):
+        return None
+    ends: dict[str, tuple[Operand, float]] = {}
+    for leaf in leaves:
+        below, above = (leaf.left, leaf.right) if "<" in leaf.operator else (leaf.right, leaf.left)
+        if below.number is not None:
+            ends["low"] = above, below.number
+        elif above.number is not None:
+            ends["high"] = below, above.number
+    if len(ends) < 2 or ends["low"][0].tree != ends["high"][0].tree:
+        return None
+    return ends["low"][0], (ends["low"][1], ends["high"][1])

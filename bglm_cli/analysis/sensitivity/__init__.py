@@ -1,0 +1,1 @@
+"""How much the results owe to the priors."""

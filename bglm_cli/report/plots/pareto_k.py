@@ -1,0 +1,29 @@
+"""Each row's Pareto k, a panel for each model."""
+
+import numpy as np
+
+from bglm_cli.analysis.finding import Figure
+from bglm_cli.report.plots.sheet import Sheet, panels
+from bglm_cli.report.plots.style import ALARM, POSTERIOR, REFERENCE_LINE
+
+MOST_POINTS, MOST_LABELS, CEILING = 3000, 5, 3.0
+
+
+def draw(figure: Figure) -> Sheet:
+    sheet = panels(len(figure.data["panels"]), share="y")
+    for ax, panel in zip(sheet.axes, figure.data["panels"], strict=True):
+        lines, k = np.array(panel["rows"]), np.minimum(panel["k"], CEILING)
+        high, fine = np.flatnonzero(k > panel["limit"]), np.flatnonzero(k <= panel["limit"])
+        for shown, colour, marker in ((fine, POSTERIOR, "."), (high, ALARM, "^")):
+            thinned = shown[:: 1 + len(shown) // MOST_POINTS]
+            ax.plot(lines[thinned], k[thinned], marker, color=colour, markersize=3.5)
+        for row in high[np.argsort(-k[high])[:MOST_LABELS]]:
+            ax.annotate(
+                str(lines[row]), (lines[row], k[row]), xytext=(3, 1), textcoords="offset points", size=7
+            )
+        ax.axhline(panel["limit"], **REFERENCE_LINE)
+        ax.margins(0.08)
+        ax.set_title(panel["name"])
+    sheet.label(x="Place in the data file", y="Pareto k")
+    sheet.note = "Importance sampling is unreliable above the dashed line."
+    return sheet

@@ -1,0 +1,29 @@
+"""Posterior means against the power of the prior and of the likelihood."""
+
+from bglm_cli.analysis.finding import Figure
+from bglm_cli.report.plots.sheet import Sheet, panels
+from bglm_cli.report.plots.style import BLUE, ORANGE, REFERENCE_LINE
+
+_LINES = {"prior": (ORANGE, "o-"), "likelihood": (BLUE, "s-")}
+
+
+def draw(figure: Figure) -> Sheet:
+    shifts = [row for row in figure.data["shifts"] if row["shift"] is not None]
+    names = list(dict.fromkeys(row["name"] for row in figure.data["shifts"]))
+    sheet, reach = panels(len(names)), 1.1 * max([0.25, *(abs(row["shift"]) for row in shifts)])
+    for ax, name in zip(sheet.axes, names, strict=True):
+        ax.axhline(0, **REFERENCE_LINE)
+        for component, (colour, style) in _LINES.items():
+            own = [
+                (row["power"], row["shift"])
+                for row in shifts
+                if (row["name"], row["component"]) == (name, component)
+            ]
+            powers, moved = zip(*sorted([*own, (1.0, 0.0)]), strict=True)
+            ax.plot(powers, moved, style, color=colour, markersize=3, label=component.title())
+        ax.set(xscale="log", xlim=(0.45, 2.2), ylim=(-reach, reach), title=name)
+        ax.set_xticks([0.5, 1, 2], ["0.5", "1", "2"])
+        ax.minorticks_off()
+    sheet.label(x="Power", y="Shift in SDs")
+    sheet.legend()
+    return sheet

@@ -7,14 +7,17 @@ from bglm_cli.analysis.export import draw_tables, netcdf_variables, pointwise_by
 from bglm_cli.analysis.finding import Finding, Table, columns_of
 from bglm_cli.report.draw_files import arrow_table, stream_csv, stream_netcdf, stream_parquet
 from bglm_cli.store.files import result_file
-from bglm_cli.workflow.copies import copy_fits
+from bglm_cli.workflow.copies import fits_of_copies
 from bglm_cli.workflow.job import Job
 
 LARGEST_UNASKED = 10**9  # bytes
 WRITERS: dict[str, tuple[str, Callable[[Job, Path], None]]] = {
     "csv": ("draws.csv", lambda job, path: stream_csv(map(arrow_table, draw_tables(job.fit)), path)),
     "parquet": ("draws.parquet", lambda job, path: stream_parquet(draw_tables(job.fit), path)),
-    "netcdf": ("draws.nc", lambda job, path: stream_netcdf(netcdf_variables(job.fit, copy_fits(job)), path)),
+    "netcdf": (
+        "draws.nc",
+        lambda job, path: stream_netcdf(netcdf_variables(job.fit, fits_of_copies(job)), path),
+    ),
 }
 
 

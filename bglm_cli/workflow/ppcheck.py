@@ -7,7 +7,7 @@ from bglm_cli.analysis.ppcheck.finding import ppcheck_finding
 from bglm_cli.analysis.ppcheck.plan import Check, plan_checks
 from bglm_cli.fitting.prior_draws import refuse_flat_priors
 from bglm_cli.spec.checks import PredictiveSpec
-from bglm_cli.workflow.copies import copy_fits
+from bglm_cli.workflow.copies import fits_of_copies
 from bglm_cli.workflow.job import Job
 
 
@@ -19,4 +19,4 @@ def check(job: Job, asked: Sequence[PredictiveSpec] = ()) -> list[Check]:
 
 def step(job: Job, asked: Sequence[PredictiveSpec] = ()) -> Finding:
     checks = check(job, asked)
-    return ppcheck_finding(copy_fits(job), checks, job.options.progress)
+    return ppcheck_finding(fits_of_copies(job), checks, job.options.progress)

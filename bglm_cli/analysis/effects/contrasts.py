@@ -35,7 +35,7 @@ class Contrasts:
     @property
     def labels(self) -> list[str]:
         cells = self.estimand.grid.cells[list(self.compared)].itertuples(index=False)
-        names, sign = [" ".join(map(short_label, cell)) for cell in cells], "/" if self.is_ratio else "-"
+        names, sign = [":".join(map(short_label, cell)) for cell in cells], "/" if self.is_ratio else "-"
         return [f"{names[i]} {sign} {names[j]}" for i, j in zip(self.first, self.second, strict=True)]
 
     @np.errstate(all="ignore")

@@ -1,5 +1,6 @@
 """One effect of one response, planned without any draws, and its value under any draws."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -116,7 +117,8 @@ class Estimand:
             elif (se := model.rows.outcomes[submodel.name].se) is not None:
                 outcome = replace(outcome, se=np.full(count, se.mean()))
         except InputError as error:
-            problem = f"The model cannot be evaluated on this effect's grid, read as data: {error.problem}"
+            cause = re.sub(r" on line -\d+( of the data)?", "", error.problem)
+            problem = f"The model cannot be evaluated on this effect's grid: {cause}"
             raise InputError(problem, self.where, "Choose other values with `at`.") from None
         rows = Rows(predictors, {submodel.name: outcome})
         if not self.grid.given:

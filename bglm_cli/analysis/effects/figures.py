@@ -38,7 +38,7 @@ def effect_figures(fit: Fit, plan: Plan, stem: str, meaning: str) -> Iterator[Fi
         yield Figure(stem, "effects.curves" if is_curve else "effects.points", estimand.name, shared | data)
     else:
         data = _intervals(plan.names[: len(plan.rows)], draws, levels, estimand.name) | {
-            "label": estimand.label
+            "label": estimand.label + (f", by {', '.join(grid.keys)}" if grid.keys else "")
         }
         yield Figure(stem, "effects.intervals", estimand.name, shared | data)
     if plan.contrasts:

@@ -205,7 +205,8 @@ def crossed(slow: pd.DataFrame, fast: pd.DataFrame) -> pd.DataFrame:
     first, second = np.divmod(np.arange(len(slow) * len(fast)), len(fast))
     columns = {name: slow[name].array.take(first) for name in slow}
     columns |= {name: fast[name].array.take(second) for name in fast}
-    return pd.DataFrame(columns, index=pd.RangeIndex(1, len(first) + 1, name="row"))
+    # Negative, so that no term takes one of these rows for the fitted row of the same number.
+    return pd.DataFrame(columns, index=pd.RangeIndex(-len(first), 0))
 
 
 def _require_small(count: int, most: int, where: Where) -> None:

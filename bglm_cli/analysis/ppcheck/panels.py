@@ -19,19 +19,18 @@ MOST_STEPS, MOST_POINTS, MOST_COMPLETIONS, MOST_SINGLES = 400, 2000, 5, 23
 
 
 def probe_panels(probe: Probe) -> list[Panel]:
-    spec = probe.check.spec
-    group = f"{spec.group} = {probe.level}" if spec.group else ""
+    spec, group = probe.check.spec, probe.check.title(probe.level)
     with np.errstate(all="ignore"):
         panels = _BUILDERS[spec.kind](probe)
     return [panel | {"title": ": ".join(filter(None, (group, panel.get("title"))))} for panel in panels]
 
 
-def pit_panels(level: str | None, values: Array) -> list[Panel]:
+def pit_panels(title: str, values: Array) -> list[Panel]:
     x = np.linspace(0, 1, 201)
     gaps = np.sort(values).searchsorted(x, "right") / len(values) - x
     return [
         {
-            "title": level or "",
+            "title": title,
             "x": x,
             "y": gaps,
             "band": special.kolmogi(0.05) / kolmogorov_scale(len(values)),

@@ -47,6 +47,9 @@ class Check:
         by = f"by {self.spec.group}" if self.spec.group else ""
         return " ".join(filter(None, (self.spec.kind, *self.spec.stat, by)))
 
+    def title(self, level: str | None) -> str:
+        return f"{self.spec.group} = {level}" if self.spec.group else ""
+
     def groups(self, model: Model) -> pd.Series:
         """Each fitted row's group. Rows without one are a group of their own."""
         assert self.spec.group

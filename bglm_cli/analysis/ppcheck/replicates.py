@@ -75,7 +75,9 @@ class Batch:
         submodel = self.sample.submodel
         if not submodel.thresholds:
             return self.block.variance(submodel)
-        return self.block.expected(submodel) @ np.arange(1, submodel.thresholds + 2) ** 2 - self.expected**2
+        return (
+            self.block.expected(submodel) @ np.arange(1, len(submodel.thresholds) + 2) ** 2 - self.expected**2
+        )
 
 
 @dataclass(frozen=True, eq=False)

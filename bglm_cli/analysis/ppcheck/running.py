@@ -70,7 +70,7 @@ def _run(
         yield Result(
             check,
             rows,
-            [partial(pit_panels, level, pit().values[own]) for level, own in groups.items()],
+            [partial(pit_panels, check.title(level), pit().values[own]) for level, own in groups.items()],
             first,
         )
 

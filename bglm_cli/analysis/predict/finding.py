@@ -154,7 +154,7 @@ class Prediction:
                 else "These rows have no residuals before them, so ar() adds nothing."
             )
         if len(self.copies) > 1 and not query.request.new_data:
-            yield "Each imputed copy is predicted from its own draws. The first copy's columns are shown."
+            yield "Each imputed copy has its own rows and draws. The first copy's columns are shown."
 
     def _warnings(self) -> Iterator[str]:
         dataset = self.query.dataset

@@ -30,7 +30,8 @@ def curves(figure: Figure) -> Sheet:
                 for low, high in zip(line["lows"], line["highs"], strict=True):
                     ax.fill_between(line["x"], low, high, color=colour, alpha=0.16, linewidth=0)
             ax.plot(line["x"], line["median"], color=colour, zorder=4)
-            _scatter(ax, *line["data"], colour if len(palette) > 1 else OBSERVED)
+            x, y, censored = line["data"]
+            _scatter(ax, x, y, censored, colour if len(palette) > 1 else OBSERVED)
     spread = "thin lines: single draws" if has_draws else f"bands: {_levels(data)}"
     sheet.note = f"Line: median; {spread}{_data_note(data)}. {data['omitted']}".strip()
     return sheet

@@ -57,7 +57,9 @@ def overlay(figure: Figure) -> Sheet:
             margin = 0.03 * (high - low) or 0.5
             ax.set_xlim(low - margin, high + margin)
             ax.set_ylim(
-                0, 1.05 * max(observed[0][1].max(), np.quantile([y.max() for _, y in replicated], 0.9))
+                0,
+                (1.15 if kind == "dens_overlay" else 1.03)
+                * max(observed[0][1].max(), np.quantile([y.max() for _, y in replicated], 0.9)),
             )
     return sheet
 
@@ -86,7 +88,7 @@ def bars(figure: Figure) -> Sheet:
             )
             top = 1.1 * max(panel["observed"].max(), panel["high"].max())
             roots = MaxNLocator(5, integer=True).tick_values(0, np.sqrt(top))
-            ax.set_yticks(roots**2)
+            ax.set_yticks(np.square(roots))
             ax.set_ylim(0, top)
     return sheet
 

@@ -1,0 +1,241 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+from scipy.special import expit
+
+from bglm_cli.analysis.effect_draws import effect_draws, effect_names
+from bglm_cli.analysis.effects.finding import effects_finding
+from bglm_cli.analysis.effects.plan import check_effects
+from bglm_cli.errors import InputError
+
+rng = np.random.default_rng(2)
+TRIAL = pd.DataFrame(
+    {
+        "y": rng.integers(0, 2, 60),
+        "count": rng.poisson(3, 60),
+        "arm": rng.choice(["a", "b", "c"], 60, p=[0.5, 0.3, 0.2]),
+        "x": rng.normal(2, 1, 60).round(3),
+        "sex": rng.choice([0, 1], 60, p=[0.75, 0.25]),
+        "time": rng.uniform(1, 4, 60).round(3),
+        "site": np.repeat(list("pqrstu"), 10),
+        "urban": np.repeat([0, 0, 1, 1, 1, 0], 10),
+        "age": rng.integers(10, 60, 60),
+    }
+)
+
+
+@pytest.fixture
+def evaluate(model_of, fit_of):
+    def run(formula, effect, given=None, **keys):
+        """The effect's draws by row, and the parameters' by name."""
+        model = model_of(TRIAL, formula, effects={"e": effect}, **keys)
+        fit, names = fit_of(model, 5, **given or {}), effect_names(model)
+        parameters = fit.names + fit.effect_names
+        named = dict(zip(parameters, fit.draws(parameters)[:, 0], strict=True))
+        return dict(zip(names, effect_draws(model, fit.state, names), strict=True)), named
+
+    return run
+
+
+class TestLogitWithOffsetAndGroups:
+    @pytest.fixture
+    def logit(self, evaluate):
+        def run(**effect):
+            spread = {"sd_site__Intercept": np.linspace(0.5, 6, 5), "b_x": 0.8, "b_sex": -1.5, "b_armb": 1.0}
+            formula = "y ~ arm + x + sex + offset(log(time)) + (1 + x | site)"
+            found, p = evaluate(formula, effect, spread, family="bernoulli")
+
+            def eta(arm, x, sex, time):
+                own = p.get(f"b_arm{arm}", 0)
+                return p["b_Intercept"] + own + p["b_x"] * x + p["b_sex"] * sex + np.log(time)
+
+            return found, p, eta
+
+        return run
+
+    def test_means_are_transformed_before_they_are_averaged(self, logit):
+        found, _, eta = logit(means="arm", contrast="pairwise", measure="odds_ratio")
+        x, time = TRIAL.x.mean(), TRIAL.time.mean()
+        risk = {arm: (expit(eta(arm, x, 0, time)) + expit(eta(arm, x, 1, time))) / 2 for arm in "abc"}
+        for arm in "abc":
+            assert_allclose(found[f"e[{arm}]"], risk[arm])
+        assert_allclose(found["e[a / c]"], risk["a"] / (1 - risk["a"]) * (1 - risk["c"]) / risk["c"])
+
+    def test_slopes_of_each_group(self, logit):
+        at = {"x": 1.5, "sex": 1, "time": 2, "arm": "b"}
+        found, p, eta = logit(slopes="x", groups="each", at=at)
+        for site in "pqrstu":
+            own = p[f"r_site[{site},x]"]
+            risk = expit(eta("b", 1.5, 1, 2) + p[f"r_site[{site},Intercept]"] + 1.5 * own)
+            assert_allclose(found[f"e[{site}]"], risk * (1 - risk) * (p["b_x"] + own), atol=1e-8)
+
+    def test_average_slope_over_the_observed_rows_in_their_own_groups(self, logit):
+        found, p, eta = logit(slopes="x", by="arm", average="observed", groups="each")
+        slopes = []
+        for row in TRIAL.itertuples():
+            own = p[f"r_site[{row.site},x]"]
+            risk = expit(
+                eta("c", row.x, row.sex, row.time) + p[f"r_site[{row.site},Intercept]"] + row.x * own
+            )
+            slopes.append(risk * (1 - risk) * (p["b_x"] + own))
+        assert_allclose(found["e[c]"], np.mean(slopes, axis=0), atol=1e-8)
+
+    def test_population_mean_and_slope(self, logit):
+        at = {"x": 3, "sex": 0, "time": 2, "arm": "a"}
+        means, p, eta = logit(means="x", groups="population", at=at)
+        slopes, _, _ = logit(slopes="x", groups="population", at=at)
+        sd0, sd1, cor = p["sd_site__Intercept"], p["sd_site__x"], p["cor_site__Intercept__x"]
+
+        def average(x):
+            sd = np.sqrt(sd0**2 + 2 * x * cor * sd0 * sd1 + (x * sd1) ** 2)
+            return integrate.quad_vec(lambda z: expit(eta("a", x, 0, 2) + sd * z) * stats.norm.pdf(z), -9, 9)[
+                0
+            ]
+
+        assert_allclose(means["e[3]"], average(3), atol=1e-7)
+        assert_allclose(slopes["e"], (average(3.001) - average(2.999)) / 0.002, atol=1e-6)
+
+
+def test_poisson_mean_doubles_with_exposure_and_the_population_adds_half_the_variance(evaluate):
+    effect = {"means": "time", "at": {"time": [1, 2]}, "groups": "population"}
+    given = {"sd_site__Intercept": np.linspace(0.1, 3, 5)}
+    found, p = evaluate("count ~ offset(log(time)) + (1 | site) + (1 | arm)", effect, given, family="poisson")
+    variance = p["sd_site__Intercept"] ** 2 + p["sd_arm__Intercept"] ** 2
+    assert_allclose(found["e[1]"], np.exp(p["b_Intercept"] + variance / 2), rtol=1e-7)
+    assert_allclose(found["e[2]"], 2 * found["e[1]"])
+
+
+@pytest.mark.parametrize(("count", "tolerance"), [(2, 1e-8), (3, 1e-6), (5, 5e-3)])
+def test_population_average_over_correlated_formulas(evaluate, count, tolerance):
+    letters = list("fghjk"[:count])
+    formula = [f"x ~ exp({' + '.join(letters)})", f"{' + '.join(letters)} ~ 1 + (1 | id | site)"]
+    given = {f"sd_site__{letter}_Intercept": 0.3 for letter in letters}
+    effect = {"means": 1, "groups": "population"}
+    priors = {f"b_{letter}": "normal(0, 1)" for letter in letters}
+    found, p = evaluate(formula, effect, given, nonlinear=True, priors=priors)
+    variance = 0.09 * (count + 2 * sum(value for name, value in p.items() if name.startswith("cor_")))
+    centre = sum(p[f"b_{letter}_Intercept"] for letter in letters)
+    assert_allclose(found["e"], np.exp(centre + variance / 2), rtol=tolerance)
+
+
+def test_binomial_means_are_per_trial(evaluate):
+    found, p = evaluate("count | trials(age) ~ log(age)", {"means": 1}, family="binomial")
+    assert_allclose(found["e"], expit(p["b_Intercept"] + p["b_log(age)"] * np.log(TRIAL.age.mean())))
+
+
+def test_lognormal_mean_is_not_its_median(evaluate):
+    found, p = evaluate("time ~ sex", {"means": "sex"}, family="lognormal")
+    assert_allclose(found["e[0]"], np.exp(p["b_Intercept"] + p["sigma"] ** 2 / 2))
+
+
+def test_ordinal_probabilities_and_linear_predictor(evaluate):
+    keys = {"family": "cumulative", "derive": {"grade": "pmin(count, 2) + 1"}}
+    found, p = evaluate("grade ~ x", {"means": "x", "at": {"x": 3}}, **keys)
+    assert_allclose(found["e[3,1]"], expit(p["b_Intercept[1]"] - 3 * p["b_x"]))
+    assert_allclose(found["e[3,3]"], 1 - expit(p["b_Intercept[2]"] - 3 * p["b_x"]))
+    found, p = evaluate("grade ~ x", {"means": "x", "at": {"x": 3}, "scale": "link"}, **keys)
+    assert_allclose(found["e[3]"], 3 * p["b_x"])
+
+
+def test_a_family_parameter_and_cohens_d(evaluate):
+    formula = ["x ~ sex", "sigma ~ sex"]
+    found, p = evaluate(formula, {"means": "sex", "dpar": "sigma"})
+    sigmas = np.exp([p["b_sigma_Intercept"], p["b_sigma_Intercept"] + p["b_sigma_sex"]])
+    assert_allclose([found["e[0]"], found["e[1]"]], sigmas)
+    found, _ = evaluate(formula, {"means": "sex", "contrast": "reference", "measure": "cohens_d"})
+    assert_allclose(found["e[1 - 0]"], p["b_sex"] / np.sqrt((sigmas**2).mean(axis=0)))
+
+
+def test_a_group_keeps_its_own_value_of_a_group_level_predictor(evaluate):
+    found, p = evaluate("x ~ urban + (1 | site) + (1 | arm)", {"means": "site", "groups": "each"})
+    assert_allclose(found["e[r]"], p["b_Intercept"] + p["b_urban"] + p["r_site[r,Intercept]"])
+
+
+def test_observed_rows_count_by_their_weights(evaluate):
+    found, p = evaluate("time | weights(age) ~ x", {"means": 1, "average": "observed"})
+    assert_allclose(found["e"], p["b_Intercept"] + p["b_x"] * np.average(TRIAL.x, weights=TRIAL.age))
+
+
+class TestDerivedColumns:
+    DERIVE = {"age2": "age^2", "decades": "center(age / 10)", "adult": "age >= 18", "logged": "log(age)"}
+
+    def test_a_slope_takes_what_is_derived_from_its_column_with_it(self, evaluate):
+        found, p = evaluate("x ~ age + age2", {"slopes": "age", "at": {"age": 30}}, derive=self.DERIVE)
+        assert_allclose(found["e"], p["b_age"] + 60 * p["b_age2"])
+
+    def test_a_rescaled_column_moves_its_source(self, evaluate):
+        found, p = evaluate("x ~ decades + age2", {"slopes": "decades"}, derive=self.DERIVE)
+        assert_allclose(found["e"], p["b_decades"] + 20 * TRIAL.age.mean() * p["b_age2"])
+
+    def test_a_derived_factor_is_averaged_over_as_a_factor(self, evaluate):
+        found, p = evaluate("x ~ adult", {"means": 1}, derive=self.DERIVE)
+        assert_allclose(found["e"], p["b_Intercept"] + p["b_adultTRUE"] / 2)
+
+    @pytest.mark.parametrize(
+        ("formula", "effect", "message"),
+        [
+            ("x ~ logged + age2", {"slopes": "logged"}, "Name age only"),
+            ("x ~ age + adult", {"slopes": "age", "at": {"age": 18}}, "jumps"),
+        ],
+    )
+    def test_refusals(self, model_of, formula, effect, message):
+        with pytest.raises(InputError, match=message):
+            check_effects(model_of(TRIAL, formula, effects={"e": effect}, derive=self.DERIVE))
+
+
+@pytest.mark.parametrize(
+    ("effect", "message"),
+    [
+        ({"means": "arn"}, "Did you mean 'arm'"),
+        ({"means": "arm", "at": {"arm": ["d"]}}, "no level 'd'"),
+        ({"means": "arm", "at": {"arm": ["a", "a"]}}, "twice"),
+        ({"means": "time", "at": {"time": ["long"]}}, "holds numbers"),
+        ({"means": "time", "at": {"time": -1}}, "cannot be evaluated"),
+        ({"slopes": "arm"}, "is a factor"),
+        ({"means": "arm", "by": "site"}, "groups: each"),
+        ({"means": "arm", "dpar": "sigm"}, "Did you mean 'sigma'"),
+        ({"means": "arm", "response": "z"}, "no response 'z'"),
+        ({"slopes": "time", "contrast": "pairwise"}, "no two rows"),
+        ({"means": "arm", "contrast": "pairwise", "measure": "odds_ratio"}, "no probability"),
+        ({"means": "arm", "measure": "ratio"}, "needs a 'contrast'"),
+    ],
+)
+def test_a_wrong_effect_is_refused_without_draws(model_of, effect, message):
+    with pytest.raises(InputError, match=message) as caught:
+        check_effects(model_of(TRIAL, "x ~ arm + log(time) + (1 | site)", effects={"e": effect}))
+    assert caught.value.where.key.startswith("effects.e")
+
+
+def test_rows_follow_the_levels_and_state_their_estimand(model_of, fit_of):
+    effects = {"e": {"means": "arm", "by": "mean", "at": {"mean": [3, 1]}, "contrast": "reference"}}
+    factors = {"arm": {"levels": ["c", "a", "b"]}}
+    model = model_of(
+        TRIAL.rename(columns={"x": "mean"}),
+        "time ~ arm * mean + (1 | site)",
+        effects=effects,
+        factors=factors,
+    )
+    (effect,) = effects_finding(fit_of(model)).json["effects"]
+    assert [(row["arm"], row["mean (data)"]) for row in effect["rows"]] == [
+        (a, x) for x in (3, 1) for a in "cab"
+    ]
+    assert [row["name"] for row in effect["contrasts"][:2]] == ["e[a - c,3]", "e[b - c,3]"]
+    assert "typical group" in effect["estimand"]
+
+
+def test_an_empty_cell_is_flagged(model_of, fit_of):
+    data, effects = TRIAL[(TRIAL.arm != "b") | (TRIAL.sex == 0)], {"all": {"means": "arm"}}
+    effects["seen"] = {"means": "arm", "at": {"sex": 0}}
+    model = model_of(data, "x ~ arm * sex", effects=effects, default_priors="rstanarm")
+    assert [warning.split(":")[0] for warning in effects_finding(fit_of(model)).warnings] == ["all"]
+
+
+def test_default_effects_cover_each_term(model_of, fit_of):
+    model = model_of(TRIAL, ["time ~ arm * x + age + age2", "sigma ~ sex"], derive={"age2": "age^2"})
+    finding = effects_finding(fit_of(model))
+    assert [effect["name"] for effect in finding.json["effects"]] == ["arm", "x", "age", "arm:x", "sigma sex"]
+    figures = {figure.name: figure for figure in finding.figures()}
+    (panel,) = figures["effects_arm_x"].data["panels"]
+    assert [len(line["data"][0]) for line in panel["lines"]] == [(TRIAL.arm == arm).sum() for arm in "abc"]

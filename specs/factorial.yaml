@@ -17,4 +17,5 @@ checks:
 
 effects:
   cells: {means: supp, by: dose, contrast: pairwise}      # OJ - VC at each dose
+  sizes: {means: supp, by: dose, contrast: pairwise, measure: cohens_d}
   doses: {means: dose, contrast: consecutive}             # averaged over the supplements

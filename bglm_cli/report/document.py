@@ -1,6 +1,6 @@
 """What a report is made of. Every string is plain text: HTML and Markdown each escape it for themselves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -111,10 +111,17 @@ def messages(failures: Sequence[str], warnings: Sequence[str]) -> list[Message]:
     ]
 
 
-def finding_blocks(finding: Finding, pictures: Sequence[Picture]) -> Iterator[Block]:
-    """Any finding, as the terminal shows it, and then its pictures."""
+def finding_blocks(finding: Finding, pictures: Mapping[str, Picture]) -> Iterator[Block]:
+    """Any finding, as the terminal shows it. A picture follows the table of its name, or comes last."""
     if finding.facts:
         yield Facts(finding.facts)
-    yield from (grid_of(table) for table in finding.tables if table.title and len(table))
+    tables = [table for table in finding.tables if table.title and len(table)]
+    homes = {
+        name: max((t.name for t in tables if f"{name}-".startswith(f"{t.name}-")), key=len, default=None)
+        for name in pictures
+    }
+    for table in tables:
+        yield grid_of(table)
+        yield from (picture for name, picture in pictures.items() if homes[name] == table.name)
     yield from (Paragraph(note, "note") for note in finding.notes)
-    yield from pictures
+    yield from (picture for name, picture in pictures.items() if homes[name] is None)

@@ -16,7 +16,10 @@ def mathml(math: Math) -> Markup:
         case Word(text):
             return Markup("<mtext>{}</mtext>").format(printable(text).replace(" ", "\N{NO-BREAK SPACE}"))
         case Indexed(base, index):
-            return Markup("<msub>{}{}</msub>").format(mathml(base), mathml(index))
+            # With no depth, a descender in the base does not push the index down.
+            return Markup('<msub><mpadded depth="0">{}</mpadded>{}</msub>').format(
+                mathml(base), mathml(index)
+            )
         case str() if math in _CLOSE_FITTING:
             return Markup('<mo stretchy="false" lspace="0" rspace="0">{}</mo>').format(math)
         case str():

@@ -23,6 +23,7 @@ from bglm_cli.report.document import (
     grid_of,
     messages,
 )
+from bglm_cli.report.formats import is_missing
 
 SECTION_OF_COMMAND = {
     "ppcheck": "Checks",
@@ -67,12 +68,12 @@ def model_report(fit: Shown, analyses: Sequence[Shown], background: Background) 
             Equations(background.equations),
             *(Paragraph(note, "note") for note in background.equation_notes),
         ],
-        "Priors": list(finding_blocks(replace(background.priors, facts=()), _pictures(fit, "priors"))),
+        "Priors": list(finding_blocks(background.priors, _pictures(fit, "priors"))),
         "Estimates": list(_estimates(fit, background.pooling)),
         "Diagnostics": [
             Facts([pair for pair in finding.facts if pair[0] == "Draws"]),
             *(grid_of(table) for table in finding.tables if table.name == "diagnostics"),
-            *_pictures(fit, *_DIAGNOSTIC_FIGURES),
+            *_pictures(fit, *_DIAGNOSTIC_FIGURES).values(),
         ],
         **{title: [] for title in SECTION_OF_COMMAND.values()},
     }
@@ -80,7 +81,7 @@ def model_report(fit: Shown, analyses: Sequence[Shown], background: Background) 
         title = SECTION_OF_COMMAND.get(each.command, each.finding.title)
         blocks = sections.setdefault(title, [])
         blocks += [Heading(each.finding.title)] * (each.finding.title != title)
-        blocks += finding_blocks(each.finding, list(each.pictures.values()))
+        blocks += finding_blocks(each.finding, each.pictures)
     sections["Methods and results"] = [
         Paragraph("A draft to edit, made from the numbers above.", "note"),
         Paragraph(background.methods, "draft"),
@@ -92,9 +93,12 @@ def model_report(fit: Shown, analyses: Sequence[Shown], background: Background) 
     return Document(title, subtitle, [Section(name, blocks) for name, blocks in sections.items() if blocks])
 
 
-def _pictures(shown: Shown, *stems: str) -> list[Picture]:
+def _pictures(shown: Shown, *stems: str) -> dict[str, Picture]:
     """With their later pages: trace, trace_2 and so on."""
-    return [p for stem in stems for name, p in shown.pictures.items() if name.rstrip("_0123456789") == stem]
+    pictures = shown.pictures.items()
+    return {
+        name: picture for stem in stems for name, picture in pictures if name.rstrip("_0123456789") == stem
+    }
 
 
 def _verdict(fit: Finding, analyses: Sequence[Finding]) -> Iterator[Block]:
@@ -119,19 +123,26 @@ def _convergence(fit: Mapping[str, Any]) -> str:
 
 
 def _estimates(fit: Shown, pooling: Finding | None) -> Iterator[Block]:
-    tables = tuple(_with_median(table) for table in fit.finding.tables if table.name != "diagnostics")
-    yield from finding_blocks(replace(fit.finding, tables=tables, facts=()), [])
+    tables = tuple(_widened(table) for table in fit.finding.tables if table.name != "diagnostics")
+    yield from finding_blocks(replace(fit.finding, tables=tables, facts=()), {})
     if pooling:
         yield from finding_blocks(pooling, _pictures(fit, "forest"))
     elsewhere = _pictures(fit, "priors", "forest", *_DIAGNOSTIC_FIGURES)
-    yield from (picture for picture in fit.pictures.values() if picture not in elsewhere)
+    yield from (picture for name, picture in fit.pictures.items() if name not in elsewhere)
 
 
-def _with_median(table: Table) -> Table:
-    """A page has room for the median, which the plots and the results paragraph give."""
-    if not table.shown or "median" not in table.columns:
-        return table
-    first, *rest = table.shown.items()
-    return (
-        table if "median" in table.shown else replace(table, shown=dict([first, ("median", "Median"), *rest]))
-    )
+def _widened(table: Table) -> Table:
+    """A page has room for the median, which the plots and the prose give, and for the ROPE's limits."""
+    shown, columns = {}, dict(table.columns)
+    for name, heading in table.shown.items():
+        if name == "mean":
+            shown["median"] = "Median"
+        if name == "rope_share":
+            shown["rope"] = "ROPE"
+            columns["rope"] = list(map(_rope_text, columns["rope_low"], columns["rope_high"]))
+        shown[name] = heading
+    return replace(table, columns=columns, shown=shown)
+
+
+def _rope_text(low: float, high: float) -> str:
+    return "" if is_missing(low) else f"±{high:.3g}" if low == -high else f"[{low:.3g}, {high:.3g}]"

@@ -101,7 +101,7 @@ def write_finding_report(folder: Path, finding: Finding, options: Options, jobs:
         verdict.insert(0, Message(tone, "Result", str(finding.json["verdict"])))
     sections = [
         Section("Verdict", verdict),
-        Section("Comparison", list(finding_blocks(finding, list(pictures.values())))),
+        Section("Comparison", list(finding_blocks(finding, pictures))),
         Section("Models", _for_each(jobs, lambda job: Equations(list(model_equations(job.fit.model))))),
         Section("Reproducibility", _for_each(jobs, lambda job: Facts(list(provenance(job))))),
     ]

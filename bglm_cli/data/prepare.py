@@ -10,6 +10,7 @@ import pyarrow as pa
 from bglm_cli.data.columns.column import Column
 from bglm_cli.data.columns.inference import kind_of
 from bglm_cli.data.dataset import Dataset
+from bglm_cli.data.expressions import learn_before_dropping
 from bglm_cli.data.factors import undeclare
 from bglm_cli.data.files.read import read_table
 from bglm_cli.data.files.table import Table
@@ -26,6 +27,7 @@ from bglm_cli.data.pipeline import (
 )
 from bglm_cli.data.recipe import read_recipe
 from bglm_cli.errors import InputError, Where, listing
+from bglm_cli.formula.syntax import Node
 from bglm_cli.formula.walk import SHORT_LOGICALS, variables
 from bglm_cli.spec.schema import Spec
 from bglm_cli.spec.text import shown
@@ -40,8 +42,12 @@ def prepare(
     *,
     may_be_missing: Collection[str] = (),
     copy: int = 0,
+    formulas: Iterable[Node] = (),
 ) -> Dataset:
-    """`needed` maps each column to where it was named. `copy` picks one of several imputed files."""
+    """`needed` maps each column to where it was named. `copy` picks one of several imputed files.
+
+    Calls in `formulas`, such as scale(x), learn from the rows as they are before incomplete ones go.
+    """
     recipe = read_recipe(spec)
     wanted = file_columns(spec, recipe, needed)
     table = read_table(spec.data.paths[copy], spec.data, wanted, spec.where("data", "path", copy))
@@ -50,6 +56,8 @@ def prepare(
     frame, dropped = _complete_rows(
         built.frame, [name for name in needed if name not in may_be_missing], table
     )
+    if dropped:
+        learn_before_dropping(formulas, built.frame, memory)
     for name in frame:
         if kind_of(frame[name]) != "text":
             continue

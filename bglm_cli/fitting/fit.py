@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,9 @@ def fit_model(
     if prior_only:
         return draw_prior(model, sampler)
     copies = list(imputed_models(model))
+    if resources and resources.spread and len(copies) > 1:
+        folder = resources.checkpoints
+        resources.spread([partial(_checkpoint, m, sampler, folder, (0, k)) for k, m in enumerate(copies)])
     return _pool(model, sampler, [_sample(m, sampler, resources, (0, copy)) for copy, m in enumerate(copies)])
 
 
@@ -87,6 +92,11 @@ def _sample(model: Model, sampler: SamplerSpec, resources: Resources | None, str
             break
     assert best
     return best, best.describe() | {"code": best.attempt.program.code, "attempts": history}
+
+
+def _checkpoint(model: Model, sampler: SamplerSpec, folder: Path | None, stream: tuple[int, ...]) -> None:
+    """Sample, perhaps on another node, for the sake of the checkpoints."""
+    _sample(model, sampler, Resources(checkpoints=folder), stream)
 
 
 def _pool(model: Model, sampler: SamplerSpec, parts: Sequence[Part]) -> Fit:

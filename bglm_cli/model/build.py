@@ -29,12 +29,14 @@ def covariance_files(spec: Spec) -> list[Path]:
     return list(dict.fromkeys(filter(None, (covariance_file(g) for right in rights for g in right.groups))))
 
 
-def load_dataset(spec: Spec, memory: Memory, copy: int = 0) -> Dataset:
+def load_dataset(spec: Spec, memory: Memory, copy: int = 0, for_subset: bool = False) -> Dataset:
+    """`for_subset` leaves a formula's scale() and the like to learn from the rows that the caller keeps."""
     outlines = outline_spec(spec)
     required = {name for outline in outlines for name in outline.complete_columns}
     optional = needed_columns(spec).keys() - required
+    nodes = [] if for_subset else [node for outline in outlines for node in outline.nodes]
     try:
-        return prepare(spec, needed_columns(spec), memory, may_be_missing=optional, copy=copy)
+        return prepare(spec, needed_columns(spec), memory, may_be_missing=optional, copy=copy, formulas=nodes)
     except InputError as error:
         raise _with_dpar_hint(error, outlines) from None
 

@@ -130,6 +130,8 @@ class Model:
             "responses": {
                 submodel.name: {
                     "family": submodel.response.family.name,
+                    "link": submodel.response.family.link.name,
+                    "reference": submodel.response.family.reference,
                     "links": {dpar: submodel.response.link(dpar).name for dpar in submodel.predicted},
                     "additions": sorted(map(deparse, submodel.outline.formula.additions)),
                     "formulas": {

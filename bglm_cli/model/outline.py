@@ -45,6 +45,11 @@ class Outline:
         return dict.fromkeys(left, self.formula.where) | self.predictor_columns
 
     @property
+    def nodes(self) -> list[Node]:
+        formulas = (self.formula, *self.dpars.values(), *self.nlpars.values())
+        return [self.node, *(formula.right for formula in formulas)]
+
+    @property
     def linear_sides(self) -> list[RightSide]:
         formulas = [*([] if self.nlpars else [self.formula]), *self.dpars.values(), *self.nlpars.values()]
         return [expand(formula.right) for formula in formulas]

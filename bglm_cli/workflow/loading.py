@@ -32,7 +32,7 @@ def load(job: Job) -> Loaded:
         datasets = [job.source.dataset(copy, spec) for copy in copies]
     else:
         memory = Memory()
-        datasets = [load_dataset(spec, memory, copy) for copy in copies]
+        datasets = [load_dataset(spec, memory, copy, bool(job.subset)) for copy in copies]
         if job.subset:
             datasets = [rows_of_level(dataset, *job.subset, memory) for dataset in datasets]
     return Loaded(build_model(spec, datasets[0], memory), tuple(datasets))

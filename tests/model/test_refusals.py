@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from bglm_cli.errors import InputError
+from bglm_cli.program.plan import make_program
+from tests.models import grouped_table, model_of
+
+BASE = grouped_table()
+TABLE = BASE.assign(
+    twice=2 * BASE.x + 1,
+    same=7.0,
+    above=(BASE.x > 0.3).astype(int),
+    none_in_c=np.where(BASE.f == "c", 0, BASE["count"] + 1),
+    share=np.where(BASE.f == "c", 1.0, np.where(BASE.t == 0, 0, np.where(BASE.t == 1, 1, BASE.se / 2))),
+)
+
+IMPROPER = [
+    ("y ~ x + twice + t", "gaussian", "b_x, b_twice ", "b"),
+    ("y ~ same + x", "gaussian", "b_same ", "b_same"),
+    (["y ~ t", "sigma ~ x + twice"], "gaussian", "b_sigma_x, b_sigma_twice ", "b_sigma"),
+    ("above ~ x + t", "bernoulli", "b_x", "b"),
+    ("above ~ x + (1 | g)", "bernoulli(link = probit)", "b_x ", "b_x"),
+    ("none_in_c ~ f + x", "poisson", "b_fc ", "b_fc"),
+]
+
+
+@pytest.mark.parametrize(("formula", "family", "named", "key"), IMPROPER)
+def test_an_improper_posterior_is_refused_and_the_advice_mends_it(formula, family, named, key):
+    with pytest.raises(InputError) as refusal:
+        model_of(TABLE, formula, family=family)
+    assert named in refusal.value.problem
+    advised, prior = refusal.value.remedy.split("`")[1].split(": ")
+    assert advised.startswith(key)
+    assert model_of(TABLE, formula, family=family, priors={advised: prior}).parameters
+
+
+def test_aliased_columns_under_proper_priors_get_a_note():
+    assert "aliased" in model_of(TABLE, "y ~ x + twice", priors={"b": "normal(0, 1)"}).notes[0]
+
+
+def test_one_overlapping_row_among_many_is_not_separation():
+    table = grouped_table(groups=100, per_group=100)
+    table["above"] = (table.x > 0).astype(int)
+    with pytest.raises(InputError, match="separation"):
+        model_of(table, "above ~ x", family="bernoulli")
+    table.loc[table.x.idxmax(), "above"] = 0
+    assert model_of(table, "above ~ x", family="bernoulli").notes == ()
+
+
+def test_a_bound_against_the_separation_holds_the_coefficient():
+    assert model_of(
+        TABLE, "above ~ x", family="bernoulli", priors={"b": {"prior": "flat", "ub": 5}}
+    ).parameters
+
+
+def test_a_response_that_the_predictors_give_exactly_is_refused():
+    with pytest.raises(InputError, match="exactly"):
+        make_program(model_of(TABLE, "twice ~ x"))
+
+
+@pytest.mark.parametrize(
+    ("formula", "spec", "said"),
+    [
+        (["y ~ x", "sigam ~ x"], {}, "Did you mean 'sigma'"),
+        (["y ~ x", "sigma ~ x", "sigma ~ t"], {}, "two formulas"),
+        ("y ~ x", {"family": ["gaussian", "poisson"]}, "2 families"),
+        ("y ~ 0", {"priors": {"sigma": "constant(1)"}}, "nothing to estimate"),
+        (["y ~ x", "count ~ x"], {"family": ["gaussian", "poisson"], "rescor": True}, "all gaussian"),
+        ("y ~ mo(f)", {}, "order of 'f' is not known"),
+        ("y ~ mo(x)", {}, "whole numbers"),
+        ("y ~ mi(x)", {}, "x | mi() ~ 1"),
+        ("y ~ me(x, t)", {}, "above 0"),
+        ("y ~ ar(t)", {}, "same time"),
+        ("count ~ ar(t, g)", {"family": "poisson"}, "no residuals"),
+        ("y ~ gp(x)", {}, "not supported"),
+        ("y ~ (mo(t) | g)", {}, "cannot vary"),
+        ('y ~ (1 | gr(g, cov = "absent.csv"))', {}, "cannot read"),
+        (["y ~ pmax(a, x)", "a ~ 1"], {"nonlinear": True}, "cannot be applied"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused_with_a_reason(formula, spec, said):
+    with pytest.raises(InputError) as refusal:
+        model_of(TABLE, formula, **spec)
+    assert said in str(refusal.value)

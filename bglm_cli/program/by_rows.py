@@ -1,6 +1,6 @@
 """The general likelihood: every distinct row is evaluated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from bglm_cli.model.submodel import IMPUTED, Submodel
 from bglm_cli.program.differences import expand_rows
 from bglm_cli.program.evaluation import Expansion
 from bglm_cli.program.space import Space
+from bglm_cli.program.threads import chunk_count, in_chunks
 from bglm_cli.stan import Datum, Fragment, join
 from bglm_cli.terms.blocks import mix_levels
 from bglm_cli.terms.nonlinear import predictor_keys, stan_expression
@@ -79,6 +80,15 @@ class ByRows:
         return str(key) if is_plain and submodel.response.fuses(submodel.predicted) else None
 
     def stan(self) -> Fragment:
+        measurements = join(each.stan_density(f"_me{n}") for n, each in enumerate(self.model.measurements, 1))
+        count = chunk_count(len(self.rows), self.model.n_effects)
+        if count == 1:
+            return self._stan_rows() + measurements
+        # Every count-th row: each chunk then has its share of every run, and so of the work.
+        chunks = (replace(self, rows=self.rows.take(slice(first, None, count))) for first in range(count))
+        return in_chunks([chunk._stan_rows() for chunk in chunks], bool(self.model.blocks)) + measurements
+
+    def _stan_rows(self) -> Fragment:
         fused = {self._fused(submodel) for submodel in self.model.submodels}
         fragment = Fragment(data=(Datum("int", "n_rows", len(self.rows), "after merging identical ones"),))
         for key, columns in self.rows.predictors.items():
@@ -88,8 +98,7 @@ class ByRows:
             own, distributions[submodel.name] = self._stan_dpars(submodel)
             fragment += own
         likelihoods = (part.stan(distributions, self.rows, self._suffixes) for part in self.model.likelihoods)
-        measurements = (each.stan_density(f"_me{n}") for n, each in enumerate(self.model.measurements, 1))
-        return fragment + join(likelihoods) + join(measurements)
+        return fragment + join(likelihoods)
 
     def _stan_dpars(self, submodel: Submodel) -> tuple[Fragment, dict[str, StanValue]]:
         names, suffix = self._dpar_names(submodel), self._suffixes[submodel.name]

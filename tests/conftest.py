@@ -63,6 +63,12 @@ class Project:
         assert "Traceback" not in result.stderr, result.stderr
         return Ran(result.exit_code, result.stdout, result.stderr)
 
+    def samplers(self):
+        """The running chains of commands whose BGLM_SCRATCH is in this project."""
+        from tests.engine.programs import processes_naming
+
+        return [line for line in processes_naming(self.path) if "method=sample" in line]
+
     def start(self, *words, **keywords):
         """Start a command as a real process."""
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -53,6 +53,8 @@ def as_spec(model: Model) -> dict[str, Any]:
                 name = "".join(name.rsplit("_centered", 1))
             elif prior.text.startswith("lkj"):
                 name = name.partition("__")[0]
+            elif prior.text.startswith("dirichlet"):
+                name = name.rpartition("[")[0]
             section[name] = prior.text
     return section
 

@@ -17,13 +17,14 @@ class _Progress:
         self.bar: Any = None
         self.stage = ""
         self.last_line = time.monotonic()
+        self.last_said = ("", 0)
 
     def update(self, stage: str, done: int, total: int) -> None:
         with self.lock:
             if sys.stderr.isatty():
                 self._draw(stage, done, total)
-            elif time.monotonic() - self.last_line > QUIET_SECONDS:
-                self.last_line = time.monotonic()
+            elif time.monotonic() - self.last_line > QUIET_SECONDS and (stage, done) != self.last_said:
+                self.last_line, self.last_said = time.monotonic(), (stage, done)
                 say(f"{stage}: {done:,} of {total:,}")
 
     def _draw(self, stage: str, done: int, total: int) -> None:

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -18,13 +17,13 @@ SECTIONS = {
     "Inspect a spec, without sampling": "validate priors stancode standata deps",
     "Get started": "init schema setup doctor",
 }
+LARGE_BLOCK = 31 * 2**20
 BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        names = " ".join(SECTIONS.values()).split()
-        return [name for name in names if find_spec(f"bglm_cli.cli.{name}")]
+        return " ".join(SECTIONS.values()).split()
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
@@ -37,7 +36,7 @@ class Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():
-            commands = [self.get_command(ctx, n) for n in names.split() if n in self.list_commands(ctx)]
+            commands = [self.get_command(ctx, name) for name in names.split()]
             with formatter.section(title):
                 formatter.write_dl([(f"{c.name:<11}", c.get_short_help_str(90)) for c in commands if c])
 
@@ -71,8 +70,11 @@ def main() -> None:
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup's choice stands
         signal.signal(signal.SIGHUP, _stop)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # Collecting while the libraries load, and again at exit, costs a small fit a tenth of its time.
+    # Collecting while the libraries load, and again at exit, would slow every small fit.
     gc.set_threshold(200_000)
+    # Once glibc has freed a block this large it keeps smaller ones for reuse. Otherwise each temporary array
+    # is mapped afresh, and page faults take a third of the time of work done in blocks.
+    bytes(LARGE_BLOCK)
     try:
         bglm(prog_name="bglm")
     finally:

@@ -61,7 +61,7 @@ def command(
 
 def _announce(entry: "Entry", is_alone: bool) -> None:
     prefix = "" if is_alone else f"{entry.label}: "
-    for warning in dict.fromkeys(warning for finding in entry.findings for warning in finding.warnings):
+    for warning in entry.warnings:
         say(prefix + warning, "Warning")
     if entry.status != DONE:
         say(prefix + entry.message, "Check failed" if entry.status == CHECK_FAILED else "Error")

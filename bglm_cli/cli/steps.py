@@ -10,6 +10,7 @@ from bglm_cli.analysis.finding import Finding
 from bglm_cli.cli.console import print_result, say
 from bglm_cli.report.formats import json_bytes
 from bglm_cli.report.terminal import render
+from bglm_cli.spec.text import shown
 from bglm_cli.workflow.commands import perform
 from bglm_cli.workflow.job import Job
 from bglm_cli.workflow.options import Options
@@ -19,11 +20,14 @@ from bglm_cli.workflow.status import CHECK_FAILED, DONE
 def run_step(
     command: str, spec: Path, options: Options, as_json: bool, step: Callable[[Job], Finding]
 ) -> NoReturn:
-    finish(perform(command, spec, options, step), as_json)
+    finding, folder = perform(command, spec, options, step)
+    finish(finding, as_json, folder)
 
 
-def finish(finding: Finding, as_json: bool) -> NoReturn:
+def finish(finding: Finding, as_json: bool, folder: Path | None = None) -> NoReturn:
     present(finding, as_json)
+    if folder:
+        say(f"Results are in {shown(folder)}")
     click.get_current_context().exit(DONE if finding.passed else CHECK_FAILED)
 
 

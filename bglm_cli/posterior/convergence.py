@@ -14,6 +14,7 @@ from bglm_cli.arrays import Array
 
 FEWEST_DRAWS = 6  # per chain: each half needs three
 BLOCK_CELLS = 2**17  # small enough that a block's temporaries stay in the processor's cache
+FEW_PAIRS = 6
 
 Statistic = Callable[[Array], Sequence[Array]]
 
@@ -97,16 +98,17 @@ def _score_of_doubled_rank(count: int) -> Array:
 
 def _normal_scores(draws: Array) -> Array:
     flat = draws.reshape(len(draws), -1)
-    order = (np.argsort(flat, axis=1) + flat.shape[1] * np.arange(len(flat))[:, None]).ravel()
-    ordered = flat.ravel()[order]
     count = flat.shape[1]
-    starts_run = np.empty(len(ordered), dtype=bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=starts_run[1:])
-    starts_run[::count] = True
-    firsts = np.flatnonzero(starts_run)
-    lengths = np.diff(firsts, append=len(ordered))
-    scores = np.empty(len(ordered))
-    scores[order] = np.repeat(_score_of_doubled_rank(count)[2 * (firsts % count) + lengths - 1], lengths)
+    by_rank, scores = _score_of_doubled_rank(count), np.empty_like(flat)
+    for row, into in zip(flat, scores, strict=True):  # row by row, it all stays in the fastest cache
+        order = row.argsort()
+        ordered = row.take(order)
+        rises = ordered[1:] != ordered[:-1]
+        if rises.all():
+            into[order] = by_rank[::2]
+        else:
+            edges = np.concatenate([[0], np.flatnonzero(rises) + 1, [count]])
+            into[order] = np.repeat(by_rank[edges[:-1] + edges[1:] - 1], np.diff(edges))
     return scores.reshape(draws.shape)
 
 
@@ -128,34 +130,39 @@ def _tail_ess(draws: Array, ordered: Array) -> Array:
     return np.minimum(low, high)
 
 
-def _autocorrelation(draws: Array) -> Array:
-    """(parameters, lags), pooled over chains and lowered by any disagreement between them."""
-    length = draws.shape[2]
-    means = draws.mean(axis=2, keepdims=True)
-    padded = 1 << (2 * length - 1).bit_length()
-    spectrum = np.fft.rfft(draws - means, padded, axis=2)
-    power = (spectrum.real**2 + spectrum.imag**2).mean(axis=1)
-    covariance = np.fft.irfft(power, padded, axis=1)[:, :length] / length
-    within = covariance[:, :1] * length / (length - 1)
-    total = covariance[:, :1] + means.var(axis=1, ddof=1)
-    correlation = 1 - (within - covariance) / total
-    correlation[:, 0] = np.where(total[:, 0] > 0, 1, np.nan)
-    return correlation
-
-
 def _ess(draws: Array) -> Array:
-    """Geyer's estimator: sum pairs of lags while they are positive, forced to fall."""
-    parameters, chains, length = draws.shape
-    correlation = _autocorrelation(draws)
-    last = max(0, (length - 4) // 2)  # the longest lags rest on too few draws
-    even = correlation[:, 0 : 2 * last + 1 : 2]
-    pairs = even + correlation[:, 1 : 2 * last + 2 : 2]
+    """Geyer's sum mostly ends within a few lags, and those cost less than a Fourier transform for all."""
+    _, chains, length = draws.shape
+    means = draws.mean(axis=2, keepdims=True)
+    centred, between = draws - means, means.var(axis=1, ddof=1)
+    last = max(0, (length - 4) // 2)  # pair of lags; the longest lags rest on too few draws
+    lags = range(2 * min(last, FEW_PAIRS) + 2)
+    products = [np.vecdot(centred[..., lag:], centred[..., : length - lag]).mean(axis=1) for lag in lags]
+    time, end = _correlation_time(np.column_stack(products), between, length)
+    if last > FEW_PAIRS and (slow := end == FEW_PAIRS).any():
+        padded = 1 << (2 * length - 1).bit_length()
+        spectrum = np.fft.rfft(centred[slow], padded, axis=2)
+        every = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=1), padded, axis=1)
+        time[slow] = _correlation_time(every[:, : 2 * last + 2], between[slow], length)[0]
+    return chains * length / np.maximum(time, 1 / np.log10(chains * length))
+
+
+def _correlation_time(products: Array, between: Array, length: int) -> tuple[Array, Array]:
+    """Sum pairs of lags while they are positive, forced to fall. Also gives the pair at which that ended.
+
+    `products` (parameters, lags) are a chain's sums of lagged products; `between` is the variance of the
+    chains' means, which raises every correlation when they disagree.
+    """
+    within, total = products[:, :1] / (length - 1), products[:, :1] / length + between
+    correlation = 1 - (within - products / length) / total
+    correlation[:, 0] = np.where(total[:, 0] > 0, 1, np.nan)
+    even = correlation[:, ::2]
+    pairs = even + correlation[:, 1::2]
     ended = ~(pairs > 0)
-    ended[:, last] = True
+    ended[:, -1] = True
     end = ended.argmax(axis=1)
-    kept = np.where(np.arange(last + 1) < end[:, None], np.minimum.accumulate(pairs, axis=1), 0)
-    at_end = np.arange(parameters), end
+    kept = np.where(np.arange(pairs.shape[1]) < end[:, None], np.minimum.accumulate(pairs, axis=1), 0)
+    at_end = np.arange(len(pairs)), end
     # The next even lag steadies the estimate for antithetic chains.
     remainder = np.where(pairs[at_end] >= 0, even[at_end], np.maximum(even[at_end], 0))
-    time = np.where(end > 0, 2 * kept.sum(axis=1) - 1, 1) + remainder
-    return chains * length / np.maximum(time, 1 / np.log10(chains * length))
+    return np.where(end > 0, 2 * kept.sum(axis=1) - 1, 1) + remainder, end

@@ -37,12 +37,17 @@ def inert(text: str) -> str:
 
 
 def write_csv(columns: Columns, path: Path) -> None:
-    import pyarrow as pa
     from pyarrow import csv
 
-    table = pa.table([_arrow_column(values) for values in columns.values()], [inert(n) for n in columns])
     with path.open("wb") as stream:  # Python's own file reports a full disk by its error number
-        csv.write_csv(table, stream)
+        csv.write_csv(arrow_table(columns), stream)
+
+
+def arrow_table(columns: Columns) -> Any:
+    """With all its text inert."""
+    import pyarrow as pa
+
+    return pa.table([_arrow_column(values) for values in columns.values()], [inert(name) for name in columns])
 
 
 def _arrow_column(values: Any) -> Any:

@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Callable, Iterator
+from itertools import zip_longest
 from typing import Any
 from unicodedata import combining, east_asian_width
 
@@ -11,6 +12,7 @@ from bglm_cli.report.formats import is_missing
 
 MOST_ROWS = 200
 TEXT_WIDTH = 100
+ESTIMATES = ("mean", "median", "map", "ci_low", "ci_high", "hdi_low", "hdi_high")
 
 
 def render(finding: Finding, bold: Callable[[str], str] = str) -> str:
@@ -46,7 +48,14 @@ def wrap(text: str, label: str = "") -> str:
     )
 
 
-def format_cell(column: str, cell: Any) -> str:
+def format_column(table: Table, name: str) -> list[str]:
+    """The first rows of a column. An estimate gets enough decimals to show its own uncertainty."""
+    cells = table.columns[name][:MOST_ROWS]
+    spreads = table.columns.get("sd", ()) if name in ESTIMATES else ()
+    return [format_cell(name, cell, sd) for cell, sd in zip_longest(cells, spreads[:MOST_ROWS])]
+
+
+def format_cell(column: str, cell: Any, sd: float | None = None) -> str:
     """A cell as people read it: three significant figures or more, and no needless exponent."""
     cell = cell.item() if hasattr(cell, "item") else cell
     if is_missing(cell):
@@ -62,12 +71,14 @@ def format_cell(column: str, cell: Any) -> str:
     if cell == 0 or math.isinf(cell):
         return f"{cell + 0:g}"
     magnitude = math.floor(math.log10(abs(cell)))
-    return f"{cell:.{max(2, 2 - magnitude)}f}" if -4 <= magnitude < 12 else f"{cell:.2e}"
+    resolved = math.floor(math.log10(sd)) - 1 if sd and math.isfinite(sd) else magnitude
+    last = max(min(magnitude - 2, resolved), magnitude - 12)  # the power of ten of the last digit
+    return f"{cell:.{max(2, -last)}f}" if -4 <= magnitude < 12 else f"{cell:.{magnitude - last}e}"
 
 
 def _lines(table: Table) -> Iterator[str]:
     headings = table.shown or {name: name for name in table.columns}
-    columns = [_aligned(name, heading, table.columns[name][:MOST_ROWS]) for name, heading in headings.items()]
+    columns = [_aligned(table, name, heading) for name, heading in headings.items()]
     yield from ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
     if len(table) > MOST_ROWS:
         yield f"... and {len(table) - MOST_ROWS:,} more rows" + (
@@ -75,10 +86,10 @@ def _lines(table: Table) -> Iterator[str]:
         )
 
 
-def _aligned(name: str, heading: str, values: Any) -> list[str]:
-    cells = [printable(text) for text in (heading, *(format_cell(name, value) for value in values))]
+def _aligned(table: Table, name: str, heading: str) -> list[str]:
+    cells = [printable(text) for text in (heading, *format_column(table, name))]
     widths = [sum(0 if combining(c) else 1 + (east_asian_width(c) in "WF") for c in cell) for cell in cells]
     widest = max(widths)
-    is_text = any(isinstance(value, str | list | tuple) for value in values)
+    is_text = any(isinstance(value, str | list | tuple) for value in table.columns[name][:MOST_ROWS])
     gaps = [" " * (widest - width) for width in widths]
     return [cell + gap if is_text else gap + cell for cell, gap in zip(cells, gaps, strict=True)]

@@ -21,13 +21,13 @@ def write_dataset(stream: BinaryIO, dataset: Dataset) -> dict[str, Any]:
         "dropped": dict(dataset.dropped),
         "rows_read": dataset.rows_read,
         "rows_filtered": dataset.rows_filtered,
-        "source": str(dataset.source),
+        "source": dataset.source.name,
         "row_unit": dataset.frame.index.name,
         "notes": dataset.notes,
     }
 
 
-def read_dataset(path: Path, entry: dict[str, Any], spec: Spec | None) -> Dataset:
+def read_dataset(path: Path, entry: dict[str, Any], spec: Spec | None, copy: int) -> Dataset:
     with np.load(path, allow_pickle=False) as arrays:
         columns = {
             name: _decode_column(arrays[f"column_{index}"], description)
@@ -39,7 +39,7 @@ def read_dataset(path: Path, entry: dict[str, Any], spec: Spec | None) -> Datase
         dropped=entry["dropped"],
         rows_read=entry["rows_read"],
         rows_filtered=entry["rows_filtered"],
-        source=Path(entry["source"]),
+        source=spec.data.paths[copy] if spec else Path(entry["source"]),
         spec=spec,
         notes=tuple(entry["notes"]),
     )

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from bglm_cli.engine.folders import writing_to
 from bglm_cli.errors import InputError
 from bglm_cli.spec.text import shown
@@ -26,25 +24,27 @@ def _numbered(folder: Path) -> list[Path]:
 
 
 def work_folder(folder: Path) -> Path:
-    """Holds a fit in the making. Only the holder of the writer's turn may touch it."""
+    """Holds the checkpoints, and a fit while it is written."""
     return folder / PRIVATE / "work"
 
 
 @contextmanager
 def writers_turn(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
     """Keep two jobs from sampling into one folder. The kernel ends the turn of a job that is killed."""
-    lock = FileLock(folder / PRIVATE / "lock")
+    import fcntl
+
     with writing_to(folder, OUT_REMEDY):
         (folder / PRIVATE).mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            say(f"Waiting for another job that is fitting in {shown(folder)} ...")
-            lock.acquire()
-    try:
+        lock = (folder / PRIVATE / "lock").open("a")
+    with lock:
+        # Some network disks have no locks. Jobs there may sample twice, but each fit is published whole.
+        with suppress(OSError):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                say(f"Waiting for another job that is fitting in {shown(folder)} ...")
+                fcntl.flock(lock, fcntl.LOCK_EX)
         yield
-    finally:
-        lock.release()
 
 
 def publish(folder: Path, finished: Path, extends_current: bool = False) -> Path:

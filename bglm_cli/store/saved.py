@@ -50,7 +50,7 @@ class SavedFit:
 
         entry = self.manifest["datasets"][copy]
         with _reading(self.path):
-            return read_dataset(self.path / entry["file"], entry, spec)
+            return read_dataset(self.path / entry["file"], entry, spec, copy)
 
 
 def read_fit(path: Path) -> SavedFit:

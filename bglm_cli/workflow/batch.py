@@ -132,6 +132,6 @@ def _shown_estimates(job: Job, column: str, columns: dict[str, list]) -> Table:
 def _write_overview(folder: Path, entries: list[Entry]) -> Path:
     from bglm_cli.workflow import index
 
-    rows = [index.Entry(e.label, e.folder or folder, e.status, e.message, e.fit) for e in entries]
+    rows = [index.Entry(e.label, e.folder, e.status, e.message, e.fit, len(e.warnings)) for e in entries]
     write_result(folder, "run.json", json_bytes(run_document(entries)))
     return index.write_index(folder, rows)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from bglm_cli.analysis.finding import Finding
 from bglm_cli.errors import BglmError
-from bglm_cli.spec.text import shown
 from bglm_cli.store.files import mark_done, unmark
 from bglm_cli.store.folder import owner
 from bglm_cli.workflow.delivery import deliver
@@ -14,11 +13,12 @@ from bglm_cli.workflow.opening import open_job
 from bglm_cli.workflow.options import Options
 
 
-def perform(command: str, spec: Path, options: Options, step: Callable[[Job], Finding]) -> Finding:
+def perform(
+    command: str, spec: Path, options: Options, step: Callable[[Job], Finding]
+) -> tuple[Finding, Path]:
+    """The finding, and the folder that it is saved in."""
     job = open_for(command, spec, options)
-    finding = marked(job.folder, command, lambda: deliver(job, step(job)))
-    options.say(f"Results are in {shown(job.folder)}")
-    return finding
+    return marked(job.folder, command, lambda: deliver(job, step(job))), job.folder
 
 
 def marked(folder: Path, command: str, work: Callable[[], Finding]) -> Finding:

@@ -7,7 +7,6 @@ and `step(job) -> Finding`. A module is imported only when it is needed.
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
 
 from bglm_cli.spec.schema import Spec
@@ -29,14 +28,16 @@ class Analysis:
         return job.prior_job if self.on_prior else job
 
 
-ANALYSES: tuple[Analysis, ...] = (
+ANALYSES = (
     Analysis("ppcheck", lambda spec: spec.checks.prior_predictive, on_prior=True),
     Analysis("ppcheck", lambda spec: spec.checks.predictive, has_default=True),
     Analysis("hypothesis", lambda spec: spec.hypotheses),
     Analysis("effects", lambda spec: spec.effects, has_default=True),
-    Analysis("sensitivity", lambda spec: spec.checks.sensitivity),
+    Analysis(
+        "sensitivity",
+        lambda spec: spec.checks.sensitivity or spec.sensitivity.scales or spec.sensitivity.alternatives,
+    ),
 )
-ANALYSES = tuple(each for each in ANALYSES if find_spec(f"bglm_cli.workflow.{each.command}"))
 
 
 def check_declared(job: Job) -> None:

@@ -1,12 +1,14 @@
 """Reuse, refuse or sample. A fit may have taken days, so nothing here discards one by accident."""
 
+import os
 import platform
-import shutil
+import secrets
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from bglm_cli.errors import InputError
 from bglm_cli.fitting.prior_draws import refuse_flat_priors
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.spec.load import spec_to_mapping
+from bglm_cli.spec.schema import Spec
 from bglm_cli.spec.text import shown
 from bglm_cli.store.files import OUT_REMEDY
 from bglm_cli.store.fingerprint import changes, data_hash
@@ -125,7 +128,7 @@ def _sample(job: Job) -> Obtained:
     flags = job.flags()
     spec = job.spec_with(flags)
     model = replace(job.loaded.model, spec=spec)
-    facts = {"spec": spec_to_mapping(spec), "flags": flags, "extended": 0}
+    facts = {"spec": _portable(spec, job.folder), "flags": flags, "extended": 0}
     saved = _sample_and_save(
         job, lambda resources: fit_model(model, spec.sampler, resources, job.options.prior), facts
     )
@@ -155,10 +158,17 @@ def _sample_and_save(job: Job, sample: Callable[[Resources], Fit], facts: Mappin
         "memory": fit.model.memory.learned,
         "record": fit.record,
     }
-    shutil.rmtree(work / "fit", ignore_errors=True)
+    draft = work / f"fit-{secrets.token_hex(4)}"
     with writing_to(job.folder, OUT_REMEDY):
-        write_fit(work / "fit", manifest, fit.arrays, job.loaded.datasets, fit.code)
-    return read_fit(publish(job.folder, work / "fit", extends_current=facts["extended"] > 0))
+        write_fit(draft, manifest, fit.arrays, job.loaded.datasets, fit.code)
+    return read_fit(publish(job.folder, draft, extends_current=facts["extended"] > 0))
+
+
+def _portable(spec: Spec, folder: Path) -> dict[str, Any]:
+    """With the data's paths relative to the model's folder, so that a project can be moved whole."""
+    mapping = spec_to_mapping(spec)
+    mapping["data"]["path"] = [os.path.relpath(path, folder.resolve()) for path in spec.data.paths]
+    return mapping
 
 
 def _versions() -> dict[str, str]:

@@ -74,7 +74,8 @@ def _open_folder(folder: Path, options: Options) -> Job:
             remedy="Give its spec, or leave out --force, --set, --name, --draws, --chains and --seed.",
         )
     saved = read_fit(saved_fits(folder)[0])
-    spec = spec_from_mapping(saved.manifest["spec"])
+    spec = spec_from_mapping(saved.manifest["spec"], folder)
     if saved.manifest["prior_only"]:
         folder, options = folder.resolve().parent, replace(options, prior=True)
-    return Job(spec, options, folder, spec.sampler, {}, source=saved)
+    subset = saved.manifest["subset"] and tuple(saved.manifest["subset"])
+    return Job(spec, options, folder, spec.sampler, {}, subset=subset, source=saved)

@@ -28,6 +28,10 @@ class Entry:
     def fit(self) -> dict[str, Any] | None:
         return self.documents.get("fit")
 
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(warning for finding in self.findings for warning in finding.warnings))
+
     def json(self) -> dict[str, Any]:
         folder = self.folder and shown(self.folder)
         return {

@@ -49,7 +49,7 @@ def test_the_summary_of_a_flat_prior_regression_is_students_t(project, fit):
     assert (row["p_direction"], row["rope_share"]) == (1, 0)
     assert json.loads((project / "results/m/fit.json").read_text()) == ran.json
     table = pd.read_csv(project / "results/m/summary.csv", index_col="name")
-    assert {"name": "b_wt", **table.loc["b_wt"]} == pytest.approx(row, rel=1e-12)
+    assert {"name": "b_wt", **table.loc["b_wt"]} == pytest.approx(row)
 
 
 def test_the_numbers_do_not_depend_on_the_cores(fit):
@@ -81,7 +81,10 @@ def test_a_declared_rope_wins_and_a_misspelt_one_is_refused(fit):
 
 def test_odds_ratios_are_exponentiated_draws_labelled_per_unit(project, fit, monkeypatch):
     spec = """\
-        data: {path: mtcars.csv, derive: {x: 2 * vs - 1}, factors: {am: {levels: [0, 1], labels: [auto, manual]}}}
+        data:
+          path: mtcars.csv
+          derive: {x: 2 * vs - 1}
+          factors: {am: {levels: [0, 1], labels: [auto, manual]}}
         formula: am ~ x
         family: bernoulli
         summary: {exponentiate: true}

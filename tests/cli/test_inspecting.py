@@ -95,7 +95,7 @@ def test_priors_shows_each_origin_and_flags_what_a_class_did_not_reach(project, 
     "spec",
     [
         SLEEP + "default_priors: rstanarm\npriors: {b_Days: {prior: 'normal(0, 5)', lb: 0}}",
-        "data: mtcars.csv\nformula: gear ~ mo(carb) + s(wt, k = 4)\nfamily: cumulative\npriors: {b: 'normal(0, 1)'}",
+        "data: mtcars.csv\nformula: gear ~ mo(carb) + s(wt, k = 4)\nfamily: cumulative",
         "data: mtcars.csv\nformula: mvbind(mpg, hp) ~ wt + (1 | p | cyl)\nrescor: true",
         "data: mtcars.csv\nformula: mpg ~ wt + hp\npriors: {b: horseshoe(1)}",
     ],

@@ -1,5 +1,6 @@
 """Real processes: Make, signals, jobs that share a folder, and a terminal."""
 
+import errno
 import os
 import pty
 import re
@@ -12,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bglm_cli.engine.toolchain import find_toolchain
-from tests.engine.programs import eventually, processes_naming
+from bglm_cli.engine.folders import cache_folder
+from tests.engine.programs import eventually
 
 SPEC = "data: mtcars.csv\nformula: mpg ~ wt\n"
 FIT = ("fit", "m.yaml", "--no-plots")
@@ -26,14 +27,6 @@ def fitted(project, monkeypatch):
     project.write("m.yaml", SPEC)
     project.bglm(*FIT)
     return project
-
-
-def samplers(project):
-    return [
-        line
-        for line in processes_naming(project / "scratch")
-        if "method=sample" in line or " sample " in line
-    ]
 
 
 def fit_files(project):
@@ -49,10 +42,11 @@ def test_the_documented_makefile_from_a_cold_cache(fitted):
     (project / "Makefile").write_text(makefile)
     project.write("specs/small.yaml", SPEC.replace("mtcars", "../mtcars"))
     project.write("specs/large.yaml", "extends: small.yaml\nformula: mpg ~ wt + qsec\n")
-    environment = os.environ | {
-        "BGLM_CACHE": str(project / "cache"),
-        "CMDSTAN": str(find_toolchain().cmdstan),
-    }
+    (project / "cache").mkdir()
+    for part in cache_folder().iterdir():  # the toolchain is there, and no program
+        if part.name not in ("programs", "building", "locks"):
+            (project / "cache" / part.name).symlink_to(part)
+    environment = os.environ | {"BGLM_CACHE": str(project / "cache")}
 
     def make(*words):
         command = ["make", "-j4", "-C", project.path, f"BGLM={shlex.join(project.command)}", *words]
@@ -76,13 +70,13 @@ def test_a_signal_leaves_no_sampler_no_mark_and_the_previous_fit(fitted, ending)
     before = fit_files(fitted)
     with fitted.start(*FIT, *ENDLESS, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as job:
         try:
-            eventually(lambda: samplers(fitted))
+            eventually(fitted.samplers)
         finally:
             job.send_signal(ending)
         _, errors = job.communicate()
     assert job.returncode == (-ending if ending == signal.SIGKILL else 128 + ending)
     assert "Traceback" not in errors
-    eventually(lambda: not samplers(fitted))
+    eventually(lambda: not fitted.samplers())
     assert not (fitted / "results/m/fit.ok").exists()
     assert fit_files(fitted) == before
     fitted.bglm(*FIT, "--force")  # the folder's lock died with the job
@@ -122,7 +116,7 @@ def test_jobs_on_one_folder_share_one_fit(fitted):
 def test_a_job_waits_its_turn_while_readers_do_not(fitted):
     with fitted.start(*FIT, *ENDLESS) as first:
         try:
-            eventually(lambda: samplers(fitted))
+            eventually(fitted.samplers)
             fitted.bglm("ppcheck", "m.yaml", "--no-plots", "--no-fit")
             second = fitted.start(*FIT, "--seed", 2)
             assert "Waiting for another job" in second.stderr.readline()
@@ -131,6 +125,14 @@ def test_a_job_waits_its_turn_while_readers_do_not(fitted):
     _, errors = second.communicate()
     assert second.returncode == 0, errors
     assert fitted.bglm(*FIT, "--no-fit", "--json").json["sampler"]["seed"] == 2
+
+
+def test_a_disk_without_locks_still_takes_a_fit(fitted, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    assert fitted.bglm(*FIT, "--seed", 2, "--json").json["sampler"]["seed"] == 2
 
 
 def test_results_of_a_replaced_fit_are_not_saved_beside_the_new_one(fitted, monkeypatch):

@@ -1,6 +1,10 @@
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
+from scipy import signal, stats
 
 from bglm_cli.posterior.convergence import convergence, ess_bulk, ess_mean, ess_tail, mcse_mean, rhat
 
@@ -19,9 +23,19 @@ def varied(length):
     return np.stack([*mixing, apart, wider, np.exp(3 * mixing[2]), np.round(mixing[2], 1)])
 
 
-@pytest.mark.parametrize("length", [1000, 250])
-def test_diagnostics_equal_arviz(length):
-    draws = varied(length)
+def test_diagnostics_equal_rs_posterior_package():
+    for case in pd.read_csv(Path(__file__).parents[1] / "reference" / "convergence.csv").itertuples():
+        states = [pow(16807, step, 2**31 - 1) for step in range(1, 4 * case.length + 1)]
+        noise = stats.norm.ppf(np.array(states) / (2**31 - 1)).reshape(4, -1)
+        chains = signal.lfilter([1], [1, -case.phi], noise) + case.shift * np.arange(4)[:, None]
+        draws = np.round(chains, case.digits)[None]
+        found = np.ravel([*convergence(draws), mcse_mean(draws)])
+        expected = [case.rhat, case.ess_bulk, case.ess_tail, case.mcse_mean]
+        np.testing.assert_allclose(found, expected, rtol=1e-5, err_msg=str(case))
+
+
+def test_diagnostics_equal_arviz():
+    draws = varied(1000)
     np.testing.assert_allclose(rhat(draws), array_stats.rhat(draws), rtol=1e-5)
     np.testing.assert_allclose(ess_bulk(draws), array_stats.ess(draws, method="bulk"), rtol=1e-6)
     np.testing.assert_allclose(ess_mean(draws), array_stats.ess(draws, method="mean"), rtol=1e-6)

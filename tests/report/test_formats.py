@@ -6,7 +6,7 @@ import pytest
 
 from bglm_cli.analysis.finding import Finding, Table
 from bglm_cli.report.formats import json_bytes, write_csv
-from bglm_cli.report.terminal import format_cell, render
+from bglm_cli.report.terminal import format_cell, format_column, render
 
 
 def read_back(columns, tmp_path):
@@ -52,3 +52,8 @@ def test_tables_align_and_labels_cannot_drive_the_terminal():
     table = Table("t", "Title", {"name": ["日本", "\x1b[2J"], "mean": [1.0, -20.0]})
     lines = render(Finding("f", "", {}, (table,))).splitlines()
     assert lines == ["Title", "name       mean", "日本       1.00", "\\x1b[2J  -20.00"]
+
+
+def test_a_precise_estimate_gets_the_decimals_of_its_sd():
+    table = Table("t", "", {"mean": [1.00312, 1.00312, 1.00312], "sd": [0.0025, 5.0, None]})
+    assert format_column(table, "mean") == ["1.0031", "1.00", "1.00"]

@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.engine.programs import processes_naming
-
 SPEC = "data: iris.csv\nformula: Sepal.Length ~ Petal.Length\n"
 SLURM = ("--executor", "slurm", "--out", "on cluster")
 FIT = ("fit", "m.yaml", "--no-plots", "--json")
@@ -92,16 +90,16 @@ def test_a_job_warned_of_its_time_limit_is_requeued_and_goes_on(project):
 
 def test_an_interrupt_cancels_the_jobs(project):
     job = project.start(*FIT, *SLURM, "--set", "sampler.warmup=100000000")
-    until(lambda: processes_naming(project / "scratch"))
+    until(project.samplers)
     job.terminate()
     job.communicate()
     assert job.returncode == 143
-    until(lambda: not slurm("squeue", "--noheader") and not processes_naming(project / "scratch"), 30)
+    until(lambda: not slurm("squeue", "--noheader") and not project.samplers(), 30)
 
 
 def test_a_job_that_dies_is_reported_without_sacct(project):
     job = project.start(*FIT, *SLURM, "--chains", 1, "--set", "sampler.warmup=100000000")
-    until(lambda: processes_naming(project / "scratch"))
+    until(project.samplers)
     slurm("scancel", slurm("squeue", "--noheader", "--format=%i"))
     assert "ended without a result" in job.communicate()[1]
     assert job.returncode == 1

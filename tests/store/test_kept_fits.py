@@ -1,0 +1,42 @@
+"""A saved fit opens, whole, in every later version."""
+
+import json
+import shutil
+
+import pytest
+
+from bglm_cli.store.saved import FORMAT
+from tests.store.keep_fit import KEPT, QUESTIONS
+
+FORMATS = range(1, FORMAT + 1)
+
+
+@pytest.fixture(params=FORMATS)
+def kept(project, request, monkeypatch):
+    shutil.copytree(KEPT / f"format-{request.param}", project.path, dirs_exist_ok=True)
+    monkeypatch.setenv("CMDSTAN", str(project / "absent"))
+    return project
+
+
+def test_it_is_still_current_and_gives_the_same_answers(kept):
+    answers = json.loads((kept / "answers.json").read_text())
+    for name, (words, listed, field) in QUESTIONS.items():
+        found = kept.bglm(*words, "model.yaml", "--out", "saved", "--no-fit", "--no-plots", "--json").json
+        # Bridge sampling draws random numbers of its own, which a later version may draw otherwise.
+        tolerance = {"abs": 0.3} if name == "bridge" else {"rel": 1e-9}
+        assert [row[field] for row in found[listed]] == pytest.approx(answers[name], **tolerance)
+
+
+def test_it_needs_neither_its_spec_nor_its_data(kept):
+    (kept / "model.yaml").unlink()
+    (kept / "sleepstudy.csv").unlink()
+    (kept / "new.csv").write_text("Days,Subject\n8,308\n")
+    kept.bglm("predict", "saved/model", "--new-data", "new.csv", "--no-plots")
+    kept.bglm("run", "saved/model", "--no-plots")
+    assert "week" in (kept / "saved/model/report.md").read_text(encoding="utf-8")
+
+
+def test_it_can_be_extended(kept, monkeypatch):
+    monkeypatch.delenv("CMDSTAN")
+    longer = kept.bglm("fit", "model.yaml", "--out", "saved", "--extend", 50, "--no-plots", "--json").json
+    assert longer["sampler"]["draws"] == 150

@@ -95,7 +95,7 @@ identity for a probability, gives zero likelihood outside that range.
 
 
 def families_page() -> str:
-    families = sorted(all_families().values(), key=lambda family: (family.kind, family.name))
+    families = sorted(all_families().values(), key=lambda family: family.name)
     overview = [
         (
             f"[`{family.name}`](#{family.name.replace('.', '')})",

@@ -37,7 +37,27 @@ ALPHA = Dpar(
     intercept_prior=ALPHA_PRIOR,
     rstanarm_prior=ALPHA_PRIOR,
 )
-NODES, WEIGHTS = (each.tolist() for each in np.polynomial.laguerre.laggauss(8))
+# The 8-point Gauss-Laguerre rule, written out so that the Stan text is the same on every machine.
+NODES = [
+    0.1702796323051,
+    0.9037017767994,
+    2.251086629866,
+    4.266700170288,
+    7.045905402393,
+    10.75851601018,
+    15.74067864128,
+    22.86313173689,
+]
+WEIGHTS = [
+    0.3691885893416,
+    0.4187867808143,
+    0.1757949866372,
+    0.03334349226122,
+    0.002794536235226,
+    9.076508773358e-05,
+    8.485746716273e-07,
+    1.048001174872e-09,
+]
 SHORT_TAIL = -4  # of alpha * z: further out, Phi(z) - 2 T(z, alpha) cancels
 
 LOG_BELOW = f"""\

@@ -1,6 +1,6 @@
 """A fit's draws, laid out as R's posterior package and ArviZ expect them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -61,8 +61,7 @@ def netcdf_variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[Variable]:
     for key, (name, dtype) in _SAMPLE_STATS.items():
         if key in fit.arrays:
             yield Variable("sample_stats", name, draws, [(..., fit.arrays[key])], dtype)
-    rows = {str(model.dataset.frame.index.name or "line"): model.dataset.frame.index.to_numpy()}
-    rows = {f"data_{unit}": lines for unit, lines in rows.items()}
+    rows = {"data_row": model.dataset.frame.index.to_numpy()}
     for submodel in model.submodels:
         name, y = submodel.name, model.rows.outcomes[submodel.name].y
         axes = rows | ({f"{name}_category": submodel.response.categories} if y.ndim == 2 else {})
@@ -80,7 +79,11 @@ def _effects(fit: Fit, block: EffectBlock, group: str, draws: Mapping[str, Array
     count = len(block.levels)
     for prefix in dict.fromkeys(varying.prefix for varying in block.coefficients):
         own = {i: varying.name for i, varying in enumerate(block.coefficients) if varying.prefix == prefix}
-        axes = {**draws, f"{block.label}_level": block.levels, f"{prefix}_coefficient": list(own.values())}
+        axes: dict[str, Any] = {
+            **draws,
+            f"{block.label}_level": block.levels,
+            f"{prefix}_coefficient": list(own.values()),
+        }
         spans = [slice(block.start + i * count, block.start + (i + 1) * count) for i in own]
         yield Variable(group, prefix, axes, _by_chain(fit.arrays["effects"], spans))
 
@@ -94,7 +97,7 @@ def _replicate(response: str, rng: np.random.Generator, block: Block) -> Array:
     return block.simulate(rng)[response]
 
 
-def _by_rows(copies: Sequence[Fit], read: Any) -> Iterator[Piece]:
+def _by_rows(copies: Sequence[Fit], read: Callable[[Block], Array]) -> Iterator[Piece]:
     for copy, fit in enumerate(copies):
         chains = slice(copy * fit.n_chains, (copy + 1) * fit.n_chains)
         for block in row_blocks(fit.model, fit.state):

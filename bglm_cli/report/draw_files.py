@@ -12,13 +12,9 @@ from bglm_cli import __version__
 from bglm_cli.analysis.export import Variable
 from bglm_cli.analysis.finding import Columns
 from bglm_cli.arrays import Array
-from bglm_cli.report.formats import _arrow_column, inert
+from bglm_cli.report.formats import arrow_table
 
-CHUNK_ROWS = 125
-
-
-def arrow_table(columns: Columns) -> pa.Table:
-    return pa.table([_arrow_column(values) for values in columns.values()], [inert(name) for name in columns])
+CHUNK_ROWS = 125  # one block of predictions, at the default number of draws
 
 
 def stream_csv(tables: Iterable[pa.Table], path: Path) -> None:

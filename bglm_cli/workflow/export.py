@@ -5,7 +5,8 @@ from pathlib import Path
 
 from bglm_cli.analysis.export import draw_tables, netcdf_variables, pointwise_bytes
 from bglm_cli.analysis.finding import Finding, Table, columns_of
-from bglm_cli.report.draw_files import arrow_table, stream_csv, stream_netcdf, stream_parquet
+from bglm_cli.report.draw_files import stream_csv, stream_netcdf, stream_parquet
+from bglm_cli.report.formats import arrow_table
 from bglm_cli.store.files import result_file
 from bglm_cli.workflow.copies import fits_of_copies
 from bglm_cli.workflow.job import Job

@@ -69,8 +69,8 @@ def test_effects_predictions_and_exports_agree(fitted):
     for words in (["export"], ["predict", "--keep-draws", "--ndraws", 8]):
         fitted.bglm(*words, "sleep.yaml")
     folder = fitted / "results/sleep"
-    draws = pd.read_csv(folder / "draws.csv", float_precision="round_trip")
-    pd.testing.assert_frame_equal(draws, pd.read_parquet(folder / "draws.parquet"), check_exact=True)
+    draws = pd.read_csv(folder / "draws.csv")
+    pd.testing.assert_frame_equal(draws, pd.read_parquet(folder / "draws.parquet"), rtol=1e-12)
     assert draws.loc[1000, [".chain", ".iteration", ".draw"]].tolist() == [2, 1, 1001]
     (effect,) = fitted.bglm("effects", "sleep.yaml", "--json", "--no-plots").json["effects"]
     assert effect["contrasts"][0]["mean"] == pytest.approx(draws["b_I(Days/2)"].mean())

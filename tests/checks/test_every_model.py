@@ -39,6 +39,7 @@ def left_side(family):
     return {"binary": "hit", "ordinal": "rank", "categorical": "rank"}.get(family.kind, "share")
 
 
+PRIORS = {"b_a": "normal(1, 0.1)", "b_k": "normal(0, 0.1)"}
 MODELS = {name: (f"{left_side(f)} ~ x + (1 | g)", {"family": name}) for name, f in all_families().items()} | {
     "right-censored": ("share | cens(hit) ~ x + (1 | g)", {"family": "weibull"}),
     "censored both ways": ("share | cens(count - 1, share + 1) ~ x", {}),
@@ -48,7 +49,7 @@ MODELS = {name: (f"{left_side(f)} ~ x + (1 | g)", {"family": name}) for name, f 
     "distributional": (["share ~ x + (1 | p | g)", "phi ~ hit + (1 | p | g)"], {"family": "beta"}),
     "correlated responses": ("mvbind(share, other) ~ x + (1 | p | g)", {}),
     "two families": (["share ~ x", "rank ~ x + g"], {"family": ["gamma", "cumulative"]}),
-    "non-linear": (["share ~ a * x^k", "a ~ (1 | g)", "k ~ hit"], {"nonlinear": True, "priors": {"b_a": "normal(1, 0.1)", "b_k": "normal(0, 0.1)"}}),
+    "non-linear": (["share ~ a * x^k", "a ~ (1 | g)", "k ~ hit"], {"nonlinear": True, "priors": PRIORS}),
     "smooth": ("share ~ s(x, by = g, k = 4) + (1 | day)", {}),
     "monotonic": ("share ~ mo(count) * x", {}),
     "missing": (["share ~ mi(gappy) + x", "gappy | mi() ~ x"], {"rescor": False}),

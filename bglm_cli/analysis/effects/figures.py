@@ -10,9 +10,10 @@ import pandas as pd
 from bglm_cli.analysis.effects.contrasts import MEASURE_NAMES
 from bglm_cli.analysis.effects.estimand import Estimand
 from bglm_cli.analysis.effects.grid import crossed, short_label
-from bglm_cli.analysis.effects.plan import Plan
-from bglm_cli.analysis.finding import Figure
+from bglm_cli.analysis.effects.plan import Plan, field_name
+from bglm_cli.analysis.finding import Figure, Row
 from bglm_cli.arrays import Array
+from bglm_cli.errors import listing
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.prediction import spaced_draws
 
@@ -33,19 +34,20 @@ def effect_figures(fit: Fit, plan: Plan, stem: str, meaning: str) -> Iterator[Fi
     is_curve = ticks > 1 and grid.keys[0] not in grid.factors
     on_axis = is_curve or 1 < ticks <= MOST_TICKS
     draws = plan.draws(fit.state) if plan.contrasts or not on_axis else np.zeros(0)
+    title = estimand.label + (f", by {listing(grid.keys)}" if grid.keys else "")
+    title, count = f"{title[0].upper()}{title[1:]}", len(plan.rows)
     if on_axis:
-        data = _along_axis(fit, _finer(estimand) if is_curve else estimand, is_curve, levels)
-        yield Figure(stem, "effects.curves" if is_curve else "effects.points", estimand.name, shared | data)
+        data = _along_axis(fit, _finer(estimand) if is_curve else _side_by_side(estimand), is_curve, levels)
+        yield Figure(stem, "effects.curves" if is_curve else "effects.points", title, shared | data)
     else:
-        data = _intervals(plan.names[: len(plan.rows)], draws, levels, estimand.name) | {
-            "label": estimand.label + (f", by {', '.join(grid.keys)}" if grid.keys else "")
-        }
-        yield Figure(stem, "effects.intervals", estimand.name, shared | data)
+        data = _intervals(plan, plan.rows, draws, levels) | {"label": estimand.label}
+        yield Figure(stem, "effects.intervals", title, shared | data)
     if plan.contrasts:
-        measure, count = MEASURE_NAMES[estimand.effect.measure], len(plan.rows)
-        data = _intervals(plan.names[count:], draws[count:], levels, estimand.name)
-        data |= {"label": f"{measure}: {estimand.label}", "reference": int(plan.contrasts.is_ratio)}
-        yield Figure(f"{stem}-contrasts", "effects.intervals", f"{estimand.name}: contrasts", shared | data)
+        data = _intervals(plan, plan.contrast_rows, draws[count:], levels)
+        label = f"{MEASURE_NAMES[estimand.effect.measure]} for the {estimand.label}"
+        data |= {"label": label, "reference": int(plan.contrasts.is_ratio)}
+        title = f"Contrasts of {listing(plan.contrasts.compared)}: {estimand.label}"
+        yield Figure(f"{stem}-contrasts", "effects.intervals", title, shared | data)
 
 
 def _bands(draws: Array, levels: Sequence[float]) -> dict[str, Array]:
@@ -60,10 +62,24 @@ def _bands(draws: Array, levels: Sequence[float]) -> dict[str, Array]:
     }
 
 
-def _intervals(names: list[str], draws: Array, levels: Sequence[float], effect: str) -> dict[str, Any]:
-    labels = [name.removeprefix(effect)[1:-1].replace(",", ", ") or effect for name in names[:MOST_INTERVALS]]
-    omitted = f"The first {len(labels)} of {len(names):,} rows." if len(labels) < len(names) else ""
+def _intervals(plan: Plan, rows: list[Row], draws: Array, levels: Sequence[float]) -> dict[str, Any]:
+    keys, labels = [*map(field_name, plan.estimand.grid.keys), "category"], []
+    for row in rows[:MOST_INTERVALS]:
+        place = ", ".join(f"{key} = {short_label(row[key])}" for key in keys if key in row)
+        labels.append(" at ".join(filter(None, (row.get("contrast"), place))) or plan.estimand.name)
+    omitted = f"The first {len(labels)} of {len(rows):,} rows." if len(labels) < len(rows) else ""
     return {"labels": labels, "omitted": omitted, **_bands(draws[: len(labels)], levels)}
+
+
+def _side_by_side(estimand: Estimand) -> Estimand:
+    """Levels that are contrasted take the colours, so that they stand next to each other."""
+    effect, grid = estimand.effect, estimand.grid
+    if not (effect.contrast and len(effect.focal) == 1 and effect.by) or estimand.target.categories:
+        return estimand
+    focal, by, *rest = grid.keys
+    if grid.cells[focal].nunique() > MOST_COLOURS or grid.cells[by].nunique() > MOST_TICKS:
+        return estimand
+    return replace(estimand, grid=replace(grid, keys=(by, focal, *rest)))
 
 
 def _finer(estimand: Estimand) -> Estimand:
@@ -94,6 +110,7 @@ def _along_axis(fit: Fit, estimand: Estimand, is_curve: bool, levels: Sequence[f
         [short_label(value) for value in cells[colour].tolist()] if colour else [""] * len(cells)
     )
     names = list(categories or dict.fromkeys(series.tolist()))
+    levels = levels[-1:] if is_curve and len(names) > 1 else levels  # nested bands that overlap turn to mud
     observed = _observed(estimand, cells, [] if is_curve else [x], rest)
     panels = []
     for title in shown[:MOST_PANELS]:
@@ -110,6 +127,7 @@ def _along_axis(fit: Fit, estimand: Estimand, is_curve: bool, levels: Sequence[f
         panels.append({"title": title, "lines": lines})
     return {
         "x": x,
+        "levels": levels,
         "ticks": [] if is_curve else [short_label(value) for value in ticks.tolist()],
         "label": estimand.label,
         "legend": estimand.target.submodel.name if categories else colour or "",

@@ -11,6 +11,7 @@ from bglm_cli.analysis.effects.contrasts import MEASURE_NAMES
 from bglm_cli.analysis.effects.defaults import default_effects
 from bglm_cli.analysis.effects.estimand import Estimand
 from bglm_cli.analysis.effects.figures import effect_figures
+from bglm_cli.analysis.effects.grid import short_label
 from bglm_cli.analysis.effects.plan import Plan, declared_plans, plan_effect
 from bglm_cli.analysis.file_stems import file_stems
 from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of, rows_of
@@ -96,7 +97,9 @@ def _result(fit: Fit, name: str, plans: Sequence[Plan]) -> Result:
 
 def _meaning(estimand: Estimand) -> str:
     effect, grid = estimand.effect, estimand.grid
-    parts = [estimand.label, grid.averaged]
+    fixed = [name for name in effect.at if name in grid.cells and name not in grid.keys]
+    values = ", ".join(f"{name} = {short_label(grid.cells[name].iloc[0])}" for name in fixed)
+    parts = [estimand.label, f"at {values}" * bool(fixed), grid.averaged]
     if grid.columns.followers:
         parts.append(f"with {listing(grid.columns.followers)} derived afresh")
     if groupings := [block.label for block in estimand.model.blocks if block.is_grouping]:

@@ -9,18 +9,19 @@ from bglm_cli.analysis.ppcheck.running import Result
 MOST_PANELS = 24
 _AMONG = "The data's line should run among the replicates'."
 _WITHIN = "The data should mostly lie within the replicates' intervals."
+_IN_THE_BULK = "The black line should fall within the bulk of the replicates."
 _SHAPELESS = "The errors should scatter evenly around zero."
 # By type: the drawing, the x and y axes, and the caption.
 _LOOKS = {
     "dens_overlay": ("overlay", "{y}", "density", _AMONG),
     "ecdf_overlay": ("overlay", "{y}", "share at or below", _AMONG),
     "km_overlay": ("overlay", "{y}", "share surviving", f"{_AMONG} It is the Kaplan-Meier estimate."),
-    "hist": ("histograms", "{y}", "count", "The data should not stand out from the replicates."),
-    "error_hist": ("histograms", "{y} − replicate", "count", _SHAPELESS),
-    "bars": ("bars", "{y}", "count", _WITHIN),
-    "rootogram": ("bars", "{y}", "count (square-root scale)", _WITHIN),
+    "hist": ("histograms", "{y}", "frequency", "The data should not stand out from the replicates."),
+    "error_hist": ("histograms", "{y} − replicate", "frequency", _SHAPELESS),
+    "bars": ("bars", "{y}", "frequency", _WITHIN),
+    "rootogram": ("bars", "{y}", "frequency (square-root scale)", _WITHIN),
     "calibration": ("calibration", "predicted probability", "observed share", _WITHIN),
-    "stat": ("statistic", "{stat[0]} of {y}", "replicates", "The data's value should be a usual one."),
+    "stat": ("statistic", "{stat[0]} of {y}", "replicates", _IN_THE_BULK),
     "stat_2d": (
         "statistic_pair",
         "{stat[0]} of {y}",
@@ -54,7 +55,10 @@ def check_figures(results: Sequence[Result], prior: bool) -> Iterator[Figure]:
             [f"The first {shown} of {len(result.panels):,} groups."] if len(result.panels) > shown else []
         )
         if not spec.group and spec.kind != "stat_2d" and "tail_probability" in result.rows[0]:
-            remarks.append(f"Tail probability: {result.rows[0]['tail_probability']:.3f}.")
+            tail = result.rows[0]["tail_probability"]
+            remarks.append(
+                f"Tail probability: {tail:.3f}." if tail >= 0.005 else "Tail probability below 0.005."
+            )
         data = {
             "type": spec.kind,
             "x": spec.x or x.format(**names),

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Finding, Row, Table, rows_of
+from bglm_cli.analysis.finding import Columns, Finding, Row, Table, rows_of
 from bglm_cli.analysis.ppcheck.figures import check_figures
 from bglm_cli.analysis.ppcheck.plan import Check
 from bglm_cli.analysis.ppcheck.running import Progress, Result, run_checks
@@ -39,7 +39,10 @@ def ppcheck_finding(
     document["flagged"] = any(row["flagged"] for row in rows)
     if fit.prior_only:
         interval = fit.model.spec.summary.interval
-        columns = {"name": fit.names, **summarise(fit.draws(fit.names).reshape(len(fit.names), -1), interval)}
+        columns: Columns = {
+            "name": fit.names,
+            **summarise(fit.draws(fit.names).reshape(len(fit.names), -1), interval),
+        }
         shown = {"name": "Parameter", "median": "Median", **summary_headings(interval)}
         tables.insert(0, Table("ppcheck_parameters", "Draws from the prior", columns, shown))
         document["parameters"] = rows_of(columns)

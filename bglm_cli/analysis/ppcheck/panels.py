@@ -156,7 +156,12 @@ def _statistics(probe: Probe) -> list[Panel]:
         min(max(replicated.min(), first - reach), ends[0]),
         max(min(replicated.max(), third + reach), ends[1]),
     )
-    edges = bin_edges(low, high, bool((both % 1 == 0).all()), 40)
+    # A count or a share takes evenly spaced values, and bins that ignore that come out striped.
+    step = np.diff(np.unique(both)).min(initial=np.inf)
+    on_lattice = 0 < (high - low) / step < 400 and np.allclose(both / step, np.round(both / step), rtol=0)
+    edges = (
+        step * bin_edges(low / step, high / step, True, 40) if on_lattice else bin_edges(low, high, False, 40)
+    )
     counts = [np.histogram(values, edges)[0] for values in (observed, replicated)]
     line = float(observed[0, 0]) if len(observed) == 1 else None
     return [{"edges": edges, "line": line, "observed": counts[0], "replicated": counts[1]}]

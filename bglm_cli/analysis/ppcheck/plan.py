@@ -80,6 +80,9 @@ def plan_checks(model: Model, prior: bool, asked: Sequence[PredictiveSpec] = ())
             "ar() predicts each row from the observed rows before it, so it has no prior predictive check."
         )
         raise InputError(problem, model.spec.where("formula"), "Check the priors on a spec without ar().")
+    if prior and any(parameter.is_datum for parameter in model.parameters):
+        problem = "A model that imputes with mi() has no prior predictive check."
+        raise InputError(problem, model.spec.where("formula"), "Check the priors on a spec without mi().")
     specs = asked or getattr(model.spec.checks, key)
     if not specs:
         where = model.spec.where("checks", key)
@@ -121,6 +124,7 @@ def _defaults(model: Model, submodel: Submodel, prior: bool) -> list[PredictiveS
     elif kind == "circular":
         names = []
     elif support.includes_lower:
+        plot = "ecdf_overlay"  # a density would smooth the spikes at the bounds into humps
         names = ["zeros", *(["ones"] if support.includes_upper else ["max"]), "sd"]
     if censoring:
         plot, names = "km_overlay" if censoring == {RIGHT} else "ecdf_overlay", ["q10", "median"]

@@ -30,7 +30,7 @@ class Result:
 
 
 def run_checks(copies: Sequence[Fit], checks: Sequence[Check], progress: Progress) -> list[Result]:
-    results = {}
+    results: dict[Check, Result] = {}
     for number, submodel in enumerate(copies[0].model.submodels):
         if own := [check for check in checks if check.submodel.name == submodel.name]:
             samples = [make_sample(fit, submodel.name) for fit in copies]

@@ -1,6 +1,7 @@
 """The shape of a data set as a vector, and its distance from the shape that the model expects."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.posterior.prediction import row_blocks, spaced_draws
 from bglm_cli.terms.columns import Groups
 
-CDF_POINTS, MOST_BARS, MOST_BINS, RANKING_DRAWS = 100, 40, 10, 50
+CDF_POINTS, MOST_BARS, MOST_BINS, RANKING_DRAWS = 100, 50, 10, 50
 
 
 class Shape(Protocol):
@@ -85,7 +86,8 @@ def _frequencies(sample: Sample) -> Frequencies:
     least = 0 if y.min() < largest / 2 else int(y.min())
     width = (largest - least) // MOST_BARS + 1
     starts = np.arange(least, largest + width + 1, width)
-    names = [f"{a}" if width == 1 else f"{a}–{a + width - 1}" for a in starts[:-1]] + [f"{starts[-1]}+"]
+    starts = np.union1d(starts, [least or 1])  # zeros are the first thing to look at
+    names = [f"{a}" if b == a + 1 else f"{a}–{b - 1}" for a, b in pairwise(starts)] + [f"{starts[-1]}+"]
     if least:
         names[0] = f"≤{least + width - 1}"
     return Frequencies(np.append(starts[1:] - 1, np.inf), tuple(names))

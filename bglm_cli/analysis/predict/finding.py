@@ -162,4 +162,4 @@ class Prediction:
             yield from dataset.notes
             if dataset.dropped:
                 counts = listing(f"{name} {count:,}" for name, count in dataset.dropped.items())
-                yield f"{dataset.rows_dropped:,} incomplete row(s) get no prediction. Missing values: {counts}."
+                yield f"{dataset.rows_dropped:,} incomplete row(s) are left out. Missing: {counts}."

@@ -28,7 +28,7 @@ def curves(figure: Figure) -> Sheet:
                 ax.add_collection(LineCollection(paths, colors=colour, linewidths=0.5, alpha=0.15))
             else:
                 for low, high in zip(line["lows"], line["highs"], strict=True):
-                    ax.fill_between(line["x"], low, high, color=colour, alpha=0.16, linewidth=0)
+                    ax.fill_between(line["x"], low, high, color=colour, alpha=0.17, linewidth=0)
             ax.plot(line["x"], line["median"], color=colour, zorder=4)
             x, y, censored = line["data"]
             _scatter(ax, x, y, censored, colour if len(palette) > 1 else OBSERVED)

@@ -13,12 +13,17 @@ from bglm_cli.report.plots.sheet import Sheet, panels
 from bglm_cli.report.plots.style import FAINT, OBSERVED, POSTERIOR, REFERENCE_LINE, REPLICATED, tint
 
 Panel = Mapping[str, Any]
-MOST_TICKS = 12
+MOST_TICKS = 10
 
 
-def _sheet(figure: Figure, share: str = "", note: str = "") -> Sheet:
+def _sheet(figure: Figure, share: str = "", note: str = "", height: float | None = None) -> Sheet:
     data, count = figure.data, len(figure.data["panels"])
-    sheet = panels(count, data["columns"] or (5 if count > 16 else None), share=share)
+    sheet = panels(
+        count,
+        data["columns"] or (5 if count > 16 else None),
+        height=height if count == 1 else None,
+        share=share,
+    )
     sheet.label(data["x"], data["y"])
     sheet.note = f"{note} {data['remark']}".strip()
     return sheet
@@ -81,14 +86,15 @@ def bars(figure: Figure) -> Sheet:
         size = 4.5 if len(x) * sheet.columns < 30 else 2.5
         ax.plot(x, panel["median"], "o", color=POSTERIOR, markersize=size, label=_replicates(figure))
         step = 1 if len(x) <= MOST_TICKS else -(-len(x) * sheet.columns // MOST_TICKS)
-        ax.set_xticks(x[::step], panel["labels"][::step])
+        ticks = [*x[: len(x) - step : step], x[-1]]  # the last bar may hold the whole tail, and must say so
+        ax.set_xticks(ticks, [panel["labels"][tick] for tick in ticks])
         if figure.data["type"] == "rootogram":
             ax.set_yscale(
                 "function", functions=(lambda y: np.sign(y) * np.sqrt(np.abs(y)), lambda y: y * np.abs(y))
             )
             top = 1.1 * max(panel["observed"].max(), panel["high"].max())
-            roots = MaxNLocator(5, integer=True).tick_values(0, np.sqrt(top))
-            ax.set_yticks(np.square(roots))
+            roots = MaxNLocator(6, integer=True).tick_values(0, np.sqrt(top))
+            ax.set_yticks(np.square(roots) if top > 16 else np.arange(0, top, 1 + (top > 8)))
             ax.set_ylim(0, top)
     return sheet
 
@@ -104,7 +110,7 @@ def calibration(figure: Figure) -> Sheet:
 
 
 def statistic(figure: Figure) -> Sheet:
-    sheet = _sheet(figure)
+    sheet = _sheet(figure, height=2)
     for ax, panel in _each(sheet, figure):
         ax.stairs(panel["replicated"], panel["edges"], fill=True, color=REPLICATED, label="replicates")
         if panel["line"] is None:

@@ -46,6 +46,11 @@ def describe_model(model: Model) -> dict[str, Any]:
             "missing": dict(dataset.dropped),
         },
         "factors": dict(_factors(model)),
+        "monotonic": {
+            key.removeprefix("levels of "): levels
+            for key, levels in model.memory.learned.items()
+            if key.startswith("levels of mo(")
+        },
         "groups": {block.label: len(block.levels) for block in model.blocks if block.is_grouping},
         "nesting": [_relation(a, groupings[a], b, groupings[b]) for a, b in combinations(groupings, 2)],
     }
@@ -67,6 +72,8 @@ def model_facts(description: dict[str, Any]) -> Facts:
         is_treatment = factor["contrasts"] == "treatment"
         coding = f"reference {factor['levels'][0]}" if is_treatment else f"{factor['contrasts']} contrasts"
         yield "Factor", f"{name}: {listing(factor['levels'], 8)} ({coding})"
+    for term, levels in description["monotonic"].items():
+        yield "Order", f"{term}: {' < '.join(f'{x:g}' if isinstance(x, float) else str(x) for x in levels)}"
     if description["groups"]:
         sizes = ", ".join(f"{name} ({count:,} levels)" for name, count in description["groups"].items())
         yield "Groups", "; ".join([sizes, *description["nesting"]])
@@ -101,7 +108,7 @@ def _rows(data: dict[str, Any]) -> str:
 
 def _factors(model: Model) -> Iterator[tuple[str, dict[str, Any]]]:
     for key, learned in model.memory.learned.items():
-        if key.startswith("levels ") and learned:
+        if key.startswith("levels ") and isinstance(learned, dict):
             name = key.removeprefix("levels ")
             coding = model.encoder.contrasts.get(name.strip("`")) or (
                 "poly" if learned["ordered"] else "treatment"

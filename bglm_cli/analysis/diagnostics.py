@@ -161,7 +161,7 @@ def _mixing_checks(
 
 
 def _named(names: Sequence[str], flagged: Array) -> str:
-    text = listing(compress(names, flagged.any(axis=0)), 5)
+    text = listing(compress(names, np.ravel(flagged.any(axis=0))), 5)
     copies = listing(str(copy + 1) for copy in np.flatnonzero(flagged.any(axis=1)))
     return f"{text} in imputation {copies}" if len(flagged) > 1 else text
 

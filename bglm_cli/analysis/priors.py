@@ -11,15 +11,12 @@ from bglm_cli.priors.prior import Prior
 
 
 def prior_rows(model: Model) -> list[Row]:
-    """A correlation's row gives its own marginal prior, not that of the partial correlation sampled."""
-    marginals = {q.name: q.marginal_prior for q in model.quantities if q.marginal_prior}
-    shrunken = {index for shrinkage in model.shrinkages for index in shrinkage.coefficients}
-    interval = model.spec.summary.interval
-    return [
-        _row(parameter.name, marginals.get(parameter.name, parameter.prior), interval, index in shrunken)
-        for index, parameter in enumerate(model.parameters)
-        if not parameter.is_datum
-    ]
+    """In the summary's order. Correlations and simplexes are given by their own marginal priors."""
+    priors = {parameter.name: parameter.prior for parameter in model.parameters if not parameter.is_datum}
+    priors |= {q.name: q.marginal_prior for q in model.quantities if q.marginal_prior}
+    shrunken = {model.parameters[i].name for shrinkage in model.shrinkages for i in shrinkage.coefficients}
+    names = dict.fromkeys([*(q.name for q in model.quantities if q.name in priors), *priors])
+    return [_row(name, priors[name], model.spec.summary.interval, name in shrunken) for name in names]
 
 
 def _row(name: str, prior: Prior, interval: float, is_shrunken: bool) -> Row:

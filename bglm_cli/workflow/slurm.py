@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -35,6 +36,8 @@ class _Task:
     requeues: int = 0
 
     def __call__(self) -> Any:
+        # submitit ignores SIGTERM. A preempted job would then report its killed chains as its result.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         try:
             with threadpool_limits(1):
                 return self.work()
@@ -66,9 +69,7 @@ def run_array(tasks: Sequence[Callable[[], Any]], stage: str, options: Options) 
         _wait(jobs, stage, options)
     except BaseException:
         if jobs:
-            # submitit's jobs ignore SIGTERM, so the plain scancel alone would leave them running for a while.
-            for signal in ([], ["--full", "--signal=KILL"]):
-                subprocess.run(["scancel", *signal, *_arrays(jobs)], capture_output=True, check=False)
+            subprocess.run(["scancel", *_arrays(jobs)], capture_output=True, check=False)
         raise
     results = [_result(job) for job in jobs]
     if not any(isinstance(result, BglmError) for result in results):

@@ -169,3 +169,9 @@ def test_schema_is_json(bglm):
 def test_doctor_exits_1_and_names_the_fix(bglm, no_toolchain):
     assert "unset it" in bglm("doctor", status=1).stdout
     assert bglm("doctor", "--json", status=1).json["passed"] is False
+
+
+def test_the_order_of_a_monotonic_predictor_is_printed(project):
+    factors = "factors: {tension: {levels: [L, M, H], ordered: true}}"
+    project.write("m.yaml", f"data: {{path: warpbreaks.csv, {factors}}}\nformula: breaks ~ mo(tension)")
+    assert "mo(tension): L < M < H" in project.bglm("validate", "m.yaml").stdout

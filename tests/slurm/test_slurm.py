@@ -76,12 +76,14 @@ def test_imputations_give_the_local_numbers(project):
     assert ran.json == project.bglm(*fit).json
 
 
-def test_a_job_warned_of_its_time_limit_is_requeued_and_goes_on(project):
-    long = (*FIT, "--chains", 1, "--draws", 20_000, "--set", "sampler.thin=20")
+# Slurm sends the signal that a job asked to get before its time limit, or requeues a job that it preempts.
+@pytest.mark.parametrize("ending", [("scancel", "--signal=USR2"), ("scontrol", "requeue")])
+def test_a_job_out_of_time_or_preempted_is_requeued_and_goes_on(project, ending):
+    long = (*FIT, "--chains", 1, "--draws", 10_000, "--set", "sampler.thin=20")
     job = project.start(*long, *SLURM, "--time", 5)
     until(lambda: list(project.path.glob("on cluster/m/.bglm/work/checkpoints/*.npz")))
     number = slurm("squeue", "--noheader", "--format=%i")
-    slurm("scancel", "--signal=USR2", number)  # the signal that the job asked to get before its limit
+    slurm(*ending, number)
     output, errors = job.communicate()
     assert job.returncode == 0, errors
     assert "Restarts=1" in slurm("scontrol", "show", "job", number)

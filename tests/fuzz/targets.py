@@ -5,10 +5,18 @@ To add one, write a function of the text and put it in TARGETS, with a few valid
 
 import json
 import warnings
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from bglm_cli.analysis.hypotheses.expression import LinearForm
+from bglm_cli.analysis.hypotheses.names import Vocabulary
+from bglm_cli.analysis.hypotheses.null import NoBayesFactor, read_null
+from bglm_cli.analysis.hypotheses.statement import holds, read_statement
+from bglm_cli.data.dataset import Dataset
 from bglm_cli.data.design import design_matrix
 from bglm_cli.data.evaluator import FUNCTIONS
 from bglm_cli.data.expressions import constant, evaluate, numbers
@@ -22,7 +30,10 @@ from bglm_cli.formula.formulas import parse_formula
 from bglm_cli.formula.parser import parse
 from bglm_cli.formula.syntax import Call
 from bglm_cli.formula.terms import expand
-from bglm_cli.priors.distributions import read_prior
+from bglm_cli.model.build import build_model
+from bglm_cli.priors.distributions import read_prior, widened
+from bglm_cli.spec.hypotheses import HypothesisSpec
+from bglm_cli.spec.load import spec_from_mapping
 
 WHERE = Where("spec.yaml", 3)
 TABLE = pd.DataFrame(
@@ -72,12 +83,42 @@ def _encode(side, memory):
         _encode(group.effects, memory)
 
 
+def prior(text):
+    read = read_prior(text, WHERE)
+    with suppress(InputError):  # a scale of 1e100 cannot be widened
+        widened(read, 10)
+
+
+@cache
+def _model():
+    """Its names are the table's columns, and some with punctuation: b_g2-1, b_x:z, r_o[1,Intercept]."""
+    data = {"path": "table.csv", "factors": {"g": {"contrasts": "sdif"}}}
+    settings = {"data": data, "formula": "y ~ x * z + g + (1 | o)", "priors": {"b": "normal(0, 1)"}}
+    dataset = Dataset(TABLE.assign(y=np.sin(np.arange(12.0))), {}, 12, 0, Path("table.csv"))
+    return build_model(spec_from_mapping(settings, Path()), dataset, Memory())
+
+
+def hypothesis(text):
+    model = _model()
+    statement = read_statement(HypothesisSpec.model_construct(test=text), Vocabulary(model), WHERE)
+    draws, size = dict.fromkeys(statement.names, np.linspace(-1, 1, 5)), len(model.parameters)
+    assert all(estimand.evaluate(draws).shape == (5,) for estimand in statement.estimands)
+    if statement.kind == "point":
+        own = {name: LinearForm(np.eye(size)[n % size]) for n, name in enumerate(statement.names)}
+        forms = [estimand.linear(own.get, size) for estimand in statement.estimands]
+        with suppress(NoBayesFactor):
+            assert not all(forms) or np.isfinite(read_null(model, forms).values).all()
+    elif statement.logic:
+        assert holds(statement.logic, draws).shape == (5,)
+
+
 TARGETS = {
     "syntax": syntax,
     "expression": expression,
     "literal": literal,
     "formula": formula,
-    "prior": lambda text: read_prior(text, WHERE),
+    "prior": prior,
+    "hypothesis": hypothesis,
     "family": lambda text: parse_family(text, WHERE),
 }
 SEEDS = {
@@ -98,6 +139,13 @@ SEEDS = {
         "constant(1)",
         "lognormal(0, 1)",
         "exponential(1)",
+    ],
+    "hypothesis": [
+        "exp(b_x) / sigma > 2 | !(z <= x:z & sd_o__Intercept < 0.5)",
+        "2 * x - z = 0 & g2-1 == `g3-2` / 3",
+        "-1 < r_o[1, Intercept] < 1",
+        "abs(x - z) < 1e-1",
+        "plogis(Intercept + x)",
     ],
     "family": ["student(link = identity, link_sigma = log)", 'cumulative("probit")'],
     "formula": [

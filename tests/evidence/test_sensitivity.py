@@ -1,0 +1,92 @@
+"""`bglm sensitivity`. With sigma known, the posterior at any power or scale has a closed form."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+KNOWN = {"sigma": "constant(1)"}
+
+
+@pytest.fixture
+def sensitivity(bglm):
+    return lambda *words: bglm("sensitivity", *words, "--json", "--no-plots").json
+
+
+def of_x(rows):
+    return [row for row in rows if row["name"] == "b_x"]
+
+
+@pytest.mark.parametrize(
+    ("response", "prior", "diagnosis"),
+    [
+        ("far", "normal(0, 10)", None),
+        ("far", "normal(0, 0.3)", "prior-data conflict"),
+        ("near", "normal(0.27, 0.02)", "strong prior, weak likelihood"),
+    ],
+)
+def test_diagnoses_name_the_prior(spec, sensitivity, response, prior, diagnosis):
+    found = sensitivity(spec(f"{response} ~ x", b=prior, **KNOWN))
+    (row,) = of_x(found["parameters"])
+    assert (row["diagnosis"], row["main_prior"]) == (diagnosis, diagnosis and "b")
+    assert bool(found["warnings"]) == bool(diagnosis) and found["pareto_k"]["prior"] < 0.5
+
+
+def test_scaled_posteriors_are_right_or_withheld(spec, table, sensitivity):
+    rows = of_x(sensitivity(spec("far ~ x", b="normal(0, 0.2)", **KNOWN))["powers"])
+    for row in (row for row in rows if row["power"] in (0.8, 1.25) and row["component"] == "prior"):
+        precision = 30 + 25 * row["power"]
+        assert row["mean"] == pytest.approx(table.far @ table.x / precision, abs=0.02)
+        assert row["sd"] == pytest.approx(precision**-0.5, rel=0.12)
+    withheld = [row for row in rows if row["mean"] is None]
+    assert withheld and all(row["pareto_k"] > 0.7 for row in withheld)
+
+
+def test_only_the_chosen_priors_are_scaled(spec, sensitivity):
+    model = spec("far ~ x", rest="sensitivity: {priors: Intercept}", b="normal(0, 0.3)", **KNOWN)
+    (row,) = of_x(sensitivity(model)["parameters"])
+    assert row["prior"] < 0.01 and list(row["by_prior"]) == ["Intercept"]
+
+
+def test_refits_stand_side_by_side_and_are_kept(spec, table, bglm, project):
+    rest = "hypotheses: [x = 0]\nsensitivity: {alternatives: {sceptical: {b_x: 'normal(0, 0.1)'}}}"
+    model = spec("near ~ x", rest=rest, b="normal(0, 0.4)", **KNOWN)
+    found = bglm("sensitivity", model, "--refit", "--json").json["alternatives"]
+    scales = {"as fitted": 0.4, "scale x0.5": 0.2, "scale x2": 0.8, "sceptical": 0.1}
+    assert [each["name"] for each in found] == list(scales)
+    for each, scale in zip(found, scales.values(), strict=True):
+        precision = 30 + scale**-2
+        posterior = stats.norm(table.near @ table.x / precision, precision**-0.5)
+        assert of_x(each["parameters"])[0]["mean"] == pytest.approx(posterior.mean(), abs=0.015)
+        truth = stats.norm(0, scale).logpdf(0) - posterior.logpdf(0)
+        assert each["hypotheses"][0]["log_bf10"] == pytest.approx(truth, abs=0.05)
+    assert found[3]["priors"] == {"b_x": "normal(0, 0.1)"}
+    for name in (
+        "sensitivity_estimates.csv",
+        "plots/sensitivity_power.png",
+        "plots/sensitivity_alternatives.png",
+    ):
+        assert (project / "results/model" / name).exists()
+    assert "sceptical" in bglm("sensitivity", model, "--refit", "--no-fit", "--no-plots").stdout
+
+
+def test_default_and_bounded_priors_are_rescaled_in_place(spec, sensitivity):
+    model = spec("near ~ x + w", Intercept=None, sigma=None, b=None, b_w='{prior: "normal(0, 1)", lb: 0}')
+    _, wider = sensitivity(model, "--scale", 3)["alternatives"]
+    assert set(wider["priors"]) == {"Intercept_centered", "b_w", "sigma"}
+    assert (wider["priors"]["b_w"], wider["priors"]["sigma"]) == ("normal(0, 3)", "student_t(3, 0, 7.5)")
+    assert np.all([row["ci_low"] > 0 for row in wider["parameters"] if row["name"] == "b_w"])
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ("{priors: sigm}", "Did you mean 'sigma'"),
+        ("{alternatives: {wide: {b_z: 'normal(0, 9)'}}}", "matches no parameter"),
+        ("{alternatives: {same: {b: 'normal(0, 1)'}}}", "changes no prior"),
+        ("{alternatives: {../up: {b: 'normal(0, 9)'}}}", "cannot name the folder"),
+    ],
+)
+def test_mistakes_are_found_before_sampling(spec, bglm, project, section, message):
+    ran = bglm("sensitivity", spec("near ~ x", rest=f"sensitivity: {section}"), status=2)
+    assert message in ran.stderr and "line 7" in ran.stderr
+    assert not list(project.path.glob("results/*/fits"))

@@ -20,3 +20,4 @@ def create_prefix(prefix: Path, packages: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     create_prefix(Path(sys.argv[1]), sys.argv[2:])
+    os._exit(0)  # one of rattler's threads may still be running, and would abort an ordinary exit

@@ -25,6 +25,8 @@ if (is.null(job$save)) {
                        auto_unbox = TRUE)
 } else {
   # Bridge sampling needs an rstan model: compile it now, so that the timed call does not.
+  prefix <- Sys.getenv("CONDA_PREFIX")
+  Sys.setenv(TBB_INC = file.path(prefix, "include"), TBB_LIB = file.path(prefix, "lib"))
   if (!nzchar(system.file(package = "BH"))) {
     boost <- Sys.glob(file.path(Sys.getenv("CMDSTAN"), "stan/lib/stan_math/lib/boost_*"))
     rstan::rstan_options(boost_lib = boost)

@@ -13,6 +13,7 @@ from bglm_cli.posterior.convergence import mcse_mean
 from bglm_cli.posterior.fit import Fit
 
 FINITE_VARIANCE = 0.5  # the Pareto k beyond which a mean has no standard error
+_HEAVIEST_TAIL = 0.85  # towards a k of 1 there is no mean either
 LARGEST_ERROR = 0.02  # of a reweighted mean, on the log scale; past it, sampling afresh is worth its cost
 _EVEN = 2.0  # when no weight passes this multiple of the mean, the shape of their tail is of no account
 
@@ -60,9 +61,14 @@ def weights_are_sound(smoothed: Smoothed, limit: float = 0.7) -> Array:
 def reweighted_mean(log_ratios: Array, chains: int, tolerance: float = LARGEST_ERROR) -> Estimate | None:
     """The log of the mean of (S,) ratios, or None if their tail or their error forbids trusting it."""
     smoothed = smooth_ratios(log_ratios)
-    if not np.isfinite(smoothed.log_mean[0]) or not weights_are_sound(smoothed, FINITE_VARIANCE)[0]:
+    if not np.isfinite(smoothed.log_mean[0]):
         return None
-    error = relative_error(smoothed.weights.reshape(chains, -1))
+    error, shape = relative_error(smoothed.weights.reshape(chains, -1)), float(smoothed.pareto_k[0])
+    if not weights_are_sound(smoothed, FINITE_VARIANCE)[0]:
+        if shape > _HEAVIEST_TAIL or smoothed.effective_draws[0] < len(log_ratios) / 2:
+            return None
+        # A heavy tail that holds little weight: what lies beyond the largest ratio counts as error.
+        error = math.hypot(error, smoothed.weights.max() * shape / (1 - shape))
     return Estimate(float(smoothed.log_mean[0]), error) if error <= tolerance else None
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bglm_cli.analysis.comparison.contender import Contender, complete_rows
 from bglm_cli.analysis.comparison.finding import comparison_finding
-from bglm_cli.analysis.comparison.folds import assign_folds, check_fold, group_units
+from bglm_cli.analysis.comparison.folds import assign_folds, check_fold, check_leaving_out, group_units
 from bglm_cli.analysis.comparison.marginal import check_marginal_likelihoods, marginal_finding
 from bglm_cli.analysis.comparison.matching import match_rows
 from bglm_cli.analysis.comparison.measure import log_jacobians
@@ -23,7 +23,6 @@ from bglm_cli.analysis.finding import Finding
 from bglm_cli.arrays import Array
 from bglm_cli.errors import BglmError, InputError, Where, listing
 from bglm_cli.model.model import Model
-from bglm_cli.model.propriety import check_propriety
 from bglm_cli.spec.text import shown
 from bglm_cli.store.files import unmark
 from bglm_cli.workflow import cross_validation
@@ -84,7 +83,7 @@ class _Comparison:
     request: Request
 
     def finding(self) -> Finding:
-        self._check()
+        warnings = self._check()
         jacobians, notes = log_jacobians(self.models, self.shared)
         entered = [self._enter(job, jacobians[job.label]) for job in self.jobs]
         contenders = [contender for contender, _ in entered]
@@ -93,7 +92,8 @@ class _Comparison:
             for method in self.methods
         }
         finding = comparison_finding(contenders, parts, notes, self._setting("group"))
-        return replace(finding, failures=(*chain(*(failures for _, failures in entered)), *finding.failures))
+        failures = (*chain(*(own for _, own in entered)), *finding.failures)
+        return replace(finding, warnings=(*warnings, *finding.warnings), failures=failures)
 
     @cached_property
     def models(self) -> dict[str, Model]:
@@ -140,8 +140,9 @@ class _Comparison:
     def assigned(self) -> Array:
         return assign_folds(self.units, self._setting("folds"), self.jobs[0].spec.sampler.seed)
 
-    def _check(self) -> None:
-        request = self.request
+    def _check(self) -> list[str]:
+        """Raises for what cannot be done, and returns warnings."""
+        request, warnings = self.request, []
         if self.jobs[0].options.prior:
             raise InputError("Models are compared by their posteriors.", remedy="Leave out --prior.")
         if request.reloo and "loo" not in self.methods:
@@ -155,27 +156,11 @@ class _Comparison:
         if "bridge" in self.methods:
             check_marginal_likelihoods(self.models)
         for name, model in self.models.items():
-            if model.is_autoregressive and (request.reloo or "kfold" in self.methods):
-                problem = (
-                    f"{name} has an ar() term, so a row that is held out would still predict the next ones."
-                )
-                raise InputError(
-                    problem, model.spec.where("formula"), "Use --method loo without --reloo, or bridge."
-                )
-            others = np.delete(np.arange(len(model.rows)), self.shared[name])
-            is_tied = model.is_autoregressive or model.measurements or not complete_rows(model, others).all()
-            if len(others) and is_tied:
-                problem = (
-                    f"{name} has mi(), me() or ar() on rows that the other models lack, and cannot drop them."
-                )
-                raise InputError(
-                    problem, model.spec.where("data"), "Keep the same rows in all with data.filter."
-                )
-            if len(others):
-                check_propriety(model.on_rows(self.shared[name]))
+            check_leaving_out(name, model, self.shared[name], request.reloo or "kfold" in self.methods)
             if "kfold" in self.methods:
                 for fold in cross_validation.make_folds(self.shared[name], self.scored, self.assigned, 1):
-                    check_fold(model, fold)
+                    warnings += [f"{name}: {warning}" for warning in check_fold(model, fold)]
+        return warnings
 
     def _enter(self, job: Job, log_jacobian: Array) -> tuple[Contender, list[str]]:
         fits, shared, failures = fits_of_copies(job), self.shared[job.label], []

@@ -74,7 +74,8 @@ def test_an_influential_row_is_named_and_can_be_refitted(spec, table, project, c
 def test_k_fold_keeps_levels_that_a_fold_lacks(spec, table, project, compared):
     rare = np.arange(30) == 7
     table.assign(f=np.where(rare, "rare", "common")).to_csv(project / "rare.csv", index=False)
-    compared(spec("near ~ f", data="rare.csv", **KNOWN), "--method", "kfold", "--folds", 3)
+    found = compared(spec("near ~ f", data="rare.csv", **KNOWN), "--method", "kfold", "--folds", 3)
+    assert "only their priors" in found["warnings"][0]
     rows = pointwise(project, "kfold")
     assert rows.fold.value_counts().tolist() == [10, 10, 10]
     truth = held_out(table.near.to_numpy(), covariance_of(rare - rare.mean()), rows.fold.to_numpy())[0]
@@ -83,7 +84,7 @@ def test_k_fold_keeps_levels_that_a_fold_lacks(spec, table, project, compared):
 
 def test_a_fold_with_an_improper_posterior_is_refused_before_sampling(spec, table, project, bglm):
     table.assign(f=np.where(np.arange(30) == 7, "rare", "common")).to_csv(project / "rare.csv", index=False)
-    ran = bglm("compare", spec("near ~ f", data="rare.csv", b=None), "--method", "kfold", status=2)
+    ran = bglm("compare", spec("near ~ f", data="rare.csv", b=None, Intercept="flat"), "--method", "kfold", status=2)
     assert "Without fold" in ran.stderr and "frare" in ran.stderr
     assert not list(project.path.glob("results/*/fits"))
 

@@ -37,6 +37,7 @@ def test_scaled_posteriors_are_right_or_withheld(spec, table, sensitivity):
         precision = 30 + 25 * row["power"]
         assert row["mean"] == pytest.approx(table.far @ table.x / precision, abs=0.02)
         assert row["sd"] == pytest.approx(precision**-0.5, rel=0.12)
+    rows = sensitivity(spec("far ~ factor(w)", "many", sigma="constant(0.05)"))["powers"]
     withheld = [row for row in rows if row["mean"] is None]
     assert withheld and all(row["pareto_k"] > 0.7 for row in withheld)
 

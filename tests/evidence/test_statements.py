@@ -35,6 +35,7 @@ def test_every_printed_name_can_be_typed_bare_short_or_quoted(model):
     [
         ("b_x / sigma", "estimate", ["b_x/sigma"], None),
         ("exp(exp) > 2", "direction", ["exp(exp) - 2"], (0, np.inf)),
+        ("0 < x", "direction", ["x"], (0, np.inf)),
         ("x - w = 0", "point", ["x - w"], None),
         ("x == w - 1", "point", ["x - (w - 1)"], None),
         ("k2-1-1 < 0", "direction", ["`k2-1` - 1"], (-np.inf, 0)),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bglm_cli.analysis.comparison.contender import complete_rows
 from bglm_cli.analysis.comparison.scores import Scores, score_rows
 from bglm_cli.analysis.estimate import sampling_problems
 from bglm_cli.arrays import Array
@@ -29,9 +30,28 @@ class Fold:
         return model.on_rows(np.setdiff1d(self.rows, self.held_out))
 
 
-def check_fold(model: Model, fold: Fold) -> None:
+def check_leaving_out(name: str, model: Model, shared: Array, holds_rows_out: bool) -> None:
+    """Whether the model can be fitted to the shared rows alone and, if need be, without some of those."""
+    if model.is_autoregressive and holds_rows_out:
+        problem = f"{name} has an ar() term, so a row that is held out would still predict the next ones."
+        raise InputError(problem, model.spec.where("formula"), "Use --method loo without --reloo, or bridge.")
+    others = np.delete(np.arange(len(model.rows)), shared)
+    if not len(others):
+        return
+    if model.is_autoregressive or model.measurements or not complete_rows(model, others).all():
+        problem = f"{name} has mi(), me() or ar() on rows that the other models lack, and cannot drop them."
+        raise InputError(problem, model.spec.where("data"), "Keep the same rows in all with data.filter.")
+    check_propriety(model.on_rows(shared))
+
+
+def check_fold(model: Model, fold: Fold) -> list[str]:
+    """Refuses an improper posterior. Returns warnings of coefficients left to their priors."""
     try:
-        check_propriety(fold.training(model))
+        return [
+            f"Without {fold.label}: {note}"
+            for note in check_propriety(fold.training(model))
+            if note not in model.notes
+        ]
     except InputError as error:
         raise InputError(f"Without {fold.label}, {error.problem}", error.where, error.remedy) from None
 

@@ -2,7 +2,7 @@
 
 Each draw slides to the point along the regression of all other parameters on the tested ones. Its term is
 p(landing) / p(draw) * w(draw), which is unbiased for any density w along the slide, and exact for the true
-conditional one. Here w is that conditional's Laplace approximation, cut to the parameters' bounds.
+conditional one. Here w is that conditional's Laplace approximation, cut to its bulk and the bounds.
 """
 
 import math
@@ -18,6 +18,8 @@ from bglm_cli.terms.parameters import State
 
 _STEP = 0.5  # posterior SDs
 _LEAST_CURVATURE = 0.25
+_REACH = 2.5  # SDs; further out a true conditional may fall much faster, which would make huge terms
+_TOWARDS_BOUND = 0.7  # of the way to a bound, likewise: many densities vanish there
 _BATCH_CELLS = 2_000_000
 
 
@@ -90,12 +92,16 @@ def conditional_densities(
 
 
 def _log_laplace(x: Array, left: Array, middle: Array, right: Array, low: Array, high: Array) -> Array:
-    """At x, the normal through three log densities, cut to (low, high)."""
+    """At x, the normal through three log densities, cut to its bulk and to (low, high)."""
     curvature, slope = (2 * middle - left - right) / _STEP**2, (right - left) / (2 * _STEP)
     is_known = np.isfinite(curvature)
     curvature = np.where(is_known, np.maximum(curvature, _LEAST_CURVATURE), 1.0)
     mean, sharpness = np.where(is_known, slope / curvature, 0.0), np.sqrt(curvature)
+    peak = np.clip(mean, low, high)
+    low = peak - np.minimum(_REACH / sharpness, _TOWARDS_BOUND * (peak - low))
+    high = peak + np.minimum(_REACH / sharpness, _TOWARDS_BOUND * (high - peak))
     start, end = (low - mean) * sharpness, (high - mean) * sharpness
     start, end = np.where(start > 0, -end, start), np.where(start > 0, -start, end)  # keeps a tail's digits
     log_mass = log_ndtr(end) + np.log1p(-np.exp(log_ndtr(start) - log_ndtr(end)))
-    return np.log(sharpness) - 0.5 * (((x - mean) * sharpness) ** 2 + math.log(2 * math.pi)) - log_mass
+    inside = np.log(sharpness) - 0.5 * (((x - mean) * sharpness) ** 2 + math.log(2 * math.pi)) - log_mass
+    return np.where((x >= low) & (x <= high), inside, -np.inf)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from bglm_cli.analysis.estimate import Estimate, Unreliable, mean_of
 from bglm_cli.analysis.finding import Row
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor, Null, read_null
@@ -65,16 +63,10 @@ def _fields(log_bf10: Estimate, suffix: str = "") -> Row:
 def _lone_correlation(statement: Statement, quantities: Quantities) -> tuple[Quantity, float]:
     """Raises NoBayesFactor for any other equality that is not linear in the parameters."""
     (first, *others), known = statement.comparisons, quantities.fit.quantities
-    name, value = first.left.name or first.right.name, first.right.number
-    value = first.left.number if value is None else value
-    if (
-        name in known
-        and known[name].kind == "cor"
-        and value is not None
-        and np.isfinite(value)
-        and not others
-    ):
-        return known[name], value
+    quantity, value = known.get(first.left.name or ""), first.right.number
+    prior = quantity.marginal_prior if quantity else None
+    if quantity and prior and prior.text.startswith("lkj") and value is not None and not others:
+        return quantity, value
     if any(name in quantities.group_effects for name in statement.names):
         raise NoBayesFactor(
             "a group's effect has no prior of its own, only one given the group SD. Test an interval instead"

@@ -127,30 +127,41 @@ def _figures(statements: Sequence[Statement], rows: Sequence[Row], tester: Teste
     panels = [
         panel | {"title": statement.label, "factor": bayes_factor_text(row)}
         for statement, row in zip(statements, rows, strict=True)
-        for estimand in statement.estimands
-        if (panel := _panel(statement, estimand, row, tester))
+        for subject, null in _subjects(statement)
+        if (panel := _panel(statement, subject, null, row, tester))
     ]
     for page, first in enumerate(range(0, len(panels), _PANELS_PER_FIGURE), 1):
         data = {"panels": panels[first : first + _PANELS_PER_FIGURE], "caption": _CAPTION}
         yield Figure("hypothesis" + f"_{page}" * (page > 1), "hypotheses", "Prior and posterior", data)
 
 
-def _panel(statement: Statement, estimand: Operand, row: Row, tester: Tester) -> Row | None:
+def _subjects(statement: Statement) -> list[tuple[Operand, float]]:
+    """What to draw, and where its estimand is 0: `sd > 2` reads better on the axis of sd than of sd - 2."""
+    if statement.kind in ("estimate", "interval"):
+        return [(statement.estimands[0], 0.0)]
+    return [
+        (each.left, each.right.number)
+        if each.right.number and math.isfinite(each.right.number)
+        else (each.difference, 0.0)
+        for each in statement.comparisons
+    ]
+
+
+def _panel(statement: Statement, estimand: Operand, null: float, row: Row, tester: Tester) -> Row | None:
     quantities, draws = tester.quantities, tester.draws(estimand)
     exact = exact_prior(quantities.fit.model, quantities.linear(estimand))
     bounds = sorted(end * exact[1] + exact[2] for end in (exact[0].lower, exact[0].upper)) if exact else ()
     posterior = density_curve(draws, *bounds)
     if not len(posterior[0]):
         return None
-    marks = (
-        [] if statement.kind == "estimate" else [x for x in statement.limits or (0.0,) if math.isfinite(x)]
-    )
+    limits = [null + end for end in statement.limits or ()]
+    marks = [] if statement.kind == "estimate" else [x for x in limits or [null] if math.isfinite(x)]
     low, high = min([posterior[0][0], *marks]), max([posterior[0][-1], *marks])
     x = np.linspace(low - 0.15 * (high - low), high + 0.15 * (high - low), 300)
     if exact:
         prior = x, np.exp(exact[0].log_density((x - exact[2]) / exact[1])) / abs(exact[1])
     else:
         prior = density_curve(estimand.evaluate(quantities.prior(estimand.names)))
-    rope = None if row["rope_low"] is None else (row["rope_low"], row["rope_high"])
-    found = {"posterior": posterior, "prior": prior, "marks": marks, "rope": rope, "limits": statement.limits}
+    rope = None if row["rope_low"] is None else (null + row["rope_low"], null + row["rope_high"])
+    found = {"posterior": posterior, "prior": prior, "marks": marks, "rope": rope, "limits": limits}
     return found | {"label": estimand.text, "range": (x[0], x[-1])}

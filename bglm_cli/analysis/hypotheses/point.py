@@ -172,5 +172,7 @@ def correlation_log_bf10(fit: Fit, quantity: Quantity, value: float) -> Estimate
     slopes = at(fit.state.values, 1) - at(fit.state.values, 0)
     density = reweighted_mean(ordinates.log_densities - np.log(slopes), fit.n_chains, ERROR_LIMIT / 2)
     if density is None:
-        raise Unreliable("the null lies too far out. Put one of the two terms first in the group's formula")
+        raise Unreliable(
+            "its conditional densities are too uneven. Put one of the two terms first in the group's formula"
+        )
     return Estimate(float(prior.log_density(value))) - density

@@ -80,13 +80,13 @@ class Quantities:
             return None
         witnesses = state.take(slice(None, None, max(1, len(state) // _WITNESSES)))
         centre = witnesses.values.mean(axis=0)
-        steps = np.ptp(witnesses.values, axis=0) / 100
+        steps = witnesses.values.max(axis=0) - centre
         values = np.vstack([centre, centre + np.diag(steps)])
         with np.errstate(all="ignore"):
             moved = self._at(State(values, np.tile(state.effects[0], (len(values), 1))), [name])[name]
             seen = self._at(witnesses, [name])[name]
             changes = moved[1:] - moved[0]
-            matters = np.abs(changes) > 1e-9 * np.abs(changes).max()
+            matters = np.abs(changes) > 1e-8 * np.abs(changes).max()
             weights = np.array([float(f"{w:.9g}") for w in np.where(matters, changes / steps, 0)])
             tolerance = 1e-7 * np.ptp(seen) + 1e-12 * np.abs(seen).max()
             offset = float(moved[0] - weights @ centre)

@@ -22,7 +22,7 @@ _TESTS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_e
 
 @dataclass(frozen=True)
 class Comparison:
-    left: Operand
+    left: Operand  # never a bare number
     operator: str  # "=" or a key of _TESTS
     right: Operand
     difference: Operand  # left - right
@@ -126,6 +126,8 @@ def _compare(left: Node, operator: str, right: Node, vocabulary: Vocabulary, whe
     if not one.names + other.names:
         problem = f"'{one.text} {operator} {other.text}' names no parameter."
         raise InputError(problem, where, "Write a statement such as x > 0.")
+    if not one.names:
+        return _compare(right, operator.translate(str.maketrans("<>", "><")), left, vocabulary, where)
     if isinstance(right, Unary) or (isinstance(right, Binary) and right.operator in "+-"):
         right = Parenthesized(right)
     difference = one if other.number == 0 else read_operand(Binary("-", left, right), vocabulary, where)
@@ -153,11 +155,8 @@ def _interval(
         return None
     ends: dict[str, tuple[Operand, float]] = {}
     for leaf in leaves:
-        below, above = (leaf.left, leaf.right) if "<" in leaf.operator else (leaf.right, leaf.left)
-        if below.number is not None:
-            ends["low"] = above, below.number
-        elif above.number is not None:
-            ends["high"] = below, above.number
+        if leaf.right.number is not None:
+            ends["high" if "<" in leaf.operator else "low"] = leaf.left, leaf.right.number
     if len(ends) < 2 or ends["low"][0].tree != ends["high"][0].tree:
         return None
     return ends["low"][0], (ends["low"][1], ends["high"][1])

@@ -27,7 +27,9 @@ _CAPTION = (
 
 def varying_names(fit: Fit) -> list[str]:
     return [
-        name for name, each in fit.quantities.items() if each.kind != "imputed" and not fit.is_constant(name)
+        name
+        for name, each in fit.quantities.items()
+        if each.kind not in ("imputed", "centered") and not fit.is_constant(name)
     ]
 
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from bglm_cli.analysis.finding import Figure
 from bglm_cli.report.plots.sheet import Sheet, panels
-from bglm_cli.report.plots.style import POSTERIOR, PRIOR, REFERENCE_LINE, ROPE, tint
+from bglm_cli.report.plots.style import INK, POSTERIOR, PRIOR, ROPE, tint
 
 
 def draw(figure: Figure) -> Sheet:
@@ -33,11 +33,11 @@ def _draw_panel(ax: Axes, panel: Mapping[str, Any]) -> None:
     ax.plot(x, height, color=POSTERIOR, label="Posterior")
     prior_x, prior_height = panel["prior"]
     if len(prior_x):
-        ax.plot(prior_x, prior_height, color=PRIOR, label="Prior", zorder=3)
+        ax.plot(prior_x, prior_height, color=PRIOR, linestyle=(0, (4, 2)), label="Prior", zorder=3)
     for mark in panel["marks"]:
-        ax.axvline(mark, **REFERENCE_LINE)
+        ax.axvline(mark, color=INK, linewidth=0.8)
     in_view = prior_height[(prior_x >= low) & (prior_x <= high) & np.isfinite(prior_height)]
     top = 1.08 * float(np.clip(in_view.max(initial=0), height.max(), 3 * height.max()))
-    ax.set(xlim=(low, high), ylim=(-0.015 * top, top), yticks=[], xlabel=panel["label"])
+    ax.set(xlim=(low, high), ylim=(0, top), yticks=[], xlabel=panel["label"])
     factor = panel["factor"] and (panel["factor"] if panel["factor"][0] in "<>" else f"= {panel['factor']}")
     ax.set_title(panel["title"] + (f"\nBF10 {factor}" if factor else ""))

@@ -26,4 +26,7 @@ def draw(figure: Figure) -> Sheet:
         ax.minorticks_off()
     sheet.label(x="Power", y="Shift in SDs")
     sheet.legend()
+    sheet.note = (
+        "How far each posterior mean moves, in posterior SDs, when one component is raised to a power."
+    )
     return sheet

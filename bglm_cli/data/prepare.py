@@ -1,6 +1,7 @@
 """The data that a model sees: for fitting, for new rows and for grids."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bglm_cli.data.columns.column import Column
-from bglm_cli.data.columns.inference import kind_of
+from bglm_cli.data.columns.inference import kind_of, typed_values
 from bglm_cli.data.dataset import Dataset
 from bglm_cli.data.expressions import learn_before_dropping
 from bglm_cli.data.factors import undeclare
@@ -78,8 +79,12 @@ def prepare_new(
     memory: Memory,
     *,
     may_be_missing: Collection[str] = (),
+    ids: Collection[str] = (),
 ) -> Dataset:
-    """New rows, typed and derived as the fitted ones were. No filter applies; incomplete rows are dropped."""
+    """New rows, typed and derived as the fitted ones were. No filter applies; incomplete rows are dropped.
+
+    `ids` only label groups, so a new group may have a name even where the fitted ones have numbers.
+    """
     layout = dict.fromkeys(("sheet", "object", "delimiter", "skip", "skip_end", "filter"))
     options = spec.data.model_copy(update={**layout, "path": (str(Path(path).absolute()),)})
     spec = spec.model_copy(update={"data": options})
@@ -99,7 +104,9 @@ def prepare_new(
         kind = None if name in given else fitted_kind(name, memory)
         if name in options.factors and options.factors[name].labels:
             kind = "text" if kind == "text" else None  # either the levels or their labels may be written
-        columns.append(Column(name, cells, table, options, kind != "number", kind))
+        column = Column(name, cells, table, options, kind != "number", kind)
+        is_id = name in ids and not any(name in variables(recipe.derived[step]) for step in steps)
+        columns.append(_numbered_or_named(column) if is_id and kind == "number" else column)
     frame = typed_frame(table, columns)
     refuse_infinite(frame, sources, table)
     for name in frame.columns.intersection(list(options.factors)):
@@ -140,6 +147,14 @@ def source_columns(spec: Spec, names: Iterable[str]) -> tuple[str, ...]:
 
 def _is_constant(name: str, memory: Memory) -> bool:
     return name in SHORT_LOGICALS and fitted_kind(name, memory) is None
+
+
+def _numbered_or_named(column: Column) -> Column:
+    try:
+        typed_values(column)
+    except InputError:
+        return replace(column, is_label=True, fitted_kind="text")
+    return column
 
 
 def _as_levels(values: pd.Series, spec: Spec) -> pd.Series:

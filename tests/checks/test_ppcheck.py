@@ -158,6 +158,7 @@ def test_the_size_of_a_block_changes_no_number(check, monkeypatch):
         ("dens_overlai", "Did you mean 'dens_overlay'"),
         ("stat_grouped", "needs a 'group'"),
         (stat("sdd"), "Did you mean 'sd'"),
+        (stat("sd", ndraws=50, min_tail=0.01), "cannot resolve"),
         (stat("q101"), "no statistic"),
         (stat("sd", group="gg"), "gg"),
         (stat("sd", min_coverage=0.5), "does not use"),

@@ -54,7 +54,7 @@ def test_the_three_types_with_an_offset(model_of, fit_of, predict):
 
 
 def test_unseen_groups_are_independent_and_their_rows_share_a_draw(sleep, predict):
-    a, b, again, fitted = predict(sleep, {"Days": 0, "Subject": [1, 2, 1, 308]})
+    a, b, again, fitted = predict(sleep, {"Days": 0, "Subject": ["new", 2, "new", 308]})
     assert_allclose(a, again)
     assert abs(np.corrcoef(a, b)[0, 1]) < 0.05 and a.std() == pytest.approx(30, rel=0.05)
     assert_allclose(fitted, 250 + sleep.draws(["r_Subject[308,Intercept]"]).ravel())
@@ -75,6 +75,12 @@ def test_the_other_policies_for_groups(sleep, predict):
 def test_an_unseen_level_of_a_fixed_factor_is_an_error(model_of, fit_of, predict):
     with pytest.raises(InputError, match=r"(?s)new\.csv.*line 3.*OJ, VC"):
         predict(fit_of(model_of("toothgrowth", "len ~ supp")), {"supp": ["VC", "tea"]})
+
+
+def test_a_new_row_is_never_taken_for_the_fitted_row_on_its_line(model_of, fit_of, predict):
+    fit = fit_of(model_of("trees", "Volume ~ me(Girth, 0.5)"))
+    intercept, slope = fit.draws(["b_Intercept", "bsp_meGirth0.5"])[:, 0]
+    assert_allclose(predict(fit, {"Girth": [8.3]})[0], intercept + 8.3 * slope)
 
 
 def test_results_stand_beside_the_inputs_own_columns(sleep, prediction):

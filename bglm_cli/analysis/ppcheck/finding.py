@@ -61,6 +61,7 @@ def ppcheck_finding(
 def _judged(result: Result, numbers: Row) -> Row:
     check, spec = result.check, result.check.spec
     tail, coverage = numbers.get("tail_probability"), numbers.get("coverage")
+    is_resolved = numbers["replicates"] * SURPRISE >= 1
     gates = [(tail, spec.min_tail), (coverage, spec.min_coverage)]
     verdicts = [value >= least for value, least in gates if least and value is not None]
     return dict.fromkeys(FIELDS) | numbers | {
@@ -68,7 +69,7 @@ def _judged(result: Result, numbers: Row) -> Row:
         "type": spec.type,
         "response": check.submodel.name,
         "stat": ", ".join(spec.stat) or None,
-        "flagged": tail is not None and tail < SURPRISE / len(result.panels),
+        "flagged": is_resolved and tail is not None and tail < SURPRISE / len(result.panels),
         "passed": all(verdicts) if verdicts else None,
         **spec.model_dump(include={"group", "interval", "min_tail", "min_coverage"}),
     }  # fmt: skip

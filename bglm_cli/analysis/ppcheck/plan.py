@@ -162,6 +162,10 @@ def _require_suitable(model: Model, check: Check, prior: bool) -> None:
         if is_refused:
             remedy = f"Use {other}" + (", or choose another `response`." if len(model.submodels) > 1 else ".")
             raise InputError(f"{kind} cannot check {check.submodel.name}: {reason}.", check.where, remedy)
+    spec = check.spec
+    if spec.ndraws and spec.min_tail and kind not in DRAWN and spec.ndraws * spec.min_tail < 1:
+        problem = f"{spec.ndraws} replicates cannot resolve a tail probability of {spec.min_tail:g}."
+        raise InputError(problem, check.where, "Raise ndraws, or leave it out.")
     check.axis(model)
     if check.spec.group and (count := check.groups(model).nunique()) > MOST_GROUPS:
         problem = (

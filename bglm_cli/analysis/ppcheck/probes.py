@@ -13,7 +13,7 @@ from bglm_cli.analysis.ppcheck.shapes import Shape, make_shape
 from bglm_cli.arrays import Array
 
 KEPT_CELLS = 4_000_000  # of whole replicates, for a plot
-INTERVAL_ROWS = 100
+INTERVAL_ROWS, INTERVAL_DRAWS = 100, 1000  # for the plot; coverage uses all of both
 
 
 @dataclass(eq=False)
@@ -55,7 +55,7 @@ class Probe:
                 (part.replicated >= part.observed).sum(axis=0),
             ]
             self.by_row[sample] = self.by_row.get(sample, 0) + np.array(sides)
-            if sample is self.sample:
+            if sample is self.sample and batch.done < INTERVAL_DRAWS:
                 self.replicated.append(part.replicated[:, self.interval_rows(part.replicated.shape[1])])
             return
         self.replicated.append(replicated := self._measure(part.replicated, part))

@@ -65,9 +65,14 @@ def make_query(model: Model, request: Request) -> Query:
         rows = model.encode(dataset.frame) if has_history and not request.uses_history else rows
     else:
         needed = dict.fromkeys(_needed(targets, request), model.spec.where("formula"))
-        dataset = prepare_new(model.spec, request.new_data, needed, model.memory)
+        groupings = (own for s in model.submodels for own in grouping_columns(s).values())
+        ids = set().union(*groupings).difference(*map(predictor_columns, model.submodels))
+        dataset = prepare_new(model.spec, request.new_data, needed, model.memory, ids=ids)
+        frame = with_fillers(model, dataset.frame)
         try:
-            rows = model.encode(with_fillers(model, dataset.frame))
+            rows = model.encode(frame)
+            if model.measurements:  # me() knows a fitted row by its line, which a new row may happen to share
+                rows = model.encode(frame.set_axis(-frame.index))
         except InputError as error:
             raise InputError(error.problem, Where(shown(dataset.source)), error.remedy) from None
     unseen = _unseen(rows, targets) if request.groups == "given" else {}

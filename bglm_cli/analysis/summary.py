@@ -14,6 +14,7 @@ from bglm_cli.analysis.parameters import mixing_of, parameter_columns
 from bglm_cli.analysis.r_squared import bayes_r2
 from bglm_cli.analysis.ratios import gap_notes, ratio_table
 from bglm_cli.analysis.summarise import summarise, summary_headings
+from bglm_cli.analysis.wording import counted
 from bglm_cli.posterior.fit import Fit
 
 SECTIONS = {
@@ -141,7 +142,9 @@ def _draws_fact(fit: Fit) -> str:
     if fit.prior_only:
         return f"{fit.n_chains * fit.n_draws:,} independent draws from the prior, seed {fit.seed}"
     part = fit.record["parts"][0]
-    text = f"{fit.n_chains} chains of {fit.n_draws:,} after {part['settings']['warmup']:,} of warm-up"
+    text = (
+        f"{counted(fit.n_chains, 'chain')} of {fit.n_draws:,} after {part['settings']['warmup']:,} of warm-up"
+    )
     if part["settings"]["thin"] > 1:
         text += f", thinned by {part['settings']['thin']}"
     tries = max(len(each["attempts"]) for each in fit.record["parts"])

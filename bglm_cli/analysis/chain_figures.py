@@ -70,10 +70,10 @@ def autocorrelations(draws: Array) -> Array:
 def pairs_figure(names: Sequence[str], draws: Array, divergent: Array, positive: Sequence[bool]) -> Figure:
     """With divergences, the parameters in which they stand out most; otherwise the first few."""
     pooled, diverged = draws.reshape(len(names), -1), divergent.ravel()
-    chosen = np.arange(min(len(names), MOST_PAIRED))
+    chosen = list(range(min(len(names), MOST_PAIRED)))
     if diverged.any():
         ranks = pooled.argsort(axis=1).argsort(axis=1) / pooled.shape[1]
-        chosen = np.sort(np.argsort(-np.abs(ranks[:, diverged].mean(axis=1) - 0.5))[:MOST_PAIRED])
+        chosen = sorted(np.argsort(-np.abs(ranks[:, diverged].mean(axis=1) - 0.5))[:MOST_PAIRED].tolist())
     step = math.ceil(pooled.shape[1] / MOST_PAIR_POINTS)
     data = {
         "names": [names[index] for index in chosen],

@@ -35,7 +35,8 @@ def _symbols(model: Model) -> Iterator[str]:
             yield f"{GREEK.get('mu' if dpar.is_mean else dpar.name, dpar.name)}{of_response}: {dpar.meaning}"
         if submodel.thresholds:
             yield "τ: the thresholds, which the tables call b_Intercept[k]"
-    yield "b: population-level coefficients"
+    has_products = any(quantity.name.startswith("bsp_") for quantity in model.quantities)
+    yield "b: population-level coefficients" + " (bsp in the tables, for special terms)" * has_products
     if groupings:
         yield "r: group effects"
     if any(index >= 0 for block in groupings for index in block.partials):

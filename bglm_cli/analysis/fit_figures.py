@@ -45,8 +45,9 @@ def further_figures(fit: Fit, rows: Rows) -> Iterator[Figure]:
     yield from _priors(fit)
     yield from _group_effects(fit)
     names, note = _least_precise(free, PANELS_PER_PAGE)
-    if names:
+    if names and fit.n_chains > 1:
         yield chain_figures.rank_figure(names, fit.draws(names), note)
+    if names:
         yield chain_figures.autocorrelation_figure(names, fit.draws(names), note)
     if not _divergent(fit).any():
         yield from _pairs(fit, names)

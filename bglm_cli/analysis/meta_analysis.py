@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -120,14 +121,18 @@ def meta_analysis(fit: Fit) -> Finding | None:
     assert outcome.se is not None
     pooling = _pool(fit, columns, outcome.y, outcome.se)
     draws = _overall(pooling, typical_variance(outcome.se, columns.matrix))
-    overall = {"quantity": list(draws), **summarise(np.array(list(draws.values())), interval)}
+    overall: dict[str, Any] = {"quantity": list(draws), **summarise(np.array(list(draws.values())), interval)}
     margin = ndtri(0.5 + interval / 2) * outcome.se
     observed = {
         "observed": outcome.y,
         "observed_low": outcome.y - margin,
         "observed_high": outcome.y + margin,
     }
-    studies = {"study": _labels(fit, columns), **observed, **summarise(pooling.effects.T, interval)}
+    studies: dict[str, Any] = {
+        "study": _labels(fit, columns),
+        **observed,
+        **summarise(pooling.effects.T, interval),
+    }
     fixed = columns.evaluate(fit.state.take(slice(1)), Groups("typical"))
     is_moderated = bool(np.ptp(fixed) > 0)
     notes = [
@@ -135,7 +140,7 @@ def meta_analysis(fit: Fit) -> Finding | None:
         "study's sampling variance. The interval of a new study is the prediction interval.",
         "With moderators, the pooled effect is the average over the rows, and τ and I² are what remains.",
     ]
-    document = {"overall": rows_of(overall), "studies": rows_of(studies)}
+    document = {"overall": rows_of(overall), "studies": rows_of(studies), "moderated": is_moderated}
     shown = {"quantity": "", "median": "Median", **summary_headings(interval)}
     return Finding(
         "meta_analysis",
@@ -146,13 +151,11 @@ def meta_analysis(fit: Fit) -> Finding | None:
             Table("studies", "", studies),
         ),
         notes=tuple(notes[0:1] * bool(pooling.variances) + notes[1:] * is_moderated),
-        figures=lambda: _forest(document, submodel.name, interval, is_moderated),
+        figures=lambda: _forest(document, submodel.name, interval),
     )
 
 
-def _forest(
-    document: dict[str, list], response: str, interval: float, is_moderated: bool
-) -> Iterator[Figure]:
+def _forest(document: dict[str, Any], response: str, interval: float) -> Iterator[Figure]:
     studies = sorted(document["studies"], key=lambda study: study["observed"])
     if len(studies) > MOST_PAGES * STUDIES_PER_PAGE:
         return iter(())
@@ -162,7 +165,7 @@ def _forest(
         "response": response,
         "level": percent(interval),
         "span": (min(ends), max(ends)),
-        "is_moderated": is_moderated,
+        "is_moderated": document["moderated"],
         "caption": "Each study's own estimate, and the model's estimate of its true effect, which is drawn "
         "towards the pooled effect the more, the less precise the study is.",
     }

@@ -14,7 +14,7 @@ Json = Mapping[str, Any]  # as `bglm fit --json` prints it
 
 
 def methods_text(model: Model, fit: Json) -> str:
-    sentences = (*_model(model, fit["model"]), *_data(fit["model"]), *_priors(model), *_sampling(model, fit))
+    sentences = (*_model(model, fit["model"]), *_data(fit["model"]), *_priors(model), *_sampling(fit))
     return " ".join((*sentences, *_reporting(fit)))
 
 
@@ -35,6 +35,8 @@ def _model(model: Model, description: Json) -> Iterator[str]:
     )
     if len(model.likelihoods) < len(model.submodels):
         yield "The responses' residuals were allowed to correlate."
+    if imputed := [submodel.name for submodel in model.submodels if submodel.response.imputes]:
+        yield f"Missing values of {in_words(imputed)} were imputed within the model."
     for each in description["responses"]:
         if each["kind"] == "binary" and each["categories"]:
             yield f"The event modelled was {each['name']} = {each['categories'][1]}."
@@ -67,7 +69,7 @@ def _data(description: Json) -> Iterator[str]:
     ]
     yield (
         f"The data were {counted(data['rows_used'], 'row')}"
-        + (f" in {in_words(groups)}" if groups else "")
+        + (f" with {in_words(groups)}" if groups else "")
         + (f", after leaving out {in_words(left_out)}." if left_out else ".")
     )
     if data["imputations"] > 1:
@@ -99,7 +101,7 @@ def _priors(model: Model) -> Iterator[str]:
         yield "An intercept's prior applies with the predictors at their means."
 
 
-def _sampling(model: Model, fit: Json) -> Iterator[str]:
+def _sampling(fit: Json) -> Iterator[str]:
     sampler, versions, checks = fit["sampler"], fit["versions"], fit["diagnostics"]
     if sampler["prior_only"]:
         total = sampler["chains"] * sampler["draws"]
@@ -112,8 +114,7 @@ def _sampling(model: Model, fit: Json) -> Iterator[str]:
     thinning = f", keeping one iteration in {runs[0]['thin']}" * (runs[0]["thin"] > 1)
     yield f"We sampled the posterior with the No-U-Turn sampler ({software}):"
     yield f"{size} after {warmup} warm-up iterations{thinning}."
-    scope = "Apart from single group effects, the" if model.blocks else "The"
-    yield f"{scope} chains had {convergence_words(checks)}."
+    yield f"For the parameters reported, the chains had {convergence_words(checks)}."
     if not checks["passed"]:
         yield "THE CHAINS FAILED THEIR CONVERGENCE CHECKS, SO THESE RESULTS ARE NOT FIT TO PUBLISH."
 

@@ -14,6 +14,7 @@ from bglm_cli.priors.prior import Prior
 from bglm_cli.terms.parameters import Quantity
 
 PRIOR_DRAWS = 20_000
+SCALE_DRAWS = 2000
 REACH = 1.0  # the most that is shown of a prior on either side, in widths of the posterior's curve
 
 Curve = tuple[Array, Array]
@@ -48,10 +49,11 @@ def bounds_of(model: Model, quantity: Quantity) -> tuple[float, float]:
 
 def prior_curves(fit: Fit) -> Iterator[PriorCurves]:
     model, joint = fit.model, fit.model.prior
-    # Ordering and shrinkage make a parameter's marginal prior other than its own, so it is simulated.
-    entangled = {i for members in joint.ordered_sets for i in members}
-    entangled |= {i for shrinkage in model.shrinkages for i in shrinkage.coefficients}
-    simulated = None
+    # Ordering and shrinkage make a parameter's marginal prior other than its own, so those need draws.
+    ordered = {index for members in joint.ordered_sets for index in members}
+    shrunken = {index for shrinkage in model.shrinkages for index in shrinkage.coefficients}
+    simulated = joint.draw(PRIOR_DRAWS if ordered | shrunken else 1, np.random.default_rng(fit.seed))
+    scales = joint.scales(simulated[:SCALE_DRAWS])
     for quantity in model.quantities:
         prior = stated_prior(model, quantity)
         if prior is None or prior.constant is not None:
@@ -63,19 +65,25 @@ def prior_curves(fit: Fit) -> Iterator[PriorCurves]:
         posterior = density_curve(draws, prior.lower, prior.upper)
         if not len(posterior[0]):
             continue
-        curve: Curve | None = None
-        if not prior.is_flat and index not in entangled:
-            grid = _grid(posterior[0], prior.quantile(np.array([0.005, 0.995])), prior)
-            curve = grid, np.exp(prior.log_density(grid))
-        elif not prior.is_flat:
-            if simulated is None:
-                simulated = joint.draw(PRIOR_DRAWS, np.random.default_rng(fit.seed))
-            curve = _simulated_curve(simulated[:, index], posterior[0], prior)
+        if prior.is_flat:
+            curve = None
+        elif index in ordered:
+            curve = _smoothed(simulated[:, index], posterior[0], prior)
+        else:
+            curve = _mixed(scales[:, [index]] if index in shrunken else np.ones((1, 1)), posterior[0], prior)
         yield PriorCurves(name, prior.text, curve, posterior)
 
 
-def _simulated_curve(draws: Array, posterior_grid: Array, prior: Prior) -> Curve | None:
-    x, heights = density_curve(draws, prior.lower, prior.upper)
+def _mixed(scales: Array, posterior_grid: Array, prior: Prior) -> Curve | None:
+    """The prior's density, averaged over (draws, 1) of its scale."""
+    if np.isnan(scales).any():  # the scale's own prior is flat
+        return None
+    grid = _grid(posterior_grid, np.median(scales) * prior.quantile(np.array([0.005, 0.995])), prior)
+    return grid, (np.exp(prior.log_density(grid / scales)) / scales).mean(axis=0)
+
+
+def _smoothed(draws: Array, posterior_grid: Array, prior: Prior) -> Curve | None:
+    x, heights = density_curve(draws)
     if not len(x):
         return None
     grid = _grid(posterior_grid, x[[0, -1]], prior)

@@ -1,14 +1,16 @@
 """What a report is made of. Every string is plain text: HTML and Markdown each escape it for themselves."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from bglm_cli.analysis.finding import Finding, Table
 from bglm_cli.analysis.notation import Equation
-from bglm_cli.report.terminal import MOST_ROWS, format_cell
+from bglm_cli.report.terminal import MOST_ROWS, format_column
 
 Tone = Literal["good", "warning", "bad"]
+_NUMERAL = re.compile(r"([<>±] ?)?(-?(inf|[\d.,]+(e[+-]?\d+)?))?")  # or nothing
 _TONE_OF_STATUS: dict[str, Tone] = {"ok": "good", "passed": "good", "warning": "warning", "failed": "bad"}
 
 
@@ -85,23 +87,24 @@ class Document:
     subtitle: str
     sections: Sequence[Section]
 
+    @classmethod
+    def of(cls, title: str, subtitle: str, sections: Mapping[str, Sequence[Block]]) -> "Document":
+        """Empty sections are left out."""
+        return cls(title, subtitle, [Section(name, blocks) for name, blocks in sections.items() if blocks])
+
 
 def grid_of(table: Table) -> Grid:
     shown = table.shown or {name: name for name in table.columns}
-    columns = {name: table.columns[name][:MOST_ROWS] for name in shown}
-    cells = [[_cell(name, value) for value in values] for name, values in columns.items()]
-    is_numeric = [
-        not any(isinstance(v, str | list | tuple | bool) for v in values) for values in columns.values()
-    ]
-    rest = f"The first {MOST_ROWS} of {len(table):,} rows." if len(table) > MOST_ROWS else ""
-    whole = f" The command that makes this table saves all of it as {table.name}.csv." * bool(
-        rest and table.name
-    )
-    return Grid(table.title, list(shown.values()), is_numeric, list(zip(*cells, strict=True)), rest + whole)
+    cells = [[_cell(name, text) for text in format_column(table, name)] for name in shown]
+    is_numeric = [all(_NUMERAL.fullmatch(cell.text) for cell in column) for column in cells]
+    note = ""
+    if len(table) > MOST_ROWS:
+        note = f"The first {MOST_ROWS} of {len(table):,} rows."
+        note += f" `bglm run` saves them all as {table.name}.csv." if table.name else ""
+    return Grid(table.title, list(shown.values()), is_numeric, list(zip(*cells, strict=True)), note)
 
 
-def _cell(column: str, value: object) -> Cell:
-    text = format_cell(column, value)
+def _cell(column: str, text: str) -> Cell:
     return Cell(text, tone=_TONE_OF_STATUS.get(text) if column == "status" else None)
 
 

@@ -18,7 +18,6 @@ from bglm_cli.report.document import (
     Message,
     Paragraph,
     Picture,
-    Section,
     finding_blocks,
     grid_of,
     messages,
@@ -90,7 +89,7 @@ def model_report(fit: Shown, analyses: Sequence[Shown], background: Background) 
     sections["Reproducibility"] = [Facts(background.provenance), *background.listings]
     subtitle = "\n".join(finding.json["model"]["formula"])
     title = finding.title + " (prior only)" * finding.json["sampler"]["prior_only"]
-    return Document(title, subtitle, [Section(name, blocks) for name, blocks in sections.items() if blocks])
+    return Document.of(title, subtitle, sections)
 
 
 def _pictures(shown: Shown, *stems: str) -> dict[str, Picture]:

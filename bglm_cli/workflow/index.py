@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bglm_cli.analysis.wording import counted
+from bglm_cli.analysis.wording import counted, in_words
 from bglm_cli.report.coefficient_table import coefficient_columns, coefficient_grid
 from bglm_cli.report.document import Cell, Document, Grid, Message, Section, Tone
 from bglm_cli.report.formats import write_csv
@@ -30,16 +30,21 @@ class Entry:
     status: int
     message: str = ""
     fit: Mapping[str, Any] | None = None  # as `bglm fit --json` prints it
+    warnings: int = 0
 
 
 def write_index(folder: Path, entries: Sequence[Entry], title: str = "Models") -> Path:
     fits = {entry.label: entry.fit for entry in entries if entry.fit}
     failed = [entry for entry in entries if entry.status != DONE]
     verdict = [Message("bad", entry.label, entry.message or _OUTCOMES[entry.status][0]) for entry in failed]
+    if not failed:
+        verdict.append(Message("good", "Passed", "No model failed a check."))
+    if warned := [entry.label for entry in entries if entry.warnings]:
+        verdict.append(Message("warning", "Warnings", f"Read those in the report of {in_words(warned, 20)}."))
     rows = [_row(folder, entry) for entry in entries]
     listing = Grid("", ("Model", "Outcome", "Formula", "Rows"), (False, False, False, True), rows)
     sections = [
-        Section("Verdict", verdict or [Message("good", "Passed", "Every model passed its checks.")]),
+        Section("Verdict", verdict),
         Section("Models", [listing]),
     ]
     grid = coefficient_grid(fits)
@@ -59,6 +64,8 @@ def _row(folder: Path, entry: Entry) -> list[Cell]:
     if entry.folder and entry.status in (DONE, CHECK_FAILED):
         link = os.path.relpath(entry.folder / "report.html", folder)
     outcome, tone = _OUTCOMES[entry.status]
+    if entry.status == DONE and entry.warnings:
+        outcome, tone = f"passed, with {counted(entry.warnings, 'warning')}", "warning"
     model = entry.fit["model"] if entry.fit else None
     described = ("\n".join(model["formula"]), f"{model['data']['rows_used']:,}") if model else ("", "")
     return [Cell(entry.label, link), Cell(outcome, tone=tone), *map(Cell, described)]

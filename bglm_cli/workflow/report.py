@@ -1,6 +1,6 @@
 """The step of `bglm report`: every analysis of a model, painted in one batch and set as one document."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,19 +9,9 @@ from bglm_cli.analysis.equations import model_equations
 from bglm_cli.analysis.finding import Finding
 from bglm_cli.analysis.fit_figures import further_figures
 from bglm_cli.analysis.meta_analysis import meta_analysis
+from bglm_cli.analysis.priors import priors_finding
 from bglm_cli.errors import InputError
-from bglm_cli.report.document import (
-    Block,
-    Document,
-    Equations,
-    Facts,
-    Heading,
-    Message,
-    Section,
-    Tone,
-    finding_blocks,
-    messages,
-)
+from bglm_cli.report.comparison_report import Compared, comparison_report
 from bglm_cli.report.model_report import Shown, model_report
 from bglm_cli.spec.text import shown
 from bglm_cli.workflow import fit
@@ -95,21 +85,13 @@ def write_report(job: Job, parts: Sequence[Part]) -> Finding:
 def write_finding_report(folder: Path, finding: Finding, options: Options, jobs: Sequence[Job] = ()) -> Path:
     """The report of one finding on several models, such as their comparison. Saves its plots too."""
     (pictures,) = paint_pictures(folder, [Plotted(folder, finding.figures)], options)
-    verdict = messages(finding.failures, finding.warnings)
-    if finding.json.get("verdict"):
-        tone: Tone = "bad" if finding.failures else "warning" if finding.warnings else "good"
-        verdict.insert(0, Message(tone, "Result", str(finding.json["verdict"])))
-    sections = [
-        Section("Verdict", verdict),
-        Section("Comparison", list(finding_blocks(finding, pictures))),
-        Section("Models", _for_each(jobs, lambda job: Equations(list(model_equations(job.fit.model))))),
-        Section("Reproducibility", _for_each(jobs, lambda job: Facts(list(provenance(job))))),
+    models = [
+        Compared(
+            job.label,
+            list(model_equations(job.fit.model)),
+            priors_finding(job.fit.model).tables[0],
+            list(provenance(job)),
+        )
+        for job in jobs
     ]
-    document = Document(
-        finding.title, ", ".join(job.label for job in jobs), [s for s in sections if s.blocks]
-    )
-    return write_document(folder, "report", document)[0]
-
-
-def _for_each(jobs: Sequence[Job], block: Callable[[Job], Block]) -> list[Block]:
-    return [part for job in jobs for part in (Heading(job.label), block(job))]
+    return write_document(folder, "report", comparison_report(finding, pictures, models))[0]

@@ -30,8 +30,11 @@ def parameter_panels(figure: Figure) -> Sheet:
 def _lines(ax: Axes, x: Array, by_chain: Array, width: float, alpha: float = 1) -> None:
     segments = [np.column_stack([x, chain]) for chain in by_chain]
     # Bevelled joins are much quicker to fill than round ones.
-    style = {"linewidths": width, "alpha": alpha, "joinstyle": "bevel"}
-    ax.add_collection(LineCollection(segments, colors=colours(len(segments)), **style))
+    ax.add_collection(
+        LineCollection(
+            segments, colors=colours(len(segments)), linewidths=width, alpha=alpha, joinstyle="bevel"
+        )
+    )
     ax.autoscale_view()
 
 

@@ -1,5 +1,7 @@
 """Posterior densities: by chain, with their HDI and ROPE, and against their priors."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -14,10 +16,11 @@ from bglm_cli.report.plots.sheet import Sheet
 from bglm_cli.report.plots.style import FAINT, INK, POSTERIOR, PRIOR, REFERENCE_LINE, ROPE, colours, tint
 
 NEAR = 0.6  # zero and the ROPE are brought into view from this many widths of the curve away
-_PRIOR_LINE = {"color": tint(INK, 0.75), "linestyle": (0, (4, 2)), "linewidth": 1.2}
+_PRIOR_LINE: dict[str, Any] = {"color": tint(INK, 0.75), "linestyle": (0, (4, 2)), "linewidth": 1.2}
 
 
-def _shade(ax: Axes, x: Array, heights: Array, colour: str) -> None:
+def _shade(ax: Axes, curve: tuple[Array, Array], colour: str) -> None:
+    x, heights = curve
     if len(x):
         ax.fill(np.r_[x[0], x, x[-1]], np.r_[0, heights, 0], color=colour, linewidth=0)
 
@@ -31,7 +34,7 @@ def _density_axes(ax: Axes, title: str, peak: float) -> None:
 def by_chain(figure: Figure) -> Sheet:
     sheet = parameter_panels(figure)
     for ax, (name, pooled, chains) in zip(sheet.axes, figure.data["items"], strict=True):
-        _shade(ax, *pooled, FAINT if chains else tint(POSTERIOR, 0.3))
+        _shade(ax, pooled, FAINT if chains else tint(POSTERIOR, 0.3))
         curves = [np.column_stack(curve) for curve in chains or [pooled]]
         ax.add_collection(LineCollection(curves, colors=colours(len(curves)), linewidths=0.9))
         ax.autoscale_view()
@@ -50,8 +53,8 @@ def with_rope(figure: Figure) -> Sheet:
         _density_axes(ax, row["name"], heights.max(initial=0))
         if len(x):
             inside = np.linspace(row["hdi_low"], row["hdi_high"], 200)
-            _shade(ax, x, heights, tint(POSTERIOR, 0.14))
-            _shade(ax, inside, np.interp(inside, x, heights), tint(POSTERIOR, 0.45))
+            _shade(ax, (x, heights), tint(POSTERIOR, 0.14))
+            _shade(ax, (inside, np.interp(inside, x, heights)), tint(POSTERIOR, 0.45))
             ax.plot(x, heights, color=POSTERIOR, linewidth=0.9)
             ax.plot([row["median"]] * 2, [0, np.interp(row["median"], x, heights)], color=POSTERIOR)
             rope = np.array([row.get("rope_low"), row.get("rope_high")], dtype=float)
@@ -75,7 +78,7 @@ def against_prior(figure: Figure) -> Sheet:
     sheet = parameter_panels(figure)
     for ax, item in zip(sheet.axes, figure.data["items"], strict=True):
         peak = item.posterior[1].max()
-        _shade(ax, *item.posterior, tint(POSTERIOR, 0.3))
+        _shade(ax, item.posterior, tint(POSTERIOR, 0.3))
         ax.plot(*item.posterior, color=POSTERIOR, linewidth=1)
         if item.prior:
             ax.plot(*item.prior, **_PRIOR_LINE, zorder=3)

@@ -45,7 +45,7 @@ def lay_out(sheet: Sheet, title: str) -> None:
 
 def _dress(ax: Axes, width: float, height: float) -> tuple[float, float, float, float]:
     """Wrap and place a panel's labels. Returns the room they take: left, right, below and above."""
-    ax.title.set_text(wrapped(ax.get_title(), width + 0.2, LABEL_POINTS))
+    ax.title.set_text(wrapped(ax.get_title(), width + GAP, LABEL_POINTS))
     above = height_of(ax.get_title(), LABEL_POINTS) + 0.06
     if not ax.axison:
         return 0, 0, 0, above
@@ -77,7 +77,7 @@ def _place_label(
     ax: Axes, axis: Axis, length: float, anchor: tuple[float, float], shift: tuple[float, float]
 ) -> float:
     points = float(axis.label.get_fontsize())
-    text = wrapped(axis.get_label_text(), length + 0.25, points, most_lines=3)
+    text = wrapped(axis.get_label_text(), length + GAP, points, most_lines=3)
     axis.label.set_text(text)
     axis.set_label_coords(*anchor, ax.transAxes + ScaledTranslation(*shift, ax.figure.dpi_scale_trans))
     return height_of(text, points) + 0.03 if text else 0

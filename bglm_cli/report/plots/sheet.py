@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -58,15 +59,17 @@ def panels(
     """Sizes are each panel's own, in inches. `share` is "x", "y" or "xy" for the same limits in all."""
     columns = columns or (count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4)
     if width is None:
-        width = 5.4 if columns == 1 else (WIDTH - 0.35 * (columns - 1)) / columns
+        width = 5.4 if columns == 1 else (WIDTH - (0.1 if "y" in share else 0.35) * (columns - 1)) / columns
     widths = tuple(width) if isinstance(width, Sequence) else (width,) * columns
     height = height or min(max(0.72 * widths[0], 1.15), 3.3)
     page = Page()
     axes: list[Axes] = []
     places = [place for place in range(count) if place not in blank]
-    for _ in places:
-        shared = {f"share{axis}": axes[0] for axis in share if axes}
+    for place in places:
+        shared: dict[str, Any] = {f"share{axis}": axes[0] for axis in share if axes}
         axes.append(page.add_axes((0, 0, 1, 1), **shared))
+        if "y" in share and place % columns:
+            axes[-1].tick_params(labelleft=False)
     return Sheet(page, axes, places, columns, widths, height)
 
 

@@ -8,6 +8,7 @@ from warnings import catch_warnings, filterwarnings
 import matplotlib as mpl
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.font_manager import fontManager
+from matplotlib.rcsetup import cycler
 
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PURPLE, SKY, YELLOW = "#CC79A7", "#56B4E9", "#F0E442"
@@ -28,7 +29,7 @@ _SETTINGS: dict[Any, Any] = {
     "text.color": INK,
     "font.size": TICK_POINTS,
     "figure.dpi": DPI,
-    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": GREY,

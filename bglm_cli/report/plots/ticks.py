@@ -63,7 +63,7 @@ def _numbers(axis: Axis, low: float, high: float, inches: float, is_x: bool) -> 
                 low, high
             )
         else:
-            found = axis.get_majorticklocs()
+            found = list(axis.get_majorticklocs())
         slack = 1e-9 * (high - low) if axis.get_scale() == "linear" else 0
         places = [float(place) for place in found if low - slack <= place <= high + slack]
         labels = number_labels(places)

@@ -28,8 +28,10 @@ def comparison_finding(
         ("Rows", f"{rows:,}" + (f" in common, to which {listing(refitted)} was refitted" if refitted else ""))
     ]
     if "kfold" in parts:
-        unit, count = parts["kfold"].json["unit"], parts["kfold"].json["units"]
-        facts.append(("Left out", f"one {unit} at a time or several, of {count:,}; each SE is over these"))
+        unit, count, folds = (parts["kfold"].json[key] for key in ("unit", "units", "folds"))
+        facts.append(
+            ("Left out", f"by {unit}: {count:,} in {folds} folds. K-fold's SEs are over these {count:,}.")
+        )
     by_rows = [method for method in parts if method in ("loo", "waic")]
     warnings = [
         f"{listing(by_rows)} leaves out single rows, but the spec asks about a new {group}. Use --method "

@@ -62,6 +62,7 @@ def predictive_finding(scored: Scored, seed: int) -> Finding:
             "models": models,
             "unit": scored.unit_name,
             "units": len(scored.elpd),
+            "folds": int(scored.scores[0]["fold"].max()) if method == "kfold" else None,
             "verdict": _verdict(scored, rows),
         },
         tuple(table for table in tables if len(table)),

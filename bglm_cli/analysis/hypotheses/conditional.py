@@ -19,7 +19,7 @@ from bglm_cli.terms.parameters import State
 _STEP = 0.5  # posterior SDs
 _LEAST_CURVATURE = 0.25
 _REACH = 2.5  # SDs; further out a true conditional may fall much faster, which would make huge terms
-_TOWARDS_BOUND = 0.7  # of the way to a bound, likewise: many densities vanish there
+_TOWARDS_BOUND = 0.5  # of the way to a bound, likewise: many densities vanish there
 _BATCH_CELLS = 2_000_000
 
 

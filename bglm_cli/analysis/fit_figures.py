@@ -19,6 +19,7 @@ MOST_PANELS = 60
 MOST_PRIORS = 120
 MOST_COEFFICIENTS = 200
 MOST_LEVELS = 400
+MOST_VARYING = 4
 MOST_CHAIN_CURVES = 8
 
 Rows = Sequence[Mapping[str, Any]]  # of the fit's summary
@@ -179,9 +180,10 @@ def _group_effects(fit: Fit) -> Iterator[Figure]:
             varying.label: _spans(
                 levels, fit.draws([varying.effect_name(level) for level in levels]), interval
             )
-            for varying in block.coefficients[:4]
+            for varying in block.coefficients[:MOST_VARYING]
         }
         cut = f" {len(levels)} of {len(block.levels):,} levels." * (len(levels) < len(block.levels))
+        cut += f" {len(columns)} of {block.width} coefficients." * (len(columns) < block.width)
         data = {
             "columns": columns,
             "group": block.label,

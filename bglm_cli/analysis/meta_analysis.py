@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from bglm_cli.analysis.finding import Figure, Finding, Table, rows_of
-from bglm_cli.analysis.pages import paged
+from bglm_cli.analysis.pages import ROWS_PER_PAGE, paged
 from bglm_cli.analysis.summarise import summarise, summary_headings
 from bglm_cli.analysis.wording import percent
 from bglm_cli.arrays import Array
@@ -18,8 +18,7 @@ from bglm_cli.terms.columns import Columns, Groups
 from bglm_cli.terms.groups import GroupColumns
 
 MOST_STUDIES = 1000
-STUDIES_PER_PAGE = 40
-MOST_PAGES = 5
+MOST_PLOTTED = 200
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,10 @@ def _pool(fit: Fit, columns: Columns, y: Array, se: Array) -> Pooling:
     for part in _groupings(columns):
         # The variance that the term adds to a row, averaged over rows: sd^2 for a varying intercept.
         root = part.block.covariance_root(state.values)[:, list(part.positions)]
-        added = np.einsum("ab,sak,sbk->s", part.covariates.T @ part.covariates / len(y), root, root)
+        loadings = part.covariates
+        if part.block.mixing is not None:  # a known covariance of the levels need not have a unit diagonal
+            loadings = loadings * np.linalg.norm(part.block.mixing, axis=1)[part.codes, None]
+        added = np.einsum("ab,sak,sbk->s", loadings.T @ loadings / len(y), root, root)
         variances[part.block.label] = variances.get(part.block.label, 0) + added
     effects = columns.evaluate(state)
     if (index := fit.model.submodels[0].scalars.get("sigma")) is not None:
@@ -135,11 +137,6 @@ def meta_analysis(fit: Fit) -> Finding | None:
     }
     fixed = columns.evaluate(fit.state.take(slice(1)), Groups("typical"))
     is_moderated = bool(np.ptp(fixed) > 0)
-    notes = [
-        "τ is the SD of true effects between studies, and I² their share of all variance, beside a typical "
-        "study's sampling variance. The interval of a new study is the prediction interval.",
-        "With moderators, the pooled effect is the average over the rows, and τ and I² are what remains.",
-    ]
     document = {"overall": rows_of(overall), "studies": rows_of(studies), "moderated": is_moderated}
     shown = {"quantity": "", "median": "Median", **summary_headings(interval)}
     return Finding(
@@ -150,14 +147,26 @@ def meta_analysis(fit: Fit) -> Finding | None:
             Table("meta_analysis", "Pooled effect and heterogeneity", overall, shown),
             Table("studies", "", studies),
         ),
-        notes=tuple(notes[0:1] * bool(pooling.variances) + notes[1:] * is_moderated),
+        notes=tuple(_notes(pooling, is_moderated)),
         figures=lambda: _forest(document, submodel.name, interval),
     )
 
 
+def _notes(pooling: Pooling, is_moderated: bool) -> Iterator[str]:
+    if pooling.variances:
+        yield (
+            "τ is the SD of true effects between studies, and I² their share of all variance, beside a "
+            "typical study's sampling variance. The interval of a new study is the prediction interval."
+        )
+    if is_moderated:
+        yield "With moderators, the pooled effect is the average over rows, and τ and I² are what remains."
+    if pooling.effects.shape[1] > MOST_PLOTTED:
+        yield f"A forest plot is drawn for up to {MOST_PLOTTED} rows. studies.csv has each row's effect."
+
+
 def _forest(document: dict[str, Any], response: str, interval: float) -> Iterator[Figure]:
     studies = sorted(document["studies"], key=lambda study: study["observed"])
-    if len(studies) > MOST_PAGES * STUDIES_PER_PAGE:
+    if len(studies) > MOST_PLOTTED:
         return iter(())
     ends = [row[end] for row in studies for end in ("observed_low", "observed_high")]
     data = {
@@ -169,4 +178,4 @@ def _forest(document: dict[str, Any], response: str, interval: float) -> Iterato
         "caption": "Each study's own estimate, and the model's estimate of its true effect, which is drawn "
         "towards the pooled effect the more, the less precise the study is.",
     }
-    return paged(Figure("forest", "forest", "Forest plot", data), studies, STUDIES_PER_PAGE)
+    return paged(Figure("forest", "forest", "Forest plot", data), studies, ROWS_PER_PAGE)

@@ -38,7 +38,9 @@ def everywhere(text):
         parts.Paragraph(text),
         parts.Message("bad", "Label", text),
         parts.Facts([("label", text), (f"a{text}a", "value")]),
-        parts.Grid(f"a{text}a", [text, "b"], [False, False], [[parts.Cell(text), parts.Cell(text, "a/b.html")]]),
+        parts.Grid(
+            f"a{text}a", [text, "b"], [False, False], [[parts.Cell(text), parts.Cell(text, "a/b.html")]]
+        ),
         parts.Picture(text, text, "a b/c.png", PNG_HEAD),
         parts.Listing("Listing", text),
         parts.Equations([Equation(Word(text), "=", (Word("1"),))]),
@@ -47,7 +49,9 @@ def everywhere(text):
 
 
 def from_markdown(document):
-    return BeautifulSoup(MarkdownIt().enable(["table", "strikethrough"]).render(markdown(document)), "html.parser")
+    return BeautifulSoup(
+        MarkdownIt().enable(["table", "strikethrough"]).render(markdown(document)), "html.parser"
+    )
 
 
 def from_html(document):

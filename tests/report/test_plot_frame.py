@@ -23,7 +23,9 @@ LONG = "b_treatment_armHigh dose given twice daily:baseline_severityModerate to 
 def intervals(labels):
     ends = {"low": -1.0, "inner_low": 0.0, "median": 0.5, "inner_high": 1.0, "high": 2.0}
     items = [{"label": label, **ends} for label in labels]
-    return Figure("intervals", "coefficients.intervals", LONG * 2, {"items": items, "axis": "x", "note": LONG})
+    return Figure(
+        "intervals", "coefficients.intervals", LONG * 2, {"items": items, "axis": "x", "note": LONG}
+    )
 
 
 def traces(names, scale=1.0):
@@ -51,7 +53,9 @@ def test_no_text_leaves_the_page_or_covers_another(figure):
         lay_out(sheet, figure.title)
         FigureCanvasAgg(sheet.page).draw()
         hidden = {id(text) for ax in sheet.axes if not ax.axison for text in ax.xaxis.findobj(Text)}
-        texts = [t for t in sheet.page.findobj(Text) if t.get_text() and t.get_visible() and id(t) not in hidden]
+        texts = [
+            t for t in sheet.page.findobj(Text) if t.get_text() and t.get_visible() and id(t) not in hidden
+        ]
         boxes = [(text.get_text(), text.get_window_extent()) for text in texts]
     assert len(boxes) > 10
     for text, box in boxes:

@@ -15,7 +15,12 @@ from bglm_cli.report.plots.painting import paint
 
 @pytest.mark.parametrize(
     ("truth", "bounds"),
-    [(stats.norm(1e9, 1), ()), (stats.halfnorm(), (0,)), (stats.uniform(-1, 2), (-1, 1)), (stats.cauchy(), ())],
+    [
+        (stats.norm(1e9, 1), ()),
+        (stats.halfnorm(), (0,)),
+        (stats.uniform(-1, 2), (-1, 1)),
+        (stats.cauchy(), ()),
+    ],
 )
 def test_density_follows_the_truth_up_to_its_bounds(truth, bounds):
     x, heights = density_curve(truth.ppf((np.arange(40_000) + 0.5) / 40_000), *bounds)
@@ -66,6 +71,7 @@ def test_pages_lose_nothing():
         ((1e9, 1e9 - 2, 1e9 + 2), "1000000000.0 [999999998.0, 1000000002.0]"),
         ((2e-9, 1e-9, 3e-9), "2.00e-09 [1.00e-09, 3.00e-09]"),
         ((0.0, -np.inf, np.nan), "0 [−inf, nan]"),
+        ((0.5, -0.002, 1.0), "0.50 [−0.002, 1.00]"),
         ((3.0, 3.0, 3.0), "3 [3, 3]"),
     ],
 )
@@ -75,4 +81,8 @@ def test_an_estimate_is_rounded_to_its_uncertainty(numbers, text):
 
 def test_shares_and_lists_in_words():
     assert [share_text(share) for share in (0, 0.5, 1)] == ["< 0.1%", "50.0%", "> 99.9%"]
-    assert [in_words(list(text), 3) for text in ("a", "abc", "abcde")] == ["a", "a, b and c", "a, b and 3 more"]
+    assert [in_words(list(text), 3) for text in ("a", "abc", "abcde")] == [
+        "a",
+        "a, b and c",
+        "a, b and 3 more",
+    ]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -46,5 +47,17 @@ def test_each_prior_is_drawn_on_the_quantity_that_it_is_set_on():
 def test_an_ordered_threshold_has_the_prior_of_an_order_statistic():
     found = curves("I(gear - 2) ~ 1", {"Intercept": "normal(0, 1)"}, "cumulative")
     x, prior = found["Intercept_centered[2]"].prior
-    known = prior == prior
+    known = np.isfinite(prior)
     assert prior[known] == pytest.approx((2 * stats.norm.pdf(x) * stats.norm.cdf(x))[known], abs=0.025)
+
+
+def test_a_shrunken_coefficient_has_its_marginal_prior():
+    found = curves("am ~ wt + qsec", {"b": "horseshoe(1)"}, "bernoulli")["b_wt"]
+    (x, prior), rng = found.prior, np.random.default_rng(2)
+    spread = np.abs(rng.standard_cauchy((2, 200_000))).prod(axis=0)
+    slab = 4 * stats.invgamma(2, scale=2).rvs(200_000, random_state=rng)
+    drawn = np.abs(rng.normal(size=200_000)) * np.sqrt(slab * spread**2 / (slab + spread**2))
+    band = (x > 0.3) & (x < 2)
+    assert np.trapezoid(prior[band], x[band]) == pytest.approx(
+        np.mean((drawn > 0.3) & (drawn < 2)) / 2, abs=0.02
+    )

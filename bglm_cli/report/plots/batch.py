@@ -32,8 +32,9 @@ def paint_all(
         thread.join()
     from bglm_cli.report.plots.painting import paint
 
-    # Only a fork starts with matplotlib loaded, and only Linux forks safely.
-    painters = min(cores, len(figures), MOST_PAINTERS) if sys.platform == "linux" else 1
+    # Only a fork starts with matplotlib loaded, and only Linux forks safely. A pool's worker may not fork.
+    may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    painters = min(cores, len(figures), MOST_PAINTERS) if may_fork else 1
     own, *others = (figures[start::painters] for start in range(painters))
     with ExitStack() as stack:
         pipes = [_fork_painter(share, formats, stack) for share in others]

@@ -93,7 +93,9 @@ def pairs(figure: Figure) -> Sheet:
         ax.set(**{f"{axis}scale": "log" for axis, which in zip("xy", (x, y), strict=True) if log[which]})
         ax.tick_params(labelbottom=y == size, labelleft=x == 0)
     count = divergent.shape[1]
-    sheet.note = f"{draws.shape[1]:,} of the draws. " + ("" if count else "No transition diverged.")
+    sheet.note = f"{draws.shape[1]:,} draws of {len(names)} of the parameters. " + (
+        "" if count else "No transition diverged."
+    )
     if count:
         sheet.legend([(crosses[0], f"divergent transitions ({count:,})")])
     return sheet

@@ -14,6 +14,7 @@ from bglm_cli.program.program import Program
 from bglm_cli.spec.schema import SamplerSpec
 
 _FULL_WARMUP = 1000
+_CHEAP_WORK = 400
 _SEGMENT_WORK = 4e7  # draws times work: about a minute between checkpoints
 
 
@@ -30,8 +31,9 @@ def attempts(model: Model, sampler: SamplerSpec, stream: tuple[int, ...]) -> Ite
     rungs: list[tuple[Path, int, float, bool]]  # with the warm-up, adapt_delta, and whether the metric adapts
     if path == "fast":
         is_normal = _roughness(program) < 1
-        is_bent = model.blocks or not is_normal
-        rungs = [(path, 150 if is_normal else 300, 0.9 if is_bent else 0.8, not is_normal)]
+        # Where a gradient costs next to nothing, shorter steps buy less correlated draws for free.
+        first_delta = 0.93 if program.work < _CHEAP_WORK else 0.9 if model.blocks or not is_normal else 0.8
+        rungs = [(path, 150 if is_normal else 300, first_delta, not is_normal)]
         rungs += [(path, _FULL_WARMUP, 0.98, True), ("rough", _FULL_WARMUP, 0.995, True)]
     else:
         deltas = (0.99, 0.999) if model.shrinkages else (0.9, 0.99, 0.999)
@@ -76,13 +78,16 @@ def starting_points(attempt: Attempt) -> Array:
     program, settings = attempt.program, attempt.settings
     n_scalars, size = program.geometry.n_scalars, program.geometry.size
     starts = np.empty((settings.chains, size))
+    # So far below the centre that its gradient may overflow, a point is no use either.
+    central = program.log_density(np.zeros((1, size)))[0]
+    floor = central - 100 * (abs(central) + size)
     for chain, start in enumerate(starts):
         rng = np.random.default_rng([settings.seed, chain, *settings.stream])
         for spread in 0.8 ** np.arange(60):
             start[:] = spread * np.append(
                 rng.uniform(-3, 3, n_scalars), rng.standard_normal(size - n_scalars)
             )
-            if np.isfinite(program.log_density(start[None])[0]):
+            if program.log_density(start[None])[0] > floor:
                 break
         else:
             raise InputError(

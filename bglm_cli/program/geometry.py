@@ -2,7 +2,7 @@
 
 Let x = (theta - centre, effects), and let the log likelihood be near -x'Hx / 2 + g'x. Then, in order:
 
-1. scalars: theta = centre + rotation z;
+1. scalars: theta = centre + rotation z, after any skewed entries of z are warped;
 2. the joint tier: some coefficients ("lifted") and the effects of small blocks, by one dense Cholesky factor;
 3. each large block, level by level.
 
@@ -22,6 +22,7 @@ from scipy.sparse import csr_array
 from bglm_cli.arrays import Array
 from bglm_cli.program.levels import level_roots, log_determinants, solve_lower, solve_upper, triangle
 from bglm_cli.program.space import Space
+from bglm_cli.program.warp import warp
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
 
@@ -32,6 +33,8 @@ class Geometry:
 
     centre: Array  # (P,)
     rotation: csr_array  # (P, scalars)
+    warped: Array  # (W,) entries of z
+    warps: Array  # (W, 4) their shapes
     log_volume: float  # the log Jacobian of the rotation and the stretch
     n_blocks: int  # that are sampled; a last block beyond them is integrated out
     n_joint_blocks: int
@@ -58,14 +61,16 @@ class Geometry:
         """The state at (S, D) points, before any mixing of levels, and the (S,) log Jacobian."""
         n_parameters, n_lifted = len(self.centre), len(self.lifted)
         x = np.zeros((len(z), n_parameters + len(self.pull) - n_lifted))
-        x[:, :n_parameters] = (self.rotation @ z[:, : self.n_scalars].T).T
+        scalars = np.array(z[:, : self.n_scalars])
+        scalars[:, self.warped], log_warp = warp(scalars[:, self.warped], self.warps)
+        x[:, :n_parameters] = (self.rotation @ scalars.T).T
         values, log_jacobian = space.constrain(self.centre + x[:, :n_parameters])
         noise = values[:, [self.noise]] / self.noise_reference if self.noise >= 0 else np.ones((len(z), 1))
         latent = z[:, self.n_scalars :]
         if self.stretch_in.nnz:
             latent = latent + (self.stretch_out @ (self.stretch_in @ latent.T)).T
         latent = latent * noise
-        log_jacobian += self.log_volume + latent.shape[1] * np.log(noise[:, 0])
+        log_jacobian += self.log_volume + log_warp + latent.shape[1] * np.log(noise[:, 0])
         precisions = [block.precision(values) * noise[:, :, None] ** 2 for block in blocks[: self.n_blocks]]
         if self.n_joint_blocks:
             log_jacobian -= self._place_joint(x, latent, noise, blocks, precisions)

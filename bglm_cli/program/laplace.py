@@ -18,6 +18,7 @@ from bglm_cli.program.elimination import Approximation, eliminate
 from bglm_cli.program.evaluation import Evaluation
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.program import Program
+from bglm_cli.program.refine import averaged_density, refine, rescaled
 from bglm_cli.program.rough import rough_scales, starting_point
 from bglm_cli.program.space import FREE, Space
 from bglm_cli.program.tiers import Tiers
@@ -54,12 +55,10 @@ class Search:
             point, normal = self._settle(_Point(theta, point.effects))
             if np.abs(np.linalg.solve(root, move)).max() < 0.5:
                 break
-        geometry = self._program(normal, stretch=True).geometry
-        scaling = sparse.block_diag([sparse.eye_array(geometry.n_scalars - len(outer)), root], format="csr")
-        log_volume = geometry.log_volume + float(np.linalg.slogdet(root)[1])
-        return replace(
-            geometry, rotation=sparse.csr_array(geometry.rotation @ scaling), log_volume=log_volume
-        )
+        program = self._program(normal, stretch=True)
+        scaling = sparse.block_diag([sparse.eye_array(program.geometry.n_scalars - len(outer)), root], "csr")
+        geometry = rescaled(program.geometry, scaling, float(np.linalg.slogdet(root)[1]))
+        return refine(replace(program, geometry=geometry), len(outer) > 0)
 
     def _program(self, normal: Approximation, stretch: bool) -> Program:
         geometry, _ = eliminate(self.model, self.tiers, normal, stretch)
@@ -71,18 +70,8 @@ class Search:
 
     def _move_outer(self, normal: Approximation) -> tuple[Array, Array]:
         program = self._program(normal, stretch=False)
-        size, n_scalars, n_outer = program.geometry.size, program.geometry.n_scalars, len(self.tiers.outer)
-        # One point and its mirror image, at the typical distance, stand for the whole approximation.
-        jitter = np.random.default_rng(0).standard_normal(size)
-        jitter[n_scalars - n_outer : n_scalars] = 0
-        jitter *= np.sqrt((size - n_outer) / (jitter @ jitter or 1))
-
-        def averaged(moves: Array) -> Array:
-            z = np.repeat([jitter, -jitter], len(moves), axis=0)
-            z[:, n_scalars - n_outer : n_scalars] = np.vstack([moves, moves])
-            return program.log_density(z).reshape(2, -1).mean(axis=0)
-
-        return climb(averaged, n_outer)
+        n_scalars, n_outer = program.geometry.n_scalars, len(self.tiers.outer)
+        return climb(averaged_density(program, slice(n_scalars - n_outer, n_scalars)), n_outer)
 
     def _settle(self, point: _Point) -> tuple[_Point, Approximation]:
         height = self._height(point)

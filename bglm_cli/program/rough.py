@@ -103,7 +103,9 @@ def non_centred(
     return Geometry(
         centre,
         rotation,
-        log_volume,
+        warped=np.zeros(0, dtype=int),
+        warps=np.zeros((0, 4)),
+        log_volume=log_volume,
         n_blocks=len(blocks),
         n_joint_blocks=0,
         lifted=np.zeros(0, dtype=int),

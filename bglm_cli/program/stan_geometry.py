@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.levels import stan_blocks
 from bglm_cli.program.space import Space
+from bglm_cli.program.warp import STAN_WARP
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.stan_sparse import parts, sparse_data, times
@@ -125,15 +126,19 @@ def stan_geometry(geometry: Geometry, space: Space, blocks: Sequence[EffectBlock
         Datum("int", "n_scalars", geometry.n_scalars, "the entries of z that stand for them"),
         Datum("vector[P]", "centre", geometry.centre, "near the posterior mode"),
         Datum("real", "log_volume", geometry.log_volume),
+        Datum("int", "n_warped", len(geometry.warped)),
+        Datum("array[n_warped] int", "warped", geometry.warped + 1),
+        Datum("array[n_warped, 4] real", "warp_shape", geometry.warps),
     )
     statements = (
         "// z is close to a standard normal; `value` holds the model's own parameters.\n"
-        f"vector[P] deviation = {times('rotation', 'head(z, n_scalars)')};\n"
+        "vector[n_scalars] scalars = warp_lp(head(z, n_scalars), warped, warp_shape);\n"
+        f"vector[P] deviation = {times('rotation', 'scalars')};\n"
         "vector[P] theta = centre + deviation;\n"
         "target += log_volume;",
     )
     rotation = sparse_data("rotation", geometry.rotation, "P", "a root of their approximate covariance")
-    scalars = Fragment(data=sizes) + rotation + Fragment(statements=statements) + space.stan_values()
+    scalars = Fragment((STAN_WARP,), sizes) + rotation + Fragment(statements=statements) + space.stan_values()
     return scalars + stan_blocks(blocks) + _stan_effects(geometry) if blocks else scalars
 
 

@@ -35,6 +35,12 @@ def _listed(items: Sequence[str]) -> str:
     return "\n" + indent(fill(joined, 100, break_long_words=False), "    ").replace("\0", " ")
 
 
+def _arguments(first: Sequence[str], vectors: Sequence[str], data: Sequence[Datum]) -> str:
+    return _listed(
+        [*first, *(f"vector {v}" for v in vectors), *(f"data {_unsized(d)} {d.name}" for d in data)]
+    )
+
+
 def in_chunks(chunks: Sequence[Fragment], has_effects: bool) -> Fragment:
     """One fragment for the sum of several that differ only in their data, which are laid end to end."""
     data, passed, starts = [], [], []
@@ -60,18 +66,16 @@ def in_chunks(chunks: Sequence[Fragment], has_effects: bool) -> Fragment:
     own = chunks[0].data
     shared = [layout[1], *(datum for datum in data if any(datum.name == each.name for each in own))]
     variables = ["value", "effects"] if has_effects else ["value"]
-    declared_variables = [f"vector {name}" for name in variables]
     body = indent("\n".join(chunks[0].statements).replace("target +=", "log_likelihood +="), "  ")
     chunk = f"""\
 // The log likelihood of one chunk of rows.
-real chunk_lpmf({_listed(["int chunk", *declared_variables, *(f"data {_unsized(d)} {d.name}" for d in own)])}) {{
+real chunk_lpmf({_arguments(["int chunk"], variables, own)}) {{
   real log_likelihood = 0;
 {body}
   return log_likelihood;
 }}"""
-    sliced = ["array[] int chunks", "int start", "int end"]
     several = f"""\
-real chunks_lpmf({_listed([*sliced, *declared_variables, *(f"data {_unsized(d)} {d.name}" for d in shared)])}) {{
+real chunks_lpmf({_arguments(["array[] int chunks", "int start", "int end"], variables, shared)}) {{
   real log_likelihood = 0;
   for (c in chunks) log_likelihood += chunk_lupmf(c |{_listed([*variables, *passed])});
   return log_likelihood;

@@ -9,8 +9,8 @@ import pytest
 
 from bglm_cli.data.memory import Memory
 from bglm_cli.errors import InputError
-from bglm_cli.families.manual import families_page
 from bglm_cli.families.registry import parse_family
+from bglm_cli.model.manual import manual_page
 from tests.families.cases import FAMILIES, Case, factor, response_of
 
 
@@ -171,5 +171,5 @@ def test_a_response_can_be_sent_to_another_process():
 
 def test_the_manual_is_current():
     page = (Path(__file__).parents[2] / "docs" / "families.md").read_text()
-    assert page == families_page(), "Run: python -m bglm_cli.families.manual > docs/families.md"
+    assert page == manual_page(), "Run: python -m bglm_cli.model.manual > docs/families.md"
     assert all(f"### {name}\n" in page for name in FAMILIES)

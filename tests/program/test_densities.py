@@ -104,9 +104,11 @@ def test_the_integrated_likelihood_is_a_multivariate_normal():
 )
 def test_the_sampler_sees_about_a_standard_normal(name):
     program = planned(name)
-    steps = 0.1 * np.eye(program.geometry.size)
-    slopes = [(program.log_density(at + steps) - program.log_density(at - steps)) / 0.2 for at in (0, *steps)]
-    widths = np.linalg.eigvalsh((slopes[0] - np.array(slopes[1:])) / 0.1) ** -0.5
+    size = program.geometry.size
+    z = np.random.default_rng(0).normal(size=(20 * size, size))
+    slopes = [program.log_density(z + step) - program.log_density(z - step) for step in 0.01 * np.eye(size)]
+    curvature = -np.linalg.lstsq(z, np.transpose(slopes) / 0.02)[0]
+    widths = np.linalg.eigvalsh((curvature + curvature.T) / 2) ** -0.5
     assert widths.min() > 0.4 and widths.max() < 2.5
 
 

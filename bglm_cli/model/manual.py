@@ -1,0 +1,73 @@
+"""The manual's page on families and terms. `python -m bglm_cli.model.manual > docs/families.md` rewrites it.
+
+The table of terms is read off real models, so it shows what is built and not what was meant.
+"""
+
+import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.families.manual import families_page, markdown_table
+from bglm_cli.model.build import load_model
+from bglm_cli.spec.load import spec_from_mapping
+
+# What is shown, the formulas that hold it, and the same without it.
+_TERMS = (
+    ("x", ["y ~ x"], ["y ~ 1"]),
+    ("poly(x, 2)", ["y ~ poly(x, 2)"], ["y ~ 1"]),
+    ("0 + Intercept", ["y ~ 0 + Intercept"], ["y ~ 1"]),
+    ("(1 + x | g)", ["y ~ (1 + x | g)"], ["y ~ 1"]),
+    ("sigma ~ x", ["y ~ 1", "sigma ~ x"], ["y ~ 1"]),
+    ("mo(o)", ["y ~ mo(o)"], ["y ~ 1"]),
+    ("s(x)", ["y ~ s(x)"], ["y ~ 1"]),
+    ("me(x, e)", ["y ~ me(x, e)"], ["y ~ 1"]),
+    ("mi(x)", ["y ~ mi(x)", "x | mi() ~ 1"], ["y ~ 1", "x | mi() ~ 1"]),
+    ("ar(x, g)", ["y ~ ar(x, g)"], ["y ~ 1"]),
+    ("rescor", ["mvbind(y, x) ~ 1"], ["y ~ 1", "x | trunc(lb = -9) ~ 1"]),
+)
+
+_SECTION = """\
+## Terms
+
+[Formulas](formulas.md) and [models](models.md) say what each term means. These are the parameters that it adds to a
+gaussian model, with their defaults. `s` is as above; `u` is `d` over the size of the parameter's own column.
+
+{table}"""
+
+
+def _priors(folder: str, formulas: list[str], style: str) -> dict[str, str]:
+    spec = spec_from_mapping({"data": "table.csv", "formula": formulas, "default_priors": style}, folder)
+    return {parameter.name: _in_symbols(parameter.prior.text) for parameter in load_model(spec).parameters}
+
+
+def _in_symbols(text: str) -> str:
+    """The table is made so that every number taken from it has decimals, and no constant but 2.5 has."""
+    text = re.sub(r"^student_t\(3, 0, (?!2\.5)[\d.]+\)", "student_t(3, 0, s)", text)
+    text = re.sub(r"^exponential\([\d.]+\)", "exponential(1 / u)", text)
+    text = re.sub(r"^normal\(0, (?!2\.5\))[\d.]+\)", "normal(0, 2.5 * u)", text)
+    return re.sub(r"^normal\((?!0,)[-\d.]+, [\d.]+\)", "normal(its mean, 2.5 * its SD)", text)
+
+
+def _terms_section() -> str:
+    rng, index, rows = np.random.default_rng(0), np.arange(60), []
+    columns = {"y": rng.normal(9, 7, 60), "x": rng.normal(size=60), "e": 0.1, "o": index % 3, "g": index % 5}
+    with TemporaryDirectory() as folder:
+        pd.DataFrame(columns).to_csv(Path(folder, "table.csv"), index=False)
+        for term, formulas, without in _TERMS:
+            brms, rstanarm = (_priors(folder, formulas, style) for style in ("brms", "rstanarm"))
+            added = [name for name in brms if name not in _priors(folder, without, "brms")]
+            for name in added:
+                shown = f"`{term}`".replace("|", "\\|") if name == added[0] else ""
+                rows.append((shown, f"`{name}`", f"`{brms[name]}`", f"`{rstanarm[name]}`"))
+    return _SECTION.format(table=markdown_table(("term", "parameter", "brms prior", "rstanarm prior"), rows))
+
+
+def manual_page() -> str:
+    return families_page(_terms_section())
+
+
+if __name__ == "__main__":
+    print(manual_page(), end="")

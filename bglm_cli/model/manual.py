@@ -32,8 +32,9 @@ _TERMS = (
 _SECTION = """\
 ## Terms
 
-[Formulas](formulas.md) and [models](models.md) say what each term means. These are the parameters that it adds to a
-gaussian model, with their defaults. `s` is as above; `u` is `d` over the size of the parameter's own column.
+[Formulas](formulas.md) and [models](models.md) say what each term means. These are the
+parameters that it adds to a gaussian model, with their defaults. `s` is as above, and `u` is `d` over the
+size of the parameter's own column. `mean` and `SD` are those of the variable concerned.
 
 {table}"""
 
@@ -44,11 +45,11 @@ def _priors(folder: str, formulas: list[str], style: str) -> dict[str, str]:
 
 
 def _in_symbols(text: str) -> str:
-    """The table is made so that every number taken from it has decimals, and no constant but 2.5 has."""
+    """Numbers that came from the table give way to the rules that made them."""
     text = re.sub(r"^student_t\(3, 0, (?!2\.5)[\d.]+\)", "student_t(3, 0, s)", text)
     text = re.sub(r"^exponential\([\d.]+\)", "exponential(1 / u)", text)
-    text = re.sub(r"^normal\(0, (?!2\.5\))[\d.]+\)", "normal(0, 2.5 * u)", text)
-    return re.sub(r"^normal\((?!0,)[-\d.]+, [\d.]+\)", "normal(its mean, 2.5 * its SD)", text)
+    text = re.sub(r"^normal\(0, \d+\.\d\d+\)", "normal(0, 2.5 * u)", text)
+    return re.sub(r"^normal\((?!0,)[-\d.]+, [\d.]+\)", "normal(mean, 2.5 * SD)", text)
 
 
 def _terms_section() -> str:
@@ -58,7 +59,8 @@ def _terms_section() -> str:
         pd.DataFrame(columns).to_csv(Path(folder, "table.csv"), index=False)
         for term, formulas, without in _TERMS:
             brms, rstanarm = (_priors(folder, formulas, style) for style in ("brms", "rstanarm"))
-            added = [name for name in brms if name not in _priors(folder, without, "brms")]
+            others = _priors(folder, without, "brms")
+            added = [name for name in brms if name not in others and not name.endswith("_centered")]
             for name in added:
                 shown = f"`{term}`".replace("|", "\\|") if name == added[0] else ""
                 rows.append((shown, f"`{name}`", f"`{brms[name]}`", f"`{rstanarm[name]}`"))

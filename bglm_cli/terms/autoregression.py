@@ -120,9 +120,9 @@ def build_autoregression(call: Call, site: Site, ledger: Ledger) -> Autoregressi
     order = settings.positive("p", 1)
     if order not in range(1, _HIGHEST_ORDER + 1):
         raise settings.error(f"p must be a whole number from 1 to {_HIGHEST_ORDER}")
-    indices = []
+    indices, default = [], "normal(0, 1)" if ledger.spec.default_priors == "rstanarm" else "flat"
     for lag in range(1, int(order) + 1):
         name = f"{joined('ar', scope.label)}[{lag}]"
-        prior = ledger.prior(name, [Key(name, "one lag"), *scope.class_keys("ar")], "flat")
+        prior = ledger.prior(name, [Key(name, "one lag"), *scope.class_keys("ar")], default)
         indices.append(ledger.add(Parameter(name, prior, 0.0, 0.3), Quantity(name, "term", scope=scope)))
     return Autoregression(settings, site.residual_of, tuple(indices))

@@ -106,13 +106,17 @@ def build_group(term: GroupTerm, site: Site, ledger: Ledger) -> Group:
     return Group(term, coefficients)
 
 
+def default_sd_prior(unit: float, site: Site, ledger: Ledger) -> str:
+    return f"exponential({1 / unit:.6g})" if ledger.spec.default_priors == "rstanarm" else site.sd_prior
+
+
 def _add_sd(group: str, coefficient: str, size: float, site: Site, ledger: Ledger) -> Varying:
     scope = site.scope
     label = joined(scope.label, coefficient)
     name = f"sd_{group}__{label}"
     keys = [Key(name, f"the SD of {label}"), *scope.class_keys(f"sd_{group}", "__"), *scope.class_keys("sd")]
     unit = site.scale / size
-    default = f"exponential({1 / unit:.6g})" if ledger.spec.default_priors == "rstanarm" else site.sd_prior
+    default = default_sd_prior(unit, site, ledger)
     parameter = Parameter(name, ledger.prior(name, keys, default, lower=0), 0.5 * unit, unit, is_spread=True)
     index = ledger.add(parameter, Quantity(name, "sd", scope=scope))
     return Varying(f"r_{group}__{scope.label}" if scope.label else f"r_{group}", coefficient, label, index)

@@ -12,6 +12,7 @@ from bglm_cli.data.smooths import smooth_basis
 from bglm_cli.formula.syntax import Call
 from bglm_cli.terms.blocks import EffectBlock, Varying
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection
+from bglm_cli.terms.groups import default_sd_prior
 from bglm_cli.terms.ledger import Ledger, PendingBlock, Site
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.population import add_coefficients, describe
@@ -60,7 +61,7 @@ def build_smooth(call: Call, site: Site, ledger: Ledger) -> Smooth:
             scope.name("sds", own),
             site.scale / float(np.sqrt((curve.penalised**2).sum(axis=1).mean())),
         )
-        prior = ledger.prior(name, scope.keys("sds", own), site.sd_prior, lower=0)
+        prior = ledger.prior(name, scope.keys("sds", own), default_sd_prior(unit, site, ledger), lower=0)
         sd = ledger.add(Parameter(name, prior, 0.5 * unit, unit, True), Quantity(name, "sd", scope=scope))
         levels = tuple(str(number + 1) for number in range(curve.penalised.shape[1]))
         blocks.append(scope.name("s", own))

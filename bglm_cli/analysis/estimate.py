@@ -14,7 +14,7 @@ from bglm_cli.posterior.fit import Fit
 
 FINITE_VARIANCE = 0.5  # the Pareto k beyond which a mean has no standard error
 _HEAVIEST_TAIL = 0.85  # towards a k of 1 there is no mean either
-LARGEST_ERROR = 0.02  # of a reweighted mean, on the log scale; past it, sampling afresh is worth its cost
+LARGEST_ERROR = 0.015  # of a reweighted mean, on the log scale; past it, sampling afresh is worth its cost
 _EVEN = 2.0  # when no weight passes this multiple of the mean, the shape of their tail is of no account
 
 

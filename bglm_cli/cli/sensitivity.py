@@ -1,3 +1,4 @@
+import math
 from functools import partial
 from pathlib import Path
 
@@ -28,4 +29,6 @@ def command(spec: Path, refit: bool, scales: tuple[float, ...], options: Options
     from bglm_cli.cli.steps import run_step
     from bglm_cli.workflow.sensitivity import step
 
+    if any(map(math.isnan, scales)):
+        raise click.BadParameter("nan is not a factor.", param_hint="--scale")
     run_step("sensitivity", spec, options, as_json, partial(step, scales=(0.5, 2.0) * refit + scales))

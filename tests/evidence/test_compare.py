@@ -84,7 +84,9 @@ def test_k_fold_keeps_levels_that_a_fold_lacks(spec, table, project, compared):
 
 def test_a_fold_with_an_improper_posterior_is_refused_before_sampling(spec, table, project, bglm):
     table.assign(f=np.where(np.arange(30) == 7, "rare", "common")).to_csv(project / "rare.csv", index=False)
-    ran = bglm("compare", spec("near ~ f", data="rare.csv", b=None, Intercept="flat"), "--method", "kfold", status=2)
+    ran = bglm(
+        "compare", spec("near ~ f", data="rare.csv", b=None, Intercept="flat"), "--method", "kfold", status=2
+    )
     assert "Without fold" in ran.stderr and "frare" in ran.stderr
     assert not list(project.path.glob("results/*/fits"))
 

@@ -64,6 +64,14 @@ def test_a_flat_prior_withholds_the_factor_alone(spec, bglm, table):
     assert proper["log_bf10"] < 0  # a flat prior that both models share cancels
 
 
+def test_a_flat_prior_that_cancels_from_a_sum_is_no_obstacle(spec, hypotheses):
+    model = spec(
+        "near ~ far_x", data="{path: table.csv, derive: {far_x: x + 3}}", b=None, Intercept="cauchy(0, 1)"
+    )
+    (row,) = hypotheses(model, "Intercept + 3 * far_x > 0 & sigma < 1")
+    assert row["prior_probability"] == pytest.approx(0.5 * (1 - np.exp(-1)), abs=0.01)
+
+
 def test_nulls_that_imply_no_one_model_say_why(spec, hypotheses):
     reasons = {
         "exp(x) = 1": "not linear",

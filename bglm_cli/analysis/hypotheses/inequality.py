@@ -60,7 +60,7 @@ def _prior_log_odds(statement: Statement, quantities: Quantities) -> Estimate:
     assert statement.logic
     model = quantities.fit.model
     forms = [quantities.linear(estimand) for estimand in statement.estimands]
-    if not all(forms):
+    if not (is_linear := all(forms)):
         forms = [quantities.form(name) for name in statement.names]
     refuse_flat(model, sorted({int(i) for form in forms if form for i in np.flatnonzero(form.weights)}))
     if statement.limits and (exact := exact_prior(model, quantities.linear(statement.estimands[0]))):
@@ -71,7 +71,7 @@ def _prior_log_odds(statement: Statement, quantities: Quantities) -> Estimate:
                 f"the prior already makes it {'certain' if probability > 0.5 else 'impossible'}"
             )
         return _log_odds(probability)
-    draws = quantities.prior(statement.names)
+    draws = quantities.prior(statement.names, flat_cancels=is_linear)
     if any(np.isnan(estimand.evaluate(draws)).any() for estimand in statement.estimands):
         if any(np.isnan(each).all() for each in draws.values()):
             refuse_flat(model, range(len(model.parameters)))

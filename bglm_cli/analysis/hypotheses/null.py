@@ -77,7 +77,10 @@ class Null:
 def read_null(model: Model, forms: Sequence[LinearForm]) -> Null:
     """Each form is 0 under the null. Raises NoBayesFactor."""
     units = np.array([parameter.unit for parameter in model.parameters])
-    null = _reduce(np.array([[*form.weights, -form.offset] for form in forms]), units)
+    with np.errstate(all="ignore"):
+        null = _reduce(np.array([[*form.weights, -form.offset] for form in forms]), units)
+    if not (np.abs(np.append(null.weights, null.values)) < 1e100).all():
+        raise NoBayesFactor("its numbers are too large to compute with")
     refuse_flat(model, null.tested)
     if any(set(members) & set(null.tested) for members in model.prior.ordered_sets):
         raise NoBayesFactor("ordered thresholds have dependent priors, so no one null model is implied")

@@ -15,6 +15,7 @@ from bglm_cli.analysis.estimate import LARGEST_ERROR, Estimate, Unreliable, rewe
 from bglm_cli.analysis.hypotheses.conditional import Ordinates, conditional_densities
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor, Null
 from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit, Refit
 from bglm_cli.posterior.prediction import row_blocks
@@ -45,7 +46,10 @@ class Baseline:
         own = self._own
         if not model.n_effects and all(p.prior.constant is not None for p in model.parameters):
             return Estimate(_log_likelihood_of_constants(self.fit, model)) - own, None
-        variant = self.refit(model, stream)
+        try:
+            variant = self.refit(model, stream)
+        except InputError as error:  # the spec itself was fitted, so the fault is the variant's
+            raise Unreliable(f"in a model that had to be sampled for it, {error.problem}") from None
         if problems := sampling_problems(variant):
             raise Unreliable(f"a model that had to be sampled for it had {problems}")
         return log_marginal_likelihood(variant).estimate - own, variant

@@ -28,9 +28,10 @@ class Quantities:
             self._posterior |= self._at(self.fit.state, unknown)
         return {name: self._posterior[name] for name in names}
 
-    def prior(self, names: Sequence[str]) -> dict[str, Array]:
-        """Independent draws, the same for every call. NaN for whatever rests on a flat prior."""
+    def prior(self, names: Sequence[str], flat_cancels: bool = False) -> dict[str, Array]:
+        """Independent draws, the same for every call. NaN under a flat prior, unless that cancels."""
         values, model = self._prior_values, self.fit.model
+        values = np.nan_to_num(values) if flat_cancels else values
         drawn = {name: form.evaluate(values) for name in names if (form := self.form(name))}
         own = [name for name in names if name not in drawn and name in self.fit.quantities]
         drawn |= {name: self.fit.quantities[name].evaluate(values) for name in own}

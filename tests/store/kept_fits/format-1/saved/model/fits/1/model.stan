@@ -1,6 +1,20 @@
 // Written by bglm. Sizes, priors and the model's geometry arrive as data (see `bglm standata`), so this
 // program serves every model of its shape. All constants are kept: it integrates to the marginal likelihood.
 functions {
+  // Draws out the tails of the coordinates that need it, and adds the log Jacobian.
+  vector warp_lp(vector z, array[] int which, data array[,] real shape) {
+    vector[size(z)] warped = z;
+    for (k in 1:size(which)) {
+      real x = z[which[k]];
+      real left = log1p_exp(-x);
+      real right = log1p_exp(x);
+      array[4] real c = shape[k];
+      warped[which[k]] = c[1] + c[2] * x - c[3] * square(left) + c[4] * square(right);
+      target += log(c[2] + 2 * (c[3] * left * inv_logit(-x) + c[4] * right * inv_logit(x)));
+    }
+    return warped;
+  }
+
   // A sparse matrix, in compressed rows, times x.
   vector sparse_times(data vector entries, data array[] int columns, data array[] int starts, vector x) {
     if (size(entries) == 0) return zeros_vector(size(starts) - 1);
@@ -165,6 +179,9 @@ data {
   int n_scalars;  // the entries of z that stand for them
   vector[P] centre;  // near the posterior mode
   real log_volume;
+  int n_warped;
+  array[n_warped] int warped;
+  array[n_warped, 4] real warp_shape;
   int rotation_size;  // a root of their approximate covariance
   vector[rotation_size] rotation_entries;
   array[rotation_size] int rotation_columns;
@@ -235,7 +252,8 @@ parameters {
 }
 model {
   // z is close to a standard normal; `value` holds the model's own parameters.
-  vector[P] deviation = sparse_times(rotation_entries, rotation_columns, rotation_starts, head(z, n_scalars));
+  vector[n_scalars] scalars = warp_lp(head(z, n_scalars), warped, warp_shape);
+  vector[P] deviation = sparse_times(rotation_entries, rotation_columns, rotation_starts, scalars);
   vector[P] theta = centre + deviation;
   target += log_volume;
 

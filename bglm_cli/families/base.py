@@ -59,6 +59,10 @@ class Family:
         """The link that the spec names: of the mean, or of an ordinal family's probabilities."""
         return self.chosen_links.get("mu", self.parameters[0].links[0])
 
+    @property
+    def reference_index(self) -> int:
+        return 0 if self.reference is None else self.categories.index(self.reference)
+
     def link_of(self, dpar: Dpar) -> Link:
         """From a parameter to its linear predictor."""
         return self.chosen_links.get(dpar.name, dpar.links[0])

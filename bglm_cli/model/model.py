@@ -108,7 +108,7 @@ class Model:
         if quantity and quantity.scope and quantity.kind == "centered":
             return quantity.scope.class_keys("Intercept")[0].text
         if quantity and quantity.scope and quantity.kind in ("b", "intercept") and len(parameters) > 1:
-            return quantity.scope.class_keys("b")[0].text
+            return quantity.scope.class_keys("b")[-1].text
         return parameters[0].name
 
     def on_rows(self, positions: Array) -> "Model":

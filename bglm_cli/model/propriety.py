@@ -7,6 +7,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, listing
+from bglm_cli.model.margins import Margins, category_margins, is_ones
 from bglm_cli.model.model import Model
 from bglm_cli.model.separation import aliased_columns, separating_direction
 from bglm_cli.model.submodel import Submodel
@@ -28,7 +29,11 @@ def check_propriety(model: Model) -> list[str]:
                 matrix = columns.matrix[counted]
                 notes += _check_aliasing(model, matrix, columns.coefficients)
                 if key == expression and (escapes := _escapes(model, submodel, dpar)) is not None:
-                    _check_separation(model, matrix, columns.coefficients, escapes[counted])
+                    _check_separation(
+                        model, (matrix, columns.coefficients, is_ones(matrix)), escapes[counted]
+                    )
+        if model.prior.flat and (margins := category_margins(submodel, model.rows.take(counted))):
+            _check_separation(model, margins, np.ones(len(margins[0])))
     return notes
 
 
@@ -77,12 +82,12 @@ def _escapes(model: Model, submodel: Submodel, dpar_name: str) -> Array | None:
     return np.where(down & up, np.nan, up.astype(float) - down)
 
 
-def _check_separation(model: Model, matrix: Array, coefficients: Array, escapes: Array) -> None:
+def _check_separation(model: Model, margins: Margins, escapes: Array) -> None:
+    matrix, coefficients, is_intercept = margins
     priors = [model.parameters[index].prior for index in coefficients]
     is_flat = np.array([prior.is_flat for prior in priors], dtype=bool)
     # A heavy-tailed intercept follows flat slopes wherever they go: they then have no finite mean or SD.
-    is_ones = (matrix[0] == 1) & (matrix[-1] == 1) & (matrix.min(axis=0, initial=1) == 1)
-    follows = is_ones & np.array([prior.kernel is STUDENT_T for prior in priors], dtype=bool)
+    follows = is_intercept & np.array([prior.kernel is STUDENT_T for prior in priors], dtype=bool)
     free = np.flatnonzero(is_flat | follows)
     informative = ~np.isnan(escapes)
     if not is_flat.any() or not escapes.any():

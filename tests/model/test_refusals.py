@@ -9,9 +9,10 @@ BASE = grouped_table()
 TABLE = BASE.assign(
     twice=2 * BASE.x + 1,
     same=7.0,
+    band=1 + np.digitize(BASE.x, [-0.5, 0.5]),
+    c_if_above=np.where(BASE.x > 0.3, "c", BASE.f.replace("c", "a")),
     above=(BASE.x > 0.3).astype(int),
     none_in_c=np.where(BASE.f == "c", 0, BASE["count"] + 1),
-    share=np.where(BASE.f == "c", 1.0, np.where(BASE.t == 0, 0, np.where(BASE.t == 1, 1, BASE.se / 2))),
 )
 
 IMPROPER = [
@@ -21,6 +22,9 @@ IMPROPER = [
     ("above ~ x + t", "bernoulli", "b_x", "b"),
     ("above ~ x + (1 | g)", "bernoulli(link = probit)", "b_x ", "b_x"),
     ("none_in_c ~ f + x", "poisson", "b_fc ", "b_fc"),
+    ("band ~ x", "cumulative", "b_x ", "b_x"),
+    ("band ~ x + t", "acat", "b_x", "b"),
+    ("c_if_above ~ x", "categorical", "b_muc_x ", "b_muc_x"),
 ]
 
 
@@ -45,6 +49,11 @@ def test_one_overlapping_row_among_many_is_not_separation():
         model_of(table, "above ~ x", family="bernoulli")
     table.loc[table.x.idxmax(), "above"] = 0
     assert model_of(table, "above ~ x", family="bernoulli").notes == ()
+
+
+def test_an_unchosen_category_between_others_is_not_separation():
+    table = TABLE.assign(band=np.where(TABLE.t == 0, 4, 1 + TABLE.above))
+    assert model_of(table, "band ~ x", family="cumulative").parameters
 
 
 def test_a_bound_against_the_separation_holds_the_coefficient():

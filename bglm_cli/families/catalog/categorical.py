@@ -28,10 +28,6 @@ class Categorical(Categories):
     additions: ClassVar[tuple[str, ...]] = ("weights",)
 
     @property
-    def reference_index(self) -> int:
-        return 0 if self.reference is None else self.categories.index(self.reference)
-
-    @property
     def means(self) -> dict[str, int]:
         """Each mean's name, and the position of its category."""
         return {

@@ -24,6 +24,9 @@ class Kernel:
     quantile: Callable[..., Array]
     support: Callable[..., tuple[float, float]] = lambda *_: (-inf, inf)
 
+    def __reduce__(self) -> tuple[Callable[[str], "Kernel"], tuple[str]]:
+        return kernel_named, (self.name,)
+
 
 def _positive(*_: float) -> tuple[float, float]:
     return 0.0, inf
@@ -109,3 +112,7 @@ UNIFORM = Kernel(
 
 # Stan knows a kernel by its position here, counted from 1.
 KERNELS = (NORMAL, STUDENT_T, LOGISTIC, DOUBLE_EXPONENTIAL, LOGNORMAL, GAMMA, INV_GAMMA, BETA, UNIFORM)
+
+
+def kernel_named(name: str) -> Kernel:
+    return next(kernel for kernel in KERNELS if kernel.name == name)

@@ -29,7 +29,7 @@ for (i in 1:2) write.csv(copies[[i]], sprintf("imputed%d.csv", i), row.names = F
 run <- function(..., fitter = brm, data = d, delta = .95) {
   fit <- fitter(..., data = data, backend = "cmdstanr", chains = 4, iter = 3000, warmup = 750, seed = 1,
                 control = list(adapt_delta = delta), refresh = 0, silent = 2)
-  kept <- grep("^(lp|Intercept|Xme|s_|sdb|r_site)", variables(fit), invert = TRUE, value = TRUE)
+  kept <- grep("^(lp|Intercept|Xme|s_|sdb|r_site|nu_|R2D2_tau2)", variables(fit), invert = TRUE, value = TRUE)
   found <- posterior::summarise_draws(as_draws(fit, variable = kept), ~quantile(.x, c(.1, .5, .9)), "ess_bulk", "ess_tail")
   setNames(lapply(seq_along(kept), function(i) as.numeric(found[i, -1])), found$variable)
 }

@@ -43,9 +43,9 @@ class Search:
     tiers: Tiers
     integrates: bool
 
-    def geometry(self) -> Geometry:
+    def geometry(self, start: Array | None = None) -> Geometry:
         """Raises LinAlgError or FloatingPointError where there is no usable approximation."""
-        point = _Point(starting_point(self.model, self.space), np.zeros(self.model.n_effects))
+        point = _Point(starting_point(self.model, self.space, start), np.zeros(self.model.n_effects))
         outer, root = self.tiers.outer, np.zeros((0, 0))
         point, normal = self._settle(point)
         for _ in range(_MOST_ROUNDS if len(outer) else 0):

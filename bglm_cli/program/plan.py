@@ -26,6 +26,7 @@ from bglm_cli.program.evaluation import Evaluation
 from bglm_cli.program.gaussian import Gaussian, gaussian_statistics
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.laplace import Search
+from bglm_cli.program.peaks import highest_peak
 from bglm_cli.program.program import Program
 from bglm_cli.program.rough import rough_geometry
 from bglm_cli.program.space import Space
@@ -51,23 +52,31 @@ def _can_approximate(model: Model, tiers: Tiers, evaluation: Evaluation) -> bool
     )
 
 
+def _fitted_program(model: Model, start: Array | None) -> Program | None:
+    """With a geometry fitted to the peak that is reached from these values; None if there is none to fit."""
+    space, evaluation = Space(model.prior), _evaluation(model, "fast")
+    tiers = choose_tiers(model, space, isinstance(evaluation, Gaussian))
+    if not (space.is_sampled.any() or model.blocks) or not _can_approximate(model, tiers, evaluation):
+        return None
+    integrates = False
+    if isinstance(evaluation, Gaussian) and len(model.blocks) > tiers.n_joint_blocks:
+        integrates = model.blocks[-1].is_diagonal
+        evaluation = replace(evaluation, last=model.blocks[-1] if integrates else None)
+    with suppress(np.linalg.LinAlgError, FloatingPointError):
+        geometry = Search(model, space, evaluation, tiers, integrates).geometry(start)
+        return Program(model, space, evaluation, geometry)
+    return None
+
+
 def plan_program(model: Model, path: Path) -> tuple[Program, Path]:
     """The program, and the path really taken. One BLAS thread keeps it the same on any number of cores."""
     with threadpool_limits(1), np.errstate(all="ignore"):
-        space, evaluation = Space(model.prior), _evaluation(model, path)
-        tiers = choose_tiers(model, space, isinstance(evaluation, Gaussian))
-        if path == "fast" and _can_approximate(model, tiers, evaluation):
-            fast, integrates = evaluation, False
-            if isinstance(evaluation, Gaussian) and len(model.blocks) > tiers.n_joint_blocks:
-                integrates = model.blocks[-1].is_diagonal
-                fast = replace(evaluation, last=model.blocks[-1] if integrates else None)
-            with suppress(np.linalg.LinAlgError, FloatingPointError):
-                return Program(
-                    model, space, fast, Search(model, space, fast, tiers, integrates).geometry()
-                ), path
-        return Program(
-            model, space, evaluation, rough_geometry(model, space)
-        ), "rough" if path == "fast" else path
+        fitted, start = highest_peak(model, _fitted_program)
+        if fitted and path == "fast":
+            return fitted, path
+        space = Space(model.prior)
+        program = Program(model, space, _evaluation(model, path), rough_geometry(model, space, start))
+        return program, "rough" if path == "fast" else path
 
 
 def make_program(model: Model, plain: bool = False) -> Program:

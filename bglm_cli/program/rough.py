@@ -31,8 +31,10 @@ def _start(parameter: Parameter) -> float:
     return float(np.clip(0.0, prior.lower + step, prior.upper - step))
 
 
-def starting_point(model: Model, space: Space) -> Array:
-    """(P,) theta at which every linear predictor is near a constant that suits the data."""
+def starting_point(model: Model, space: Space, start: Array | None = None) -> Array:
+    """(P,) theta of the values `start`, or else where each linear predictor is near a constant that suits."""
+    if start is not None:
+        return space.unconstrain(start[None])[0]
     values = np.array([_start(parameter) for parameter in model.parameters])
     is_free = (space.ranges == FREE) & space.is_sampled
     is_free[[index for shrinkage in model.shrinkages for index in shrinkage.coefficients]] = False
@@ -89,11 +91,13 @@ def scatter(indices: Array, size: int) -> sparse.csr_array:
     )
 
 
-def rough_geometry(model: Model, space: Space) -> Geometry:
+def rough_geometry(model: Model, space: Space, start: Array | None = None) -> Geometry:
     sampled = np.flatnonzero(space.is_sampled)
     basis, log_volume = free_directions(model, sampled, 0.5 * rough_scales(model, space)[sampled])
     rotation = scatter(sampled, len(model.parameters)) @ basis
-    return non_centred(starting_point(model, space), sparse.csr_array(rotation), log_volume, model.blocks)
+    return non_centred(
+        starting_point(model, space, start), sparse.csr_array(rotation), log_volume, model.blocks
+    )
 
 
 def non_centred(

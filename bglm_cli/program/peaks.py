@@ -1,0 +1,94 @@
+"""Choosing between the two peaks that a posterior can have when a prior is far from the data.
+
+At one the coefficient follows the data. At the other it stays near its prior, and a wide sigma or group SD
+takes up the misfit. No chain crosses the valley between them, so R-hat cannot tell that the wrong one was
+sampled.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError, listing
+from bglm_cli.model.model import Model
+from bglm_cli.priors.prior import Prior, fixed_at
+from bglm_cli.program.program import Program
+from bglm_cli.program.refine import averaged_density
+
+# The program fitted to the peak that is reached from these parameter values, if any is.
+Finder = Callable[[Model, Array | None], Program | None]
+
+_STRAINED = 4.5  # a fall in a prior's log density from its median: 3 SDs of a normal
+_APART = 4.0  # times the sum of two peaks' SDs
+_NEGLIGIBLE = 5.0  # a log ratio of masses
+
+
+@dataclass(frozen=True, eq=False)
+class _Peak:
+    program: Program
+    values: Array
+    sds: Array
+    log_mass: float  # up to a constant
+
+
+def highest_peak(model: Model, find: Finder) -> tuple[Program | None, Array | None]:
+    """The program, and the values at its peak if that is not the one reached from the usual start."""
+    if (first := find(model, None)) is None:
+        return None, None
+    if not (strained := _strained(model, _centre(first))):
+        return first, None
+    peaks = [_measure(first)]
+    for priors in _either_side(strained):
+        guide = find(model.with_priors(priors), None)
+        if guide and (program := find(model, _centre(guide))):
+            peak = _measure(program)
+            gaps = [np.abs(peak.values - other.values) > _APART * (peak.sds + other.sds) for other in peaks]
+            if np.isfinite(peak.log_mass) and all(gap[list(strained)].any() for gap in gaps):
+                peaks.append(peak)
+    best, *others = sorted(peaks, key=lambda peak: -peak.log_mass)
+    if others and best.log_mass - others[0].log_mass < _NEGLIGIBLE:
+        names = listing(model.parameters[index].name for index in strained)
+        raise InputError(
+            f"the prior of {names} is so far from the data that the posterior has two separate peaks, "
+            "which the sampler cannot weigh against each other",
+            model.spec.where("priors"),
+            "Check the prior's units; move it or widen it, or use a student_t.",
+        )
+    return best.program, None if best is peaks[0] else best.values
+
+
+def _strained(model: Model, values: Array) -> dict[int, Prior]:
+    """The priors of the coefficients that lie far out in them."""
+    coefficients = {int(i) for columns in model.rows.predictors.values() for i in columns.coefficients}
+    coefficients -= {index for constraint in model.constraints for index in constraint.weights}
+    priors = {index: model.parameters[index].prior for index in sorted(coefficients)}
+    return {
+        index: prior
+        for index, prior in priors.items()
+        if prior.kernel
+        and not prior.scale_by
+        and prior.log_density(prior.quantile(0.5)) - prior.log_density(values[index]) > _STRAINED
+    }
+
+
+def _either_side(strained: dict[int, Prior]) -> Iterator[dict[int, Prior]]:
+    """Priors that have all the say, then priors that have none."""
+    yield {index: fixed_at(float(prior.quantile(0.5))) for index, prior in strained.items()}
+    yield {index: replace(prior, kernel=None, arguments=()) for index, prior in strained.items()}
+
+
+def _values(program: Program, z: Array) -> Array:
+    return program.geometry.place(z, program.space, program.model.blocks)[0].values
+
+
+def _centre(program: Program) -> Array:
+    return _values(program, np.zeros((1, program.geometry.size)))[0]
+
+
+def _measure(program: Program) -> _Peak:
+    """Over z the density is near a standard normal's, so its height stands for its mass."""
+    z = np.random.default_rng(0).standard_normal((32, program.geometry.size))
+    height = averaged_density(program, slice(0))(np.zeros((1, 0)))[0]
+    return _Peak(program, _centre(program), _values(program, z).std(axis=0), float(height))

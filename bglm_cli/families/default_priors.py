@@ -24,15 +24,15 @@ def brms_priors(
 ) -> dict[str, str]:
     mean_link = LOG if family.on_log_scale else family.link
     location, scale = _location_and_scale(y, mean_link, mean_offset)
-    sigma_scale = _location_and_scale(y, LOG if family.on_log_scale else IDENTITY, 0)[1]
     priors = {"sd": _student_t(0, scale)}
     for dpar in dpars:
         if dpar.is_mean:
             priors[dpar.name] = dpar.intercept_prior or _student_t(location, scale)
-        elif dpar.name in predicted and family.link_of(dpar) is not IDENTITY:
-            priors[dpar.name] = dpar.intercept_prior
-        else:
-            priors[dpar.name] = dpar.default_prior or _student_t(0, sigma_scale)
+            continue
+        link = family.link_of(dpar) if dpar.name in predicted else IDENTITY
+        given = dpar.default_prior if link is IDENTITY else dpar.intercept_prior
+        own_scale = _location_and_scale(y, LOG if family.on_log_scale else link, 0)[1]
+        priors[dpar.name] = given or _student_t(0, own_scale)
     return priors
 
 

@@ -42,7 +42,7 @@ def positive(name: str, meaning: str, prior: str = "gamma(0.01, 0.01)") -> Dpar:
 
 
 def scale(meaning: str) -> Dpar:
-    return Dpar("sigma", meaning, POSITIVE_LINKS, 0)
+    return Dpar("sigma", meaning, POSITIVE_LINKS, 0, intercept_prior="")
 
 
 def probability(name: str, meaning: str) -> Dpar:

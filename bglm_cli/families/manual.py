@@ -64,7 +64,8 @@ Expectations and predictions respect truncation. Predictions are of the uncensor
   taken from `m`.
 - `m` is 0 and `s` is 2.5 under links other than those three, identity and sqrt; and also, as in brms, when
   any `link(y)` is undefined or missing. So with `mi()`, set priors that suit the response's scale.
-- The `s` of `sigma` comes from `y` (or `log(y)`), whatever the link of `mu`.
+- The `s` of `sigma` comes from `y` (or `log(y)`), whatever the link of `mu`. With a formula, `y` goes
+  through `sigma`'s own link.
 - `d` is the SD of `y` for families on the whole real line, the SD of `log(y)` for the lognormal families, and
   otherwise 1 (1.596 under probit). `c` is the matching mean under the identity link, and otherwise 0.
 - With a formula and the identity link, a parameter's `Intercept` takes the prior that it has without a formula.
@@ -141,6 +142,7 @@ def _priors(dpar: Dpar) -> tuple[str, str, str]:
     with_formula = f"`{dpar.intercept_prior}`" if dpar.intercept_prior else ""
     if dpar.is_mean:
         return "", with_formula, ""
+    with_formula = with_formula or "`student_t(3, 0, s)`"
     if dpar.fixed is not None:
         return f"fixed at {dpar.fixed:g}", with_formula, f"fixed at {dpar.fixed:g}"
     brms, rstanarm = dpar.default_prior or "student_t(3, 0, s)", dpar.rstanarm_prior or "exponential(1 / d)"

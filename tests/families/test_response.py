@@ -150,6 +150,16 @@ def test_concentrated_angles(kappa):
     assert response.variance(outcome, values)[0, 0] == pytest.approx(masses @ gaps**2, rel=1e-7)
 
 
+@pytest.mark.parametrize(
+    ("family", "scale"),
+    [("gaussian", 6.8), ("lognormal", 6.8), ("gaussian(link_sigma = softplus)", 2.5)],
+)
+def test_the_intercept_of_sigma_is_scaled_to_the_linked_response(family, scale):
+    """As brms 2.23's default_prior(bf(y ~ 1, sigma ~ 1), ...) gives."""
+    response, outcome = response_of(family, "y", y=[0.01, 1, 100])
+    assert response.default_priors(outcome, "brms", ["sigma"])["sigma"] == f"student_t(3, 0, {scale})"
+
+
 def test_rstanarm_priors_follow_the_scale_of_the_response():
     response, outcome = response_of("student", "y", y=[6, 10, 14])
     assert response.default_priors(outcome, "rstanarm", []) == {

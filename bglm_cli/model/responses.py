@@ -61,6 +61,8 @@ def _build_submodel(
 ) -> Submodel:
     main, outcome = outline.formula, response.read(ledger.frame, ledger.memory)
     formulas = _formulas(outline, response)
+    if response.thresholds and not outline.nlpars:
+        _require_intercept(main)
     starts = response.start(outcome)
     offsets = () if outline.nlpars else expand(main.right).offsets
     mean_offset = sum(float(numbers(node, ledger.frame, ledger.memory).mean()) for node in offsets)
@@ -108,6 +110,13 @@ def _formulas(outline: Outline, response: Response) -> dict[str, Formula]:
         if name not in names:
             raise InputError(f"this response has no parameter '{name}'", formula.where, suggest(name, names))
     return {dpar.name: outline.formula for dpar in response.dpars if dpar.is_mean} | outline.dpars
+
+
+def _require_intercept(formula: Formula) -> None:
+    right = expand(formula.right)
+    if right.literal_intercept or not right.intercept:
+        problem = "an ordinal model's intercept cannot be removed, since its thresholds stand for it"
+        raise InputError(problem, formula.where, "Remove `0 +`, `- 1` or `0 + Intercept` from the formula.")
 
 
 def _add_scalar(dpar: Dpar, scope: Scope, default: str, start: float, ledger: Ledger) -> int:

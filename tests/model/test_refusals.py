@@ -91,3 +91,9 @@ def test_what_cannot_be_fitted_is_refused_with_a_reason(formula, spec, said):
     with pytest.raises(InputError) as refusal:
         model_of(TABLE, formula, **spec)
     assert said in str(refusal.value)
+
+
+@pytest.mark.parametrize("right", ["0 + f", "x - 1", "0 + Intercept + x"])
+def test_an_ordinal_model_keeps_its_intercept_as_in_brms(right):
+    with pytest.raises(InputError, match="intercept cannot be removed"):
+        model_of(TABLE, f"rating ~ {right}", family="cumulative")

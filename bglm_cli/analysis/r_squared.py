@@ -12,6 +12,7 @@ from bglm_cli.terms.parameters import State
 MOST_CELLS = 8_000_000  # rows times draws; beyond this, evenly spaced draws stand for all
 FEWEST_DRAWS = 100
 EFFECT_CELLS = 2_000_000
+ROUNDING = 1e-11
 DEFINED_FOR = ("continuous", "count", "binary")
 
 
@@ -52,7 +53,8 @@ def _by_rows(model: Model, state: State, submodel: Submodel, y: Array) -> tuple[
 
 def _about_means(total: Array, squares: Array, with_y: Array, y: Array) -> tuple[Array, Array]:
     """From each draw's sum of the fit, of its square and of its product with y, which is centred."""
-    explained = np.maximum(squares - total**2 / len(y), 0)
+    explained = squares - total**2 / len(y)
+    explained[explained < ROUNDING * squares] = 0  # a constant fit leaves only rounding error
     return explained, np.maximum(y @ y - 2 * with_y + explained, 0)
 
 

@@ -34,7 +34,7 @@ class Arguments:
         return name in self.nodes
 
     def error(self, problem: str, remedy: str = "") -> InputError:
-        return InputError(f"In '{deparse(self.call)}', {problem}.", self.call.where, remedy)
+        return call_error(self.call, problem, remedy)
 
     def vector(self, name: str = "x") -> Vector:
         return self.evaluator.vector(self.nodes[name])
@@ -105,6 +105,17 @@ class Function:
 
 
 def bind(call: Call, parameters: Sequence[str], required: int, evaluator: Evaluator) -> Arguments:
+    return Arguments(call, *match_arguments(call, parameters, required), evaluator)
+
+
+def call_error(call: Call, problem: str, remedy: str = "") -> InputError:
+    return InputError(f"In '{deparse(call)}', {problem}.", call.where, remedy)
+
+
+def match_arguments(
+    call: Call, parameters: Sequence[str], required: int
+) -> tuple[dict[str, Node], tuple[Node, ...]]:
+    """The arguments by name, and those that `...` takes."""
     named = [name for name in parameters if name not in ("...", "*")]
     nodes = dict(call.keywords)
     for keyword in nodes:
@@ -117,10 +128,9 @@ def bind(call: Call, parameters: Sequence[str], required: int, evaluator: Evalua
             break
         if name not in nodes:
             nodes[name] = rest.pop(0)
-    arguments = Arguments(call, nodes, tuple(rest), evaluator)
     if rest and "..." not in parameters:
-        raise arguments.error("there are too many unnamed arguments", f"It takes: {listing(named)}.")
+        raise call_error(call, "there are too many unnamed arguments", f"It takes: {listing(named)}.")
     for name in parameters[:required]:
         if not (rest if name == "..." else name in nodes):
-            raise arguments.error("an argument is missing" if name == "..." else f"'{name}' is missing")
-    return arguments
+            raise call_error(call, "an argument is missing" if name == "..." else f"'{name}' is missing")
+    return nodes, tuple(rest)

@@ -1,9 +1,8 @@
 """Reading the arguments of special terms and joint priors, such as `ar(time, gr, p = 2)`."""
 
 from collections.abc import Sequence
-from typing import cast
 
-from bglm_cli.data.calls import Evaluator, bind
+from bglm_cli.data.calls import match_arguments
 from bglm_cli.data.expressions import constant
 from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import deparse
@@ -17,7 +16,7 @@ def is_call(node: Node, *functions: str) -> bool:
 class Settings:
     def __init__(self, call: Call, parameters: Sequence[str], required: int = 0) -> None:
         self.call = call
-        nodes = bind(call, parameters, required, cast(Evaluator, None)).nodes
+        nodes, _ = match_arguments(call, parameters, required)
         self.nodes = {name: node for name, node in nodes.items() if node != Logical(None)}
 
     def error(self, problem: str, remedy: str = "") -> InputError:

@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: help install demo examples test test-slurm lint lock calibrate bench
+.PHONY: help install demo examples test test-slurm lint lock calibrate bench scaling
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-16s %s\n", $$1, $$2}'
@@ -49,3 +49,6 @@ calibrate: $(INSTALLED) ## simulation-based calibration of every fast path
 
 bench: $(INSTALLED) ## time bglm beside brms, rstanarm and Bambi; CASE=name runs one case
 	$(BIN)/python -m benchmarks.run $(BENCH_OPTIONS) $(CASE)
+
+scaling: $(INSTALLED) ## time bglm on ten times the rows and groups
+	$(BIN)/python -m benchmarks.scaling

@@ -1,8 +1,8 @@
 """Choosing between the two peaks that a posterior can have when a prior is far from the data.
 
-At one the coefficient follows the data. At the other it stays near its prior, and a wide sigma or group SD
-takes up the misfit. No chain crosses the valley between them, so R-hat cannot tell that the wrong one was
-sampled.
+At one a coefficient or an SD follows the data. At the other it stays near its prior, and a wide sigma or
+group SD takes up the misfit. No chain crosses the valley between them, so R-hat cannot tell that the wrong
+one was sampled.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,6 +21,7 @@ from bglm_cli.program.refine import averaged_density
 Finder = Callable[[Model, Array | None], Program | None]
 
 _STRAINED = 4.5  # a fall in a prior's log density from its median: 3 SDs of a normal
+_UPPER_TAIL = 0.99865  # likewise, for an SD, whose prior may be densest at zero
 _APART = 4.0  # times the sum of two peaks' SDs
 _NEGLIGIBLE = 5.0  # a log ratio of masses
 
@@ -37,15 +38,17 @@ def highest_peak(model: Model, find: Finder) -> tuple[Program | None, Array | No
     """The program, and the values at its peak if that is not the one reached from the usual start."""
     if (first := find(model, None)) is None:
         return None, None
-    if not (strained := _strained(model, _centre(first))):
+    values = _centre(first)
+    suspects = list(filter(None, [_strained_coefficients(model, values), *_strained_sds(model, values)]))
+    if not (strained := [index for suspect in suspects for index in suspect]):
         return first, None
     peaks = [_measure(first)]
-    for priors in _either_side(strained):
+    for priors in (side for suspect in suspects for side in _either_side(suspect)):
         guide = find(model.with_priors(priors), None)
         if guide and (program := find(model, _centre(guide))):
             peak = _measure(program)
             gaps = [np.abs(peak.values - other.values) > _APART * (peak.sds + other.sds) for other in peaks]
-            if np.isfinite(peak.log_mass) and all(gap[list(strained)].any() for gap in gaps):
+            if np.isfinite(peak.log_mass) and all(gap[strained].any() for gap in gaps):
                 peaks.append(peak)
     best, *others = sorted(peaks, key=lambda peak: -peak.log_mass)
     if others and best.log_mass - others[0].log_mass < _NEGLIGIBLE:
@@ -59,7 +62,7 @@ def highest_peak(model: Model, find: Finder) -> tuple[Program | None, Array | No
     return best.program, None if best is peaks[0] else best.values
 
 
-def _strained(model: Model, values: Array) -> dict[int, Prior]:
+def _strained_coefficients(model: Model, values: Array) -> dict[int, Prior]:
     """The priors of the coefficients that lie far out in them."""
     coefficients = {int(i) for columns in model.rows.predictors.values() for i in columns.coefficients}
     coefficients -= {index for constraint in model.constraints for index in constraint.weights}
@@ -71,6 +74,16 @@ def _strained(model: Model, values: Array) -> dict[int, Prior]:
         and not prior.scale_by
         and prior.log_density(prior.quantile(0.5)) - prior.log_density(values[index]) > _STRAINED
     }
+
+
+def _strained_sds(model: Model, values: Array) -> Iterator[dict[int, Prior]]:
+    """Each on its own, since another must be free to take its place."""
+    for quantity in model.quantities:
+        is_sigma = quantity.kind == "family" and quantity.scope and quantity.scope.dpar == "sigma"
+        for index in (quantity.weights or ()) if is_sigma or quantity.kind == "sd" else ():
+            prior = model.parameters[index].prior
+            if prior.kernel and not prior.scale_by and prior.cdf(values[index]) > _UPPER_TAIL:
+                yield {index: prior}
 
 
 def _either_side(strained: dict[int, Prior]) -> Iterator[dict[int, Prior]]:

@@ -58,6 +58,20 @@ def test_a_slope_follows_the_data_when_that_is_the_higher_peak():
     assert centre(model, "fast", "b_x") > 95
 
 
+@pytest.mark.parametrize(("spread", "scale"), [(60, 60), (400, 400), (100, 5)])
+def test_sigma_and_a_group_sd_share_the_variance_as_a_grid_says(spread, scale):
+    y = TABLE.y + spread * np.random.default_rng(0).normal(size=15).repeat(6)
+    means = y.groupby(TABLE.g).transform("mean")
+    sigma = np.geomspace(0.01, 1e4, 1000)
+    sd, variance = sigma[:, None], sigma**2 + 6 * sigma[:, None] ** 2
+    within = -75 * np.log(sigma) - ((y - means) ** 2).sum() / (2 * sigma**2)
+    between = -7 * np.log(variance) - ((means - y.mean()) ** 2).sum() / (2 * variance)
+    log = within + between - sd**2 / 2 - (sigma / scale) ** 2 / 2 + np.log(sd * sigma)
+    priors = {"Intercept": "flat", "sd": "normal(0, 1)", "sigma": f"normal(0, {scale})"}
+    model = model_of(TABLE.assign(y=y), "y ~ 1 + (1 | g)", priors=priors)
+    assert centre(model, "fast", "sigma") == pytest.approx(sigma[log.max(axis=0).argmax()], rel=0.05)
+
+
 def test_two_peaks_of_like_mass_are_refused():
     mu, weights = exact_posterior(100, 3.6)
     assert 0.05 < weights[mu > 90].sum() < 0.95

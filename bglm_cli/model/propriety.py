@@ -12,6 +12,8 @@ from bglm_cli.model.model import Model
 from bglm_cli.model.separation import aliased_columns, separating_direction
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.priors.kernels import STUDENT_T
+from bglm_cli.terms.columns import Columns
+from bglm_cli.terms.groups import GroupColumns
 from bglm_cli.terms.nonlinear import predictor_keys
 
 _FAR = 30.0  # on a probability's link scale
@@ -28,6 +30,7 @@ def check_propriety(model: Model) -> list[str]:
                 columns = model.rows.predictors[key]
                 matrix = columns.matrix[counted]
                 notes += _check_aliasing(model, matrix, columns.coefficients)
+                _check_flat_sds(model, columns)
                 if key == expression and (escapes := _escapes(model, submodel, dpar)) is not None:
                     _check_separation(
                         model, (matrix, columns.coefficients, is_ones(matrix)), escapes[counted]
@@ -59,6 +62,26 @@ def _check_aliasing(model: Model, matrix: Array, coefficients: Array) -> Iterato
         raise _refuse(model, problem, unheld, "or remove a term.")
     names = listing(model.parameters[index].name for index in aliased)
     yield f"The columns of {names} are aliased: only their priors tell these coefficients apart."
+
+
+def _check_flat_sds(model: Model, columns: Columns) -> None:
+    """The likelihood falls as sd^-k, where k counts the levels that flat coefficients cannot stand in for."""
+    is_flat = np.array([model.parameters[i].prior.is_flat for i in columns.coefficients], dtype=bool)
+    for part in (part for part in columns.effects if isinstance(part, GroupColumns)):
+        block = part.block
+        for position, covariate in zip(part.positions, part.covariates.T, strict=True):
+            sd = model.parameters[block.coefficients[position].sd]
+            if not sd.prior.is_flat or len(block.levels) > is_flat.sum() + 1:
+                continue
+            loadings = (part.codes[:, None] == np.arange(len(block.levels))) * covariate[:, None]
+            both = np.hstack([columns.matrix[:, is_flat], loadings])
+            if np.linalg.matrix_rank(both / np.maximum(abs(both).max(axis=0), 1e-300)) <= is_flat.sum() + 1:
+                raise InputError(
+                    f"{block.label} has too few levels, beyond what the coefficients already tell apart, "
+                    f"so under a flat prior on {sd.name} the posterior is improper",
+                    model.spec.where("priors", sd.prior.origin.removeprefix("priors.")),
+                    "Give the SD a proper prior, or leave it at its default.",
+                )
 
 
 def _escapes(model: Model, submodel: Submodel, dpar_name: str) -> Array | None:

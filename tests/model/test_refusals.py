@@ -97,3 +97,12 @@ def test_what_cannot_be_fitted_is_refused_with_a_reason(formula, spec, said):
 def test_an_ordinal_model_keeps_its_intercept_as_in_brms(right):
     with pytest.raises(InputError, match="intercept cannot be removed"):
         model_of(TABLE, f"rating ~ {right}", family="cumulative")
+
+
+def test_a_flat_sd_needs_two_levels_beyond_the_flat_coefficients():
+    table, priors = TABLE.assign(two=TABLE.t % 2), {"sd": "flat", "Intercept": "flat"}
+    for formula in ("y ~ x + (1 | two)", "y ~ g + (1 | g)"):
+        with pytest.raises(InputError, match="too few levels"):
+            model_of(table, formula, priors=priors)
+    assert model_of(table, "y ~ x + t + (1 | f)", priors=priors).blocks
+    assert model_of(table, "y ~ x + (1 | two)", priors={"sd": "flat", "Intercept": "normal(0, 1)"}).blocks

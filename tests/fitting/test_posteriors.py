@@ -99,7 +99,8 @@ def test_a_bad_first_bet_falls_back_and_says_so(monkeypatch, capsys):
 
     def misshapen(model, path):
         program, taken = plan(model, path)
-        program.geometry.rotation.data[-1] *= 1e3
+        entries = program.geometry.rotation.data
+        entries[entries.argmax()] *= 1e3
         return program, taken
 
     monkeypatch.setattr(attempts, "plan_program", misshapen)

@@ -15,6 +15,7 @@ from bglm_cli.spec.schema import SamplerSpec
 
 _FULL_WARMUP = 1000
 _CHEAP_WORK = 400
+_MANY_DIMENSIONS = 80
 _SEGMENT_WORK = 4e7  # draws times work: about a minute between checkpoints
 
 
@@ -30,10 +31,8 @@ def attempts(model: Model, sampler: SamplerSpec, stream: tuple[int, ...]) -> Ite
     program, path = plan_program(model, "plain" if sampler.path == "plain" else "fast")
     rungs: list[tuple[Path, int, float, bool]]  # with the warm-up, adapt_delta, and whether the metric adapts
     if path == "fast":
-        is_normal = _roughness(program) < 1
-        # Where a gradient costs next to nothing, shorter steps buy less correlated draws for free.
-        first_delta = 0.93 if program.work < _CHEAP_WORK else 0.9 if model.blocks or not is_normal else 0.8
-        rungs = [(path, 150 if is_normal else 300, first_delta, not is_normal)]
+        is_normal = _roughness(program) < 1 + 0.02 * program.geometry.size**0.5
+        rungs = [(path, 150 if is_normal else 300, _first_adapt_delta(program, is_normal), not is_normal)]
         rungs += [(path, _FULL_WARMUP, 0.98, True), ("rough", _FULL_WARMUP, 0.995, True)]
     else:
         deltas = (0.99, 0.999) if model.shrinkages else (0.9, 0.99, 0.999)
@@ -57,6 +56,14 @@ def attempts(model: Model, sampler: SamplerSpec, stream: tuple[int, ...]) -> Ite
         if (path, settings) not in tried:
             tried.append((path, settings))
             yield Attempt(path, program, replace(settings, stream=(*stream, number)))
+
+
+def _first_adapt_delta(program: Program, is_normal: bool) -> float:
+    if program.work < _CHEAP_WORK:
+        return 0.93  # shorter steps buy less correlated draws, here for next to nothing
+    # In many dimensions errors add up, so that even 0.8 takes steps too short to diverge.
+    is_safe = program.geometry.size >= _MANY_DIMENSIONS or (is_normal and not program.model.blocks)
+    return 0.8 if is_safe else 0.9
 
 
 def _segment_draws(work: int) -> int:

@@ -19,15 +19,14 @@ _RESPONSES = {
     "binomial": "count | trials(trials)",
     "poisson": "count",
     "negbinomial": "count",
+    "cumulative": "rating",
 }
+# One group term stands for any number of them, with any slopes; the gaussian shapes serve lognormal and se().
 COMMON_MODELS = (
-    *((family, f"{y} ~ x{groups}") for family, y in _RESPONSES.items() for groups in ("", " + (1 | g)")),
-    ("gaussian", "real ~ x + (1 + x | g)"),
-    ("gaussian", "real ~ x + (1 | g) + (1 | h)"),
-    ("gaussian", "real | se(error) ~ 1 + (1 | g)"),
-    ("bernoulli", "binary ~ x + (1 + x | g)"),
-    ("bernoulli", "binary ~ x + (1 | g) + (1 | h)"),
-    ("binomial", "count | trials(trials) ~ x + (1 + x | g)"),
+    *((family, [f"{y} ~ x{groups}"]) for family, y in _RESPONSES.items() for groups in ("", " + (1 | g)")),
+    ("gaussian", ["real ~ x", "sigma ~ x"]),
+    ("student", ["real ~ x"]),
+    ("zero_one_inflated_beta", [f"{left} ~ x" for left in ("share", "phi", "zoi", "coi")]),
 )
 
 
@@ -41,11 +40,12 @@ def common_programs() -> list[str]:
     columns: dict[str, object] = {
         "x": rng.normal(size=120),
         "real": rng.normal(size=120),
-        "error": rng.uniform(0.5, 1, 120),
+        "share": rng.integers(5, size=120) / 4,
+        "rating": rng.integers(1, 5, 120),
     }
     columns |= {"binary": rng.integers(2, size=120), "count": rng.integers(9, size=120), "trials": 10}
     with TemporaryDirectory(dir=scratch_folder()) as folder:
-        pd.DataFrame(columns | {"g": rows % 12, "h": rows % 5}).to_csv(Path(folder, "table.csv"), index=False)
+        pd.DataFrame(columns | {"g": rows % 12}).to_csv(Path(folder, "table.csv"), index=False)
         specs = (
             spec_from_mapping({"data": "table.csv", "formula": formula, "family": family}, folder)
             for family, formula in COMMON_MODELS

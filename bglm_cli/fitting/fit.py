@@ -68,7 +68,8 @@ def extend_fit(fit: Fit, more: int, resources: Resources | None = None) -> Fit:
         adapted = {name: own.arrays[f"part0.{name}"] for name in ("z", "step_sizes", "inverse_metrics")}
         chains = Chains(**adapted, **{name: own.arrays[name] for name in SAMPLER_ARRAYS})
         chains = extend(own.program.code, own.program.data, chains, settings, more, resources)
-        run = Run(Attempt(record["path"], own.program, replace(settings, draws=sampler.draws)), chains)
+        attempt = Attempt(record["path"], own.program, replace(settings, draws=sampler.draws))
+        run = Run(attempt, chains, (resources or Resources()).cores)
         run.verify()
         parts.append((run, record | run.describe()))
     return _pool(fit.model, sampler, parts)
@@ -81,9 +82,8 @@ def _sample(model: Model, sampler: SamplerSpec, resources: Resources | None, str
         if history:
             notice(f"That run had {' and '.join(history[-1]['problems'])}; sampling again with more care")
         program = attempt.program
-        run = Run(
-            attempt, sample(program.code, program.data, starting_points(attempt), attempt.settings, resources)
-        )
+        chains = sample(program.code, program.data, starting_points(attempt), attempt.settings, resources)
+        run = Run(attempt, chains, (resources or Resources()).cores)
         run.verify()
         history.append(run.describe())
         if best is None or not run.problems or run.badness < best.badness:

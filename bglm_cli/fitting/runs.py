@@ -1,5 +1,6 @@
 """One run of the sampler: its draws on the model's scale, and whether to try again."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,7 @@ _RHAT_NEEDS = 2000  # draws; with fewer, chance alone often takes some R-hat pas
 class Run:
     attempt: Attempt
     chains: Chains
+    cores: int
 
     @cached_property
     def draws(self) -> tuple[Array, Array]:
@@ -31,10 +33,14 @@ class Run:
         n_chains, n_draws, _ = self.chains.z.shape
         values = np.empty((n_chains, n_draws, len(program.model.parameters)))
         effects = np.empty((program.model.n_effects, n_chains, n_draws))
-        for chain, z in enumerate(self.chains.z):
+
+        def fill(chain: int) -> None:
             rng = np.random.default_rng([settings.seed, chain, *settings.stream, 1])
-            for rows, state in program.states(z, rng):
+            for rows, state in program.states(self.chains.z[chain], rng):
                 values[chain, rows], effects[:, chain, rows] = state.values, state.effects.T
+
+        with ThreadPoolExecutor(self.cores) as pool:
+            list(pool.map(fill, range(n_chains)))
         return values, effects
 
     def verify(self) -> None:

@@ -27,6 +27,7 @@ BGLM_DONE = (0, 3)  # 3: it has results, and a check failed, which the table sho
 DRAWS = 1000
 
 _PRIMING_DRAWS = 10
+_PRIMING_SECONDS = 45  # time to compile; on large data, even ten draws take far longer
 _REPEATED_UNDER_SECONDS = 20
 
 
@@ -64,7 +65,7 @@ def measure_fit(tool: str, case: Case, cap: float, repeats: int, cold: bool) -> 
     if tool == "bglm":
         _fit_bglm(case, folder, 1, cap, plain_environment())
     else:
-        fit_peer(tool, case, folder, cap, draws=_PRIMING_DRAWS)
+        fit_peer(tool, case, folder, _PRIMING_SECONDS, draws=_PRIMING_DRAWS)
     warm = repeated(run, repeats)
     result: dict[str, Any] = {"warm": asdict(warm)}
     if warm.outcome == FINISHED:

@@ -139,6 +139,7 @@ def _read_bglm(folder: Path) -> dict[str, Any]:
 def _read_peer(folder: Path) -> dict[str, Any]:
     """The peers' draws go through the same estimators as bglm's."""
     table = pd.read_csv(folder / "draws.csv")
+    table = table.loc[:, table.std() > 0]  # under se(), brms lists a sigma that is fixed at 0
     draws = table.to_numpy().T.reshape(table.shape[1], 4, -1)
     columns = {"mean": table.mean(), "sd": table.std(), "ess_bulk": ess_bulk(draws), "rhat": rhat(draws)}
     return json.loads((folder / "run.json").read_text()) | {

@@ -15,6 +15,7 @@ from bglm_cli.spec.schema import SamplerSpec
 
 _FULL_WARMUP = 1000
 _CHEAP_WORK = 400
+_COSTLY_WORK = 5000
 _MANY_DIMENSIONS = 80
 _SEGMENT_WORK = 4e7  # draws times work: about a minute between checkpoints
 
@@ -61,9 +62,13 @@ def attempts(model: Model, sampler: SamplerSpec, stream: tuple[int, ...]) -> Ite
 def _first_adapt_delta(program: Program, is_normal: bool) -> float:
     if program.work < _CHEAP_WORK:
         return 0.93  # shorter steps buy less correlated draws, here for next to nothing
-    # In many dimensions errors add up, so that even 0.8 takes steps too short to diverge.
-    is_safe = program.geometry.size >= _MANY_DIMENSIONS or (is_normal and not program.model.blocks)
-    return 0.8 if is_safe else 0.9
+    # In many dimensions errors add up, so that even a low target takes steps too short to diverge.
+    size = program.geometry.size
+    if size < _MANY_DIMENSIONS:
+        return 0.8 if is_normal and not program.model.blocks else 0.9
+    # Steps of about 0.5 cross a standard normal in 7, where any shorter ones need 15.
+    halving = 1 - 0.021 * size**0.5
+    return min(0.8, halving) if program.work >= _COSTLY_WORK and halving >= 0.55 else 0.8
 
 
 def _segment_draws(work: int) -> int:

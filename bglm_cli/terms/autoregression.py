@@ -38,10 +38,6 @@ class Lag:
     mean: Columns
     n_effects: int
 
-    @property
-    def parameters(self) -> tuple[int, ...]:
-        return (self.coefficient,)
-
     def take(self, rows: Selection) -> "Lag":
         return Lag(self.coefficient, self.exists[rows], self.y[rows], self.mean.take(rows), self.n_effects)
 

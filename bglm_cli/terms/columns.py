@@ -55,10 +55,6 @@ class EffectColumns(Protocol):
 class Special(Protocol):
     """A term that is not linear in the parameters."""
 
-    @property
-    def parameters(self) -> tuple[int, ...]:
-        """All that it reads."""
-
     def evaluate(self, state: State, groups: Groups) -> Array:
         """(S, N)"""
 

@@ -37,10 +37,6 @@ class TrueValues:
     measured: Array
     error: Array
 
-    @property
-    def parameters(self) -> tuple[int, ...]:
-        return (self.mean,)
-
     def entries(self, state: State, indices: Array) -> Array:
         return state.values[:, [self.mean]] + state.effects[:, self.first_effect + indices]
 

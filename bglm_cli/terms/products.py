@@ -24,9 +24,6 @@ class Table(Protocol):
     """Estimated values that rows look up."""
 
     @property
-    def parameters(self) -> tuple[int, ...]: ...
-
-    @property
     def first_effect(self) -> int | None:
         """If entry k is some constant plus an effect, that effect is `first_effect + k`."""
 
@@ -71,11 +68,6 @@ class Product:
     coefficient: int | None  # None stands for 1
     covariate: Array
     lookups: tuple[Lookup, ...]
-
-    @property
-    def parameters(self) -> tuple[int, ...]:
-        own = () if self.coefficient is None else (self.coefficient,)
-        return own + tuple(index for lookup in self.lookups for index in lookup.table.parameters)
 
     def take(self, rows: Selection) -> "Product":
         return Product(

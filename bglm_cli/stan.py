@@ -1,8 +1,12 @@
 """Pieces of a Stan program, as families and terms contribute them."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from textwrap import fill, indent
 from typing import Any
+
+_NESTED = re.compile(r"\(.*?\)|\[.*?\]")
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,14 @@ class Datum:
     name: str
     value: Any
     comment: str = ""
+
+    @property
+    def unsized(self) -> str:
+        """The type as a function's argument has it."""
+        if not self.type.startswith("array"):
+            return self.type.partition("[")[0]
+        sizes, _, element = self.type.removeprefix("array[").rpartition("] ")
+        return f"array[{',' * _NESTED.sub('', sizes).count(',')}] {element}"
 
 
 @dataclass(frozen=True)
@@ -31,3 +43,16 @@ class Fragment:
 
 def join(fragments: Iterable[Fragment]) -> Fragment:
     return sum(fragments, Fragment())
+
+
+def listed(items: Sequence[str]) -> str:
+    joined = ", ".join(item.replace(" ", "\0") for item in items)  # lines break between items only
+    return "\n" + indent(fill(joined, 100, break_long_words=False), "    ").replace("\0", " ")
+
+
+def summing_function(name: str, variables: Sequence[str], fragment: Fragment, total: str) -> str:
+    """A function of these variables and the fragment's data, which returns what its statements add up."""
+    arguments = [*variables, *(f"data {datum.unsized} {datum.name}" for datum in fragment.data)]
+    statements = "\n\n".join(filter(None, fragment.statements)).replace("target +=", f"{total} +=")
+    body = indent(f"real {total} = 0;\n{statements}\nreturn {total};", "  ")
+    return f"real {name}({listed(arguments)}) {{\n{body}\n}}"

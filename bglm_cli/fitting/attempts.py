@@ -16,6 +16,8 @@ from bglm_cli.spec.schema import SamplerSpec
 _FULL_WARMUP = 1000
 _CHEAP_WORK = 400
 _COSTLY_WORK = 5000
+_LEAST_ADAPT_DELTA = 0.55
+_STEPS = (0.5, 0.3, 0.15)  # cross a standard normal in 7, 15 and 31 steps; trajectories only double
 _MANY_DIMENSIONS = 80
 _SEGMENT_WORK = 4e7  # draws times work: about a minute between checkpoints
 
@@ -32,7 +34,7 @@ def attempts(model: Model, sampler: SamplerSpec, stream: tuple[int, ...]) -> Ite
     program, path = plan_program(model, "plain" if sampler.path == "plain" else "fast")
     rungs: list[tuple[Path, int, float, bool]]  # with the warm-up, adapt_delta, and whether the metric adapts
     if path == "fast":
-        is_normal = _roughness(program) < 1 + 0.02 * program.geometry.size**0.5
+        is_normal = _is_near_normal(program)
         rungs = [(path, 150 if is_normal else 300, _first_adapt_delta(program, is_normal), not is_normal)]
         rungs += [(path, _FULL_WARMUP, 0.98, True), ("rough", _FULL_WARMUP, 0.995, True)]
     else:
@@ -59,6 +61,12 @@ def attempts(model: Model, sampler: SamplerSpec, stream: tuple[int, ...]) -> Ite
             yield Attempt(path, program, replace(settings, stream=(*stream, number)))
 
 
+def _is_near_normal(program: Program) -> bool:
+    """In many dimensions a short warm-up's noisy metric does more harm than a mild departure in each."""
+    size = program.geometry.size
+    return bool(_roughness(program) < 1 + (0.02 if size < _MANY_DIMENSIONS else 0.25) * size**0.5)
+
+
 def _first_adapt_delta(program: Program, is_normal: bool) -> float:
     if program.work < _CHEAP_WORK:
         return 0.93  # shorter steps buy less correlated draws, here for next to nothing
@@ -66,9 +74,11 @@ def _first_adapt_delta(program: Program, is_normal: bool) -> float:
     size = program.geometry.size
     if size < _MANY_DIMENSIONS:
         return 0.8 if is_normal and not program.model.blocks else 0.9
-    # Steps of about 0.5 cross a standard normal in 7, where any shorter ones need 15.
-    halving = 1 - 0.021 * size**0.5
-    return min(0.8, halving) if program.work >= _COSTLY_WORK and halving >= 0.55 else 0.8
+    if program.work < _COSTLY_WORK:
+        return 0.8
+    # The chance that a step is accepted in a standard normal.
+    chances = (1 - 0.084 * step**2 * size**0.5 for step in _STEPS)
+    return min(0.8, next((chance for chance in chances if chance >= _LEAST_ADAPT_DELTA), 0.8))
 
 
 def _segment_draws(work: int) -> int:

@@ -18,7 +18,7 @@ if (n_integrated > 0) {{  // the last block's effects, integrated out exactly
   int q = n_varying[B];
   matrix[q, q] own_precision = precision[B, 1:q, 1:q] * square(sigma);
   vector[size(level_score)] own_pull = level_score - {times("level_cross", "d_and_effects")};
-  array[entry(q, q)] vector[n_integrated] root = level_roots(level_gram, own_precision, n_integrated);
+  array[entry(q, q)] vector[n_integrated] root = level_roots(level_gram, 0, own_precision, n_integrated);
   array[q] vector[n_integrated] explained = level_solve(root, own_pull, q, n_integrated);
   for (i in 1:q) {{
     squares -= dot_self(explained[i]);

@@ -17,11 +17,11 @@ from bglm_cli.terms.blocks import EffectBlock
 Roots = dict[tuple[int, int], Array]  # each (S, J)
 
 _COVARIANCE = """\
-// The inverse of a block's covariance matrix; also adds the normalising constant of its n levels.
-matrix block_precision_lp(vector value, array[] int sd, array[] int partial, int n) {
-  int q = size(sd);
+// The inverse of a block's covariance matrix, and the log normalising constant of one level.
+tuple(matrix, real) block_precision(vector value, array[] int sd, array[] int partial, int q) {
+  real log_constant = 0;
   matrix[q, q] root = correlation_root(value, partial, q);
-  matrix[q, q] inverse_root = rep_matrix(0, q, q);
+  matrix[q, q] inverse_root;
   matrix[q, q] precision;
   for (j in 1:q) {
     for (i in j:q) {
@@ -29,7 +29,7 @@ matrix block_precision_lp(vector value, array[] int sd, array[] int partial, int
       for (k in j:(i - 1)) rest -= root[i, k] * inverse_root[k, j];
       inverse_root[i, j] = rest / root[i, i];
     }
-    target += n * (log(inverse_root[j, j]) - 0.5 * log(2 * pi()));
+    log_constant += log(inverse_root[j, j]) - 0.5 * log(2 * pi());
     for (i in 1:j) {
       real total = 0;
       for (k in j:q) total += inverse_root[k, i] * inverse_root[k, j];
@@ -37,17 +37,17 @@ matrix block_precision_lp(vector value, array[] int sd, array[] int partial, int
       precision[j, i] = total;
     }
   }
-  return precision;
+  return (precision, log_constant);
 }"""
 
 _ROOTS = """\
 // Cholesky factors of curvature + precision for all n levels at once: entry (i, j) is a vector over levels.
-array[] vector level_roots(data vector curvature, matrix precision, int n) {
+array[] vector level_roots(data vector curvature, int skipped, matrix precision, int n) {
   int q = rows(precision);
   array[entry(q, q)] vector[n] root;
   for (i in 1:q) {
     for (j in 1:i) {
-      vector[n] rest = segment(curvature, (entry(i, j) - 1) * n + 1, n) + precision[i, j];
+      vector[n] rest = segment(curvature, skipped + (entry(i, j) - 1) * n + 1, n) + precision[i, j];
       for (k in 1:(j - 1)) rest -= root[entry(i, k)] .* root[entry(j, k)];
       if (i == j) root[entry(i, j)] = sqrt(rest);
       else root[entry(i, j)] = rest ./ root[entry(j, j)];
@@ -97,7 +97,9 @@ def stan_blocks(blocks: Sequence[EffectBlock]) -> Fragment:
 array[B] matrix[max(n_varying), max(n_varying)] precision;
 for (b in 1:B) {
   int q = n_varying[b];
-  precision[b, 1:q, 1:q] = block_precision_lp(value, sd[b, 1:q], partial[b], n_levels[b]);
+  tuple(matrix[q, q], real) inverted = block_precision(value, sd[b], partial[b], q);
+  precision[b, 1:q, 1:q] = inverted.1;
+  target += n_levels[b] * inverted.2;
 }"""
     return Fragment(STAN_FUNCTIONS, data, (statement,))
 

@@ -1,7 +1,8 @@
 """A program: a model's density over z, in Stan for sampling and in NumPy for everything after."""
 
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from textwrap import indent
 from typing import Any
@@ -15,7 +16,7 @@ from bglm_cli.program.gaussian import Gaussian
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.space import Space
 from bglm_cli.program.stan_geometry import stan_geometry
-from bglm_cli.stan import Fragment
+from bglm_cli.stan import Fragment, listed, summing_function
 from bglm_cli.terms.blocks import mix_levels
 from bglm_cli.terms.parameters import State
 
@@ -45,11 +46,12 @@ class Program:
         declarations = (
             f"{d.type} {d.name};" + (f"  // {d.comment}" if d.comment else "") for d in fragment.data
         )
+        function, statement = _as_one_function(fragment)
         sections = {
-            "functions": "\n\n".join(fragment.functions),
+            "functions": "\n\n".join((*fragment.functions, function)),
             "data": "\n".join(declarations),
             "parameters": "vector[D] z;",
-            "model": "\n\n".join(filter(None, fragment.statements)),
+            "model": statement,
         }
         return _HEADER + "".join(f"{name} {{\n{indent(body, '  ')}\n}}\n" for name, body in sections.items())
 
@@ -115,6 +117,18 @@ class Program:
                 sigma, x = gaussian.sigma(state.values), gaussian.deviations(state)
                 effects = np.hstack([effects, gaussian.levels.draw(state.values, sigma, x, white)])
             yield rows, State(state.values, mix_levels(self.model.blocks, effects))
+
+
+def _as_one_function(fragment: Fragment) -> tuple[str, str]:
+    """The definition and the call. C++ compiles a model block 16 times over, and a function twice; or four
+    times if it is an _lpdf, as it must be to call anything that drops constants."""
+    text = "\n".join(fragment.statements)
+    words = set(re.findall(r"\w+", re.sub(r"//.*", "", text)))
+    used = replace(fragment, data=tuple(datum for datum in fragment.data if datum.name in words))
+    name, call = ("joint_lpdf", "joint_lupdf(z |") if "_lupmf" in text else ("log_joint", "log_joint(z,")
+    function = summing_function(name, ["vector z"], used, "log_density")
+    names = listed([datum.name for datum in used.data])
+    return f"// The model: the log density of z and the data.\n{function}", f"target += {call}{names});"
 
 
 def _guarded(density: Callable[[slice], Array], rows: slice, count: int) -> Array:

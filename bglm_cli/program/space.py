@@ -14,23 +14,29 @@ from bglm_cli.stan import Datum, Fragment, join
 FREE, ABOVE, BELOW, BETWEEN, FOLLOWING = range(5)
 
 _CONSTRAIN = f"""\
-// Maps each unbounded coordinate into its parameter's range, and adds the log Jacobian.
-vector constrain_lp(vector theta, array[] int range, data vector low, data vector high) {{
+// Maps each unbounded coordinate into its parameter's range; with the log Jacobian.
+tuple(vector, real) constrain(vector theta, array[] int range, data vector low, data vector high) {{
   vector[size(theta)] value = theta;
+  real log_jacobian = 0;
   for (i in 1:size(theta)) {{
     if (range[i] == {FREE}) continue;
     if (range[i] == {BETWEEN}) {{
       value[i] = low[i] + (high[i] - low[i]) * inv_logit(theta[i]);
-      target += log(high[i] - low[i]) + theta[i] - 2 * log1p_exp(theta[i]);
+      log_jacobian += log(high[i] - low[i]) + theta[i] - 2 * log1p_exp(theta[i]);
     }} else {{
       if (range[i] == {ABOVE}) value[i] = low[i] + exp(theta[i]);
       else if (range[i] == {BELOW}) value[i] = high[i] - exp(theta[i]);
       else value[i] = value[i - 1] + exp(theta[i]);  // ordered thresholds
-      target += theta[i];
+      log_jacobian += theta[i];
     }}
   }}
-  return value;
+  return (value, log_jacobian);
 }}"""
+
+_VALUES = """\
+tuple(vector[P], real) constrained = constrain(theta, range, low, high);
+vector[P] value = constrained.1;
+target += constrained.2;"""
 
 _KERNEL_CASES = "\n".join(
     f"  if (kernel == {code}) return {kernel.stan};  // {kernel.name}"
@@ -121,7 +127,7 @@ class Space:
             Datum("vector[P]", "low", lower),
             Datum("vector[P]", "high", upper),
         )
-        return Fragment((_CONSTRAIN,), data, ("vector[P] value = constrain_lp(theta, range, low, high);",))
+        return Fragment((_CONSTRAIN,), data, (_VALUES,))
 
     def stan_priors(self) -> Fragment:
         priors = [parameter.prior for parameter in self.prior.parameters]

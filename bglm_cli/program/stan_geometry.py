@@ -22,42 +22,60 @@ vector sparse_rows_times(data vector entries, data array[] int columns, data arr
   return sparse_times(segment(entries, first, count), segment(columns, first, count), own_starts, x);
 }"""
 
-_PLACE_JOINTLY = """\
-// The point that z stands for under a normal with this precision, whose mean is precision \\ pull.
-vector place_jointly_lp(matrix precision, vector pull, vector z) {
-  int n = size(z);
-  matrix[n, n] root = cholesky_decompose(precision);
-  vector[n] x = pull;
-  for (i in 1:n) {
-    if (i > 1) x[i] -= dot_product(root[i, 1:(i - 1)], x[1:(i - 1)]);
-    x[i] /= root[i, i];
-    target += -log(root[i, i]);
+# Stan's own Cholesky factor adds a third to a program's compile time, and pays only on large matrices.
+_MOST_LOOPED = 60
+_LOOPED_ROOT = """\
+// The upper triangle of the matrix for which root' * root = precision.
+matrix upper_root(matrix precision) {
+  matrix[rows(precision), rows(precision)] root;
+  for (i in 1:rows(precision)) for (j in 1:i) {
+    real rest = precision[i, j] - dot_product(root[1:(j - 1), i], root[1:(j - 1), j]);
+    root[j, i] = i == j ? sqrt(rest) : rest / root[j, j];
   }
-  x += z;
+  return root;
+}"""
+_BUILT_IN_ROOT = """\
+matrix upper_root(matrix precision) {
+  return cholesky_decompose(precision)';
+}"""
+
+_PLACE_JOINTLY = """\
+// The point that z stands for under a normal with this precision, whose mean is precision \\ pull; with the
+// log Jacobian.
+tuple(vector, real) place_jointly(matrix precision, vector pull, vector z) {
+  int n = size(z);
+  matrix[n, n] root = upper_root(precision);
+  vector[n] x;
+  real log_jacobian = 0;
+  for (i in 1:n) {
+    x[i] = (pull[i] - dot_product(root[1:(i - 1), i], head(x, i - 1))) / root[i, i];
+    log_jacobian -= log(root[i, i]);
+  }
   for (back in 1:n) {
     int i = n + 1 - back;
-    if (i < n) x[i] -= dot_product(root[(i + 1):n, i], x[(i + 1):n]);
-    x[i] /= root[i, i];
+    x[i] = (x[i] + z[i] - dot_product(root[i, (i + 1):n], tail(x, n - i))) / root[i, i];
   }
-  return x;
+  return (x, log_jacobian);
 }"""
 
 _PLACE_LEVELS = """\
 // The same for each of n levels by itself.
-vector place_levels_lp(data vector curvature, matrix precision, vector pull, vector z, int n) {
+tuple(vector, real) place_levels(data vector curvature, int taken, matrix precision, vector pull, vector z,
+                                 int n) {
   int q = rows(precision);
-  array[entry(q, q)] vector[n] root = level_roots(curvature, precision, n);
+  array[entry(q, q)] vector[n] root = level_roots(curvature, taken, precision, n);
   array[q] vector[n] u = level_solve(root, pull, q, n);
   vector[q * n] x;
+  real log_jacobian = 0;
   for (back in 1:q) {
     int i = q + 1 - back;
     vector[n] rest = u[i] + segment(z, (i - 1) * n + 1, n);
     for (k in (i + 1):q) rest -= root[entry(k, i)] .* u[k];
     u[i] = rest ./ root[entry(i, i)];
     x[((i - 1) * n + 1):(i * n)] = u[i];
-    target += -sum(log(root[entry(i, i)]));
+    log_jacobian -= sum(log(root[entry(i, i)]));
   }
-  return x;
+  return (x, log_jacobian);
 }"""
 
 _EFFECTS = f"""\
@@ -89,12 +107,13 @@ if (n_joint_blocks > 0) {{  // blocks with few levels, together with the coeffic
       }}
     }}
   }}
-  vector[n_joint] placed = place_jointly_lp(total, joint_pull, head(latent, n_joint));
+  tuple(vector[n_joint], real) placed = place_jointly(total, joint_pull, head(latent, n_joint));
+  target += placed.2;
   for (i in 1:L) {{
-    x[lifted[i]] = placed[i];
-    value[lifted[i]] += placed[i];
+    x[lifted[i]] = placed.1[i];
+    value[lifted[i]] += placed.1[i];
   }}
-  x[(P + 1):(P + n_joint - L)] = tail(placed, n_joint - L);
+  x[(P + 1):(P + n_joint - L)] = tail(placed.1, n_joint - L);
 }}
 int taken = 0;
 for (b in 1:n_sampled_blocks) {{
@@ -107,8 +126,10 @@ for (b in 1:n_sampled_blocks) {{
       - sparse_rows_times({parts("coupling")}, x, skipped, q * n);
     vector[q * n] own_latent = segment(latent, skipped + 1, q * n);
     matrix[q, q] own_precision = precision[b, 1:q, 1:q] * square(noise);
-    x[(start + 1):(start + q * n)] = place_levels_lp(
-      segment(level_curvature, taken + 1, entry(q, q) * n), own_precision, own_pull, own_latent, n);
+    tuple(vector[q * n], real) placed
+      = place_levels(level_curvature, taken, own_precision, own_pull, own_latent, n);
+    x[(start + 1):(start + q * n)] = placed.1;
+    target += placed.2;
     taken += entry(q, q) * n;
   }}
   for (i in 1:q) for (j in 1:i) {{  // each level's effects are normal(0, Sigma)
@@ -132,10 +153,10 @@ def stan_geometry(geometry: Geometry, space: Space, blocks: Sequence[EffectBlock
     )
     statements = (
         "// z is close to a standard normal; `value` holds the model's own parameters.\n"
-        "vector[n_scalars] scalars = warp_lp(head(z, n_scalars), warped, warp_shape);\n"
-        f"vector[P] deviation = {times('rotation', 'scalars')};\n"
+        "tuple(vector[n_scalars], real) scalars = warp(head(z, n_scalars), warped, warp_shape);\n"
+        f"vector[P] deviation = {times('rotation', 'scalars.1')};\n"
         "vector[P] theta = centre + deviation;\n"
-        "target += log_volume;",
+        "target += scalars.2 + log_volume;",
     )
     rotation = sparse_data("rotation", geometry.rotation, "P", "a root of their approximate covariance")
     scalars = Fragment((STAN_WARP,), sizes) + rotation + Fragment(statements=statements) + space.stan_values()
@@ -144,6 +165,7 @@ def stan_geometry(geometry: Geometry, space: Space, blocks: Sequence[EffectBlock
 
 def _stan_effects(geometry: Geometry) -> Fragment:
     n_lifted = len(geometry.lifted)
+    root = _LOOPED_ROOT if len(geometry.joint_curvature) <= _MOST_LOOPED else _BUILT_IN_ROOT
     data = (
         Datum("int", "n_sampled_blocks", geometry.n_blocks, "any block after them is integrated out"),
         Datum("int", "U", len(geometry.pull) - n_lifted, "their effects"),
@@ -167,5 +189,5 @@ def _stan_effects(geometry: Geometry) -> Fragment:
         + sparse_data("coupling", geometry.coupling, "L + U", "how earlier entries of x shift the pull")
         + sparse_data("stretch_in", geometry.stretch_in, "n_stretched", "wide directions of crossed factors")
         + sparse_data("stretch_out", geometry.stretch_out, "L + U", "")
-        + Fragment((_ROWS_TIMES, _PLACE_JOINTLY, _PLACE_LEVELS), statements=(_EFFECTS,))
+        + Fragment((_ROWS_TIMES, root, _PLACE_JOINTLY, _PLACE_LEVELS), statements=(_EFFECTS,))
     )

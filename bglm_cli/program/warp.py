@@ -13,18 +13,19 @@ _Z = np.linspace(-3, 3, 25)
 _LEAST_SLOPE = 0.05
 
 STAN_WARP = """\
-// Draws out the tails of the coordinates that need it, and adds the log Jacobian.
-vector warp_lp(vector z, array[] int which, data array[,] real shape) {
+// Draws out the tails of the coordinates that need it; with the log Jacobian.
+tuple(vector, real) warp(vector z, array[] int which, data array[,] real shape) {
   vector[size(z)] warped = z;
+  real log_jacobian = 0;
   for (k in 1:size(which)) {
     real x = z[which[k]];
     real left = log1p_exp(-x);
     real right = log1p_exp(x);
     array[4] real c = shape[k];
     warped[which[k]] = c[1] + c[2] * x - c[3] * square(left) + c[4] * square(right);
-    target += log(c[2] + 2 * (c[3] * left * inv_logit(-x) + c[4] * right * inv_logit(x)));
+    log_jacobian += log(c[2] + 2 * (c[3] * left * inv_logit(-x) + c[4] * right * inv_logit(x)));
   }
-  return warped;
+  return (warped, log_jacobian);
 }"""
 
 

@@ -99,4 +99,38 @@ _CASES = (
     ),
     Case("groups", "Gaussian, 30,000 groups", "groups", ("y ~ x + (1 | g)",), focus="x", peers_analyse=False),
 )
-CASES = {case.name: case for case in _CASES}
+# Real tables that were added after the sampler's settings had been chosen.
+UNTUNED = (
+    Case(
+        "epilepsy",
+        "epilepsy, Poisson with an effect for each row",
+        "epilepsy",
+        ("count ~ zAge + zBase * Trt + (1 | patient) + (1 | obs)",),
+        "poisson",
+    ),
+    Case(
+        "toenail",
+        "toenail, logistic with a large group SD",
+        "toenail",
+        ("severe ~ treatment * time + (1 | patient)",),
+        "bernoulli",
+    ),
+    Case(
+        "kidney",
+        "kidney, censored lognormal",
+        "kidney",
+        ("time | cens(censored) ~ age + sex + disease + (1 | patient)",),
+        "lognormal",
+        beyond=("rstanarm", "bambi"),
+    ),
+    Case("bdf", "bdf, pupils in schools", "bdf", ("language ~ iq + ses + sex + (1 + iq | school)",)),
+    Case("quine", "quine, negative binomial", "quine", ("Days ~ Eth * Age + Sex + Lrn",), "negbinomial"),
+    Case(
+        "mcycle",
+        "mcycle, smooths of the mean and sigma",
+        "mcycle",
+        ("accel ~ s(times)", "sigma ~ s(times)"),
+        beyond=("rstanarm", "bambi"),
+    ),
+)
+CASES = {case.name: case for case in (*_CASES, *UNTUNED)}

@@ -19,7 +19,7 @@ from benchmarks.fits import TOOLS, measure_fit
 from benchmarks.places import PAGE, RESULTS, WORK
 from benchmarks.ratios import agreement
 from benchmarks.tables import Results, render
-from benchmarks.timing import FAILED
+from benchmarks.timing import FAILED, OUT_OF_MEMORY
 from benchmarks.tools import CORES
 from bglm_cli.engine.setup import set_up
 
@@ -99,7 +99,8 @@ def _faults(results: Results) -> list[str]:
     for name, tools in results.items():
         for tool, record in tools.items():
             timings = [record["warm"], record.get("cold", {}), *record.get("analyses", {}).values()]
-            if record.get("analyses") == {} or any(timing.get("outcome") == FAILED for timing in timings):
+            fatal = (FAILED, OUT_OF_MEMORY) if tool == "bglm" else (FAILED,)
+            if record.get("analyses") == {} or any(timing.get("outcome") in fatal for timing in timings):
                 faults.append(f"{tool} failed on {name}: see the logs in {WORK / 'runs' / name}")
         both = [tools.get(tool, {}) for tool in ("bglm", "brms")]
         if all("parameters" in record for record in both) and not agreement(*both).holds:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from benchmarks.analyses import ANALYSES
-from benchmarks.cases import CASES
+from benchmarks.cases import CASES, UNTUNED
 from benchmarks.fits import TOOLS
 from benchmarks.ratios import Ratio, Record, agreement, geometric_mean, rate_ratio, time_ratio
 from benchmarks.timing import CAPPED, FINISHED
@@ -15,8 +15,10 @@ _ABSENT = "not run"
 
 
 def render(results: Results) -> str:
+    untuned = {name: tools for name, tools in results.items() if CASES[name] in UNTUNED}
     sections = {
-        "Fitting, with warm caches": _fitting(results),
+        "Fitting, with warm caches": _fitting({n: tools for n, tools in results.items() if n not in untuned}),
+        "Real data that played no part in tuning": _fitting(untuned),
         "A model never compiled before": _cold(results),
         "Diagnostics and agreement": _diagnostics(results),
         "Peak memory of a fit, in MB": _memory(results),

@@ -1,6 +1,7 @@
 """Wall time and peak memory of one whole process, with all that it starts."""
 
 import os
+import re
 import subprocess
 import threading
 import time
@@ -14,6 +15,7 @@ import psutil
 
 _LOOK_SECONDS = 0.1
 _MEMORY_SHARE = 0.8  # of what is free at the start; past it a run is stopped before the kernel picks a victim
+_REFUSED_MEMORY = re.compile(rb"MemoryError|cannot allocate vector|bad_alloc")  # Python, R and C++
 
 FINISHED, CAPPED, OUT_OF_MEMORY, FAILED = "finished", "capped", "out of memory", "failed"
 
@@ -58,6 +60,8 @@ def timed(
             ended.set()
             _kill(child)
     outcome = stopped[0] if stopped else FINISHED if os.waitstatus_to_exitcode(status) in good else FAILED
+    if outcome == FAILED and _REFUSED_MEMORY.search(log.read_bytes()):
+        outcome = OUT_OF_MEMORY
     return Timing(outcome, cap if outcome == CAPPED else seconds, max(sizes) / 1e6)
 
 

@@ -1,7 +1,7 @@
 # usage: Rscript fit_rstanarm.R JOB.json
 suppressMessages(library(rstanarm))
 job <- jsonlite::fromJSON(commandArgs(trailingOnly = TRUE))
-family <- switch(job$family, gaussian = gaussian(), negbinomial = neg_binomial_2(), binomial())
+family <- switch(job$family, gaussian = gaussian(), poisson = poisson(), negbinomial = neg_binomial_2(), binomial())
 fitter <- if (grepl("|", job$formulas, fixed = TRUE)) stan_glmer else stan_glm
 fit <- fitter(
   as.formula(job$formulas), data = read.csv(job$data), family = family,

@@ -35,7 +35,7 @@ class Bridged:
 
 
 @dataclass(frozen=True)
-class _Proposal:
+class Proposal:
     mean: Array
     scale: Array
     root: Array | None  # of the correlation matrix
@@ -79,22 +79,25 @@ def bridge(density: Density, z: Array, rng: np.random.Generator) -> Bridged:
     return Bridged(Estimate(float(values.mean()), error), tuple(values.tolist()))
 
 
-def _fit_proposal(z: Array) -> _Proposal:
+def _fit_proposal(z: Array) -> Proposal:
     """Moments are shrunk as far as their noise warrants: in many dimensions it would swamp the bridge."""
     points = z.reshape(-1, z.shape[2])
     (count, size), mean, scale = points.shape, points.mean(axis=0), points.std(axis=0)
     if not (scale > 0).all():
         raise Unreliable("the sampler did not move")
-    root = None
+    # NUTS's draws may be antithetic, but their squares are not, and second moments are the noisier for it.
+    squares = ((z - mean) / scale) ** 2 - 1
+    lag = np.clip((squares[:, 1:] * squares[:, :-1]).sum() / (squares**2).sum(), 0, 0.9)
+    effective, root = count * (1 - lag) / (1 + lag), None
     if 1 < size <= _MOST_CORRELATED:
         excess = np.corrcoef(points.T) - np.eye(size)
-        kept = _signal_share(float((excess**2).sum()), 1.5 * size * (size - 1) / count)
+        kept = _signal_share(float((excess**2).sum()), 1.5 * size * (size - 1) / effective)
         root = np.linalg.cholesky(np.eye(size) + min(kept, 1 - 1e-9) * excess)
     logs = np.log(scale)
     logs -= (common := logs.mean())
-    logs *= _signal_share(float(logs @ logs), (size - 3) / count)
+    logs *= _signal_share(float(logs @ logs), (size - 3) / effective)
     mean *= _signal_share(float(((mean / scale) ** 2).sum()), (size - 2) / count)
-    return _Proposal(mean, np.exp(common + logs), root)
+    return Proposal(mean, np.exp(common + logs), root)
 
 
 def _signal_share(squares: float, noise: float) -> float:
@@ -102,7 +105,7 @@ def _signal_share(squares: float, noise: float) -> float:
     return min(1.0, max(0.0, 1 - noise / (squares or 1.0)))
 
 
-def _repeat(density: Density, proposal: _Proposal, z: Array, rng: np.random.Generator) -> Estimate:
+def _repeat(density: Density, proposal: Proposal, z: Array, rng: np.random.Generator) -> Estimate:
     points = z.reshape(-1, z.shape[2])
     batches = np.array_split(points, min(len(points), 1 + points.size // _BATCH_CELLS))
     sampled = np.concatenate([proposal.log_ratio(density, proposal.whiten(own)) for own in batches])

@@ -7,6 +7,7 @@ from bglm_cli.analysis.predict.draws import predictions
 from bglm_cli.analysis.predict.finding import Prediction
 from bglm_cli.analysis.predict.request import Request, make_query
 from bglm_cli.errors import InputError
+from bglm_cli.model.distinct import every_row
 
 
 @pytest.fixture
@@ -25,7 +26,8 @@ def predict(prediction):
     def run(*arguments, **flags):
         """(rows, S)"""
         own = prediction(*arguments, **flags)
-        return np.concatenate([block.draws[:, 0] for block in predictions(own.copies, own.queries)])
+        blocks = predictions(own.copies, own.queries, every_row(len(own.query.rows)))
+        return np.concatenate([block.draws[:, 0] for block in blocks])
 
     return run
 

@@ -11,6 +11,7 @@ from bglm_cli.analysis.psis import smooth_ratios
 from bglm_cli.analysis.r_squared import DEFINED_FOR
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
+from bglm_cli.model.distinct import distinct_rows
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.posterior.prediction import Block, row_blocks
@@ -38,13 +39,14 @@ def score_rows(model: Model, state: State, positions: Array, scoring: Scoring, c
     """Of the model's rows at `positions`. "plain" is for draws that are already free of those rows."""
     is_all = np.array_equal(positions, np.arange(len(model.rows)))
     rows, responses = model.rows if is_all else model.rows.take(positions), numeric_responses(model)
+    distinct = distinct_rows(rows)
 
     def score(block: Block) -> Scores:
         log_likelihood = block.log_likelihood()
         lpd = log_mean_exp(log_likelihood)
         is_sound = np.isfinite(lpd if scoring == "plain" else log_likelihood.sum(axis=0))
         if not is_sound.all():
-            where = model.dataset.where(positions[block.span][is_sound.argmin()])
+            where = model.dataset.where(positions[distinct.first][block.span][is_sound.argmin()])
             remedy = "Check the row for a mistake, or choose a family whose range includes it."
             raise InputError("Some draws give this row no likelihood at all.", where, remedy)
         with np.errstate(all="ignore"):
@@ -53,8 +55,8 @@ def score_rows(model: Model, state: State, positions: Array, scoring: Scoring, c
             )
 
     with ThreadPoolExecutor(cores) as pool:
-        parts = list(pool.map(score, row_blocks(model, state, rows)))
-    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        parts = list(pool.map(score, row_blocks(model, state, distinct.of(rows))))
+    return {key: np.concatenate([part[key] for part in parts])[distinct.kinds] for key in parts[0]}
 
 
 def _loo(log_likelihood: Array, lpd: Array, expected: Scores) -> Scores:

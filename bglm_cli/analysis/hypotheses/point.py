@@ -1,7 +1,8 @@
 """Bayes factors for point nulls. Every evidence below is a log marginal likelihood less the fitted model's.
 
 The cheap estimates, from the fit's own draws, are kept only while their Pareto k and error are small. Far in
-the tail they are biased, so the model in question is sampled and bridged instead.
+the tail they are biased, so the model in question is sampled and bridged instead. On large data, importance
+sampling is cheaper than either, and is tried first.
 """
 
 from collections.abc import Sequence
@@ -14,21 +15,24 @@ from bglm_cli.analysis.bridge import ERROR_LIMIT, log_marginal_likelihood
 from bglm_cli.analysis.estimate import LARGEST_ERROR, Estimate, Unreliable, reweighted_mean, sampling_problems
 from bglm_cli.analysis.hypotheses.conditional import Ordinates, conditional_densities
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor, Null
+from bglm_cli.analysis.importance import importance_evidence
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit, Refit
 from bglm_cli.posterior.prediction import row_blocks
 from bglm_cli.priors.distributions import widened
+from bglm_cli.program.plan import plan_program
 from bglm_cli.terms.parameters import Quantity, State
 
-CONDITIONAL, BRIDGED = "conditional density", "bridge sampling of the null"
+IMPORTANCE, CONDITIONAL, BRIDGED = "importance sampling", "conditional density", "bridge sampling of the null"
+_MANY_ROWS = 2000
 _FIRST_PASS = 1000  # draws
 _GOOD_ENOUGH = 0.005
 # An SD of exactly 0 has no density. At this share of its posterior size the marginal likelihood is within
 # about 1e-12 times the number of rows of its limit.
 _VANISHED = 1e-6
-_NULL_STREAM, _RESCALED_STREAM = 1000, 1001
+_NULL_STREAM, _RESCALED_STREAM, _OWN_STREAM = 1000, 1001, 1002
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,25 @@ class Baseline:
     @cached_property
     def _own(self) -> Estimate:
         return log_marginal_likelihood(self.fit).estimate
+
+    @cached_property
+    def _own_by_importance(self) -> Estimate | None:
+        fit = self.fit
+        is_large = not fit.model.n_effects and len(fit.model.rows) >= _MANY_ROWS
+        if not is_large or fit.record["parts"][0]["path"] != "fast":
+            return None
+        return importance_evidence(fit.program, np.random.default_rng([fit.seed, _OWN_STREAM]))
+
+    def weigh_by_importance(self, model: Model) -> Estimate | None:
+        if self._own_by_importance is None:
+            return None
+        try:
+            program, path = plan_program(model, "fast")
+        except InputError:  # `weigh` says why
+            return None
+        rng = np.random.default_rng([self.fit.seed, _NULL_STREAM])
+        found = importance_evidence(program, rng) if path == "fast" else None
+        return found - self._own_by_importance if found else None
 
     def weigh(self, model: Model, stream: int) -> tuple[Estimate, Fit | None]:
         own = self._own
@@ -73,13 +96,17 @@ class PointTest:
 
     @property
     def method(self) -> str:
+        if self._own_null_by_importance:
+            return IMPORTANCE
         return CONDITIONAL if self._ordinates else BRIDGED
 
     def log_bf10(self, alternative: Model | None = None) -> Estimate:
         """Under the fit's priors, or under those of `alternative`."""
         if alternative is None:
             return -self._own_null
-        null = self._null_evidence(alternative) if self.null.summed else self._own_null
+        null = self._own_null
+        if self.null.summed:
+            null = self._by_importance(alternative) or self._null_evidence(alternative)
         fit = self.baseline.fit
         ratios = alternative.prior.log_density(fit.state.values) - fit.model.prior.log_density(
             fit.state.values
@@ -89,7 +116,19 @@ class PointTest:
 
     @cached_property
     def _own_null(self) -> Estimate:
-        return self._null_evidence(self.baseline.fit.model)
+        return self._own_null_by_importance or self._null_evidence(self.baseline.fit.model)
+
+    @cached_property
+    def _own_null_by_importance(self) -> Estimate | None:
+        return self._by_importance(self.baseline.fit.model)
+
+    def _by_importance(self, priors: Model) -> Estimate | None:
+        fit, null = self.baseline.fit, self.null
+        has_divisor = any(index in priors.prior.divisors for index in null.summed)
+        if has_divisor or not null.can_be_sampled(priors):
+            return None
+        found = self.baseline.weigh_by_importance(null.model(priors, {}))
+        return found - null.log_ordinate(priors, fit.state.values, fit.seed)[0] if found else None
 
     def _null_evidence(self, priors: Model) -> Estimate:
         fit = self.baseline.fit

@@ -8,6 +8,7 @@ import numpy as np
 from bglm_cli.analysis.predict.request import Query
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
+from bglm_cli.model.distinct import Distinct
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.population import in_random_groups, population_average
 from bglm_cli.posterior.prediction import row_blocks, spaced_draws
@@ -17,7 +18,7 @@ from bglm_cli.terms.columns import Groups
 
 @dataclass(frozen=True, eq=False)
 class Predicted:
-    span: slice  # of the query's rows
+    span: slice  # of the distinct rows
     draws: Array  # (rows, outputs, S)
 
 
@@ -41,23 +42,24 @@ def used_draws(copies: Sequence[Fit], query: Query) -> Array:
     return spaced_draws(available, -(-wanted // len(copies)) if wanted else available)
 
 
-def predictions(copies: Sequence[Fit], queries: Sequence[Query]) -> Iterator[Predicted]:
+def predictions(copies: Sequence[Fit], queries: Sequence[Query], distinct: Distinct) -> Iterator[Predicted]:
     """Each imputed copy predicts its own rows from its own draws, and the draws are pooled."""
     used = used_draws(copies, queries[0])
     streams = (
-        _stream(fit, query, used, copy) for copy, (fit, query) in enumerate(zip(copies, queries, strict=True))
+        _stream(fit, query, distinct, used, copy)
+        for copy, (fit, query) in enumerate(zip(copies, queries, strict=True))
     )
     for parts in zip(*streams, strict=True):
         yield Predicted(parts[0].span, np.concatenate([part.draws for part in parts], axis=2))
 
 
-def _stream(fit: Fit, query: Query, used: Array, copy: int) -> Iterator[Predicted]:
+def _stream(fit: Fit, query: Query, distinct: Distinct, used: Array, copy: int) -> Iterator[Predicted]:
     request, rng = query.request, np.random.default_rng([fit.seed, 13, copy])
     state = fit.state if len(used) == len(fit.state) else fit.state.take(used)
     is_population = request.groups == "population"
     readers = [population_average(fit.model, state, t) if is_population else t for t in query.targets]
     groups = Groups("typical" if request.groups == "population" else request.groups, fit.seed + copy)
-    for block in row_blocks(fit.model, state, query.rows, groups):
+    for block in row_blocks(fit.model, state, distinct.of(query.rows), groups):
         with np.errstate(all="ignore"):
             if request.type == "new":
                 drawn = (in_random_groups(block, rng) if is_population else block).simulate(rng)
@@ -68,7 +70,7 @@ def _stream(fit: Fit, query: Query, used: Array, copy: int) -> Iterator[Predicte
         if (undefined := np.isnan(draws).any(axis=(1, 2))).any():
             raise InputError(
                 "Under some draws this row has no prediction: a parameter of the family is out of range.",
-                query.dataset.where(block.span.start + int(undefined.argmax())),
+                query.dataset.where(int(distinct.first[block.span][undefined.argmax()])),
                 "Use a link that keeps it in range, or predict nearer to the fitted data.",
             )
         yield Predicted(block.span, draws)

@@ -12,6 +12,7 @@ from bglm_cli.analysis.predict.request import Query
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, summarise, summary_headings
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, listing
+from bglm_cli.model.distinct import Distinct, distinct_rows, every_row
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.targets import has_autoregression
 from bglm_cli.spec.text import shown
@@ -68,7 +69,7 @@ class Prediction:
         fit, kinds, used = self.copies[0], outputs(self.query), used_draws(self.copies, self.query)
         positions = (used + len(fit.state) * np.arange(len(self.copies))[:, None]).ravel()
         chain, iteration = np.divmod(positions, fit.n_draws)
-        for block in predictions(self.copies, self.queries):
+        for block in predictions(self.copies, self.queries, every_row(len(self.query.rows))):
             rows, own = np.divmod(np.arange(len(block.draws) * len(kinds)), len(kinds))
             numbers = {".chain": chain + 1, ".iteration": iteration + 1, ".draw": positions + 1}
             lines = {name: np.tile(values, len(rows)) for name, values in numbers.items()}
@@ -82,13 +83,15 @@ class Prediction:
     def finding(self, progress: Callable[[str, int, int], None] = lambda *_: None) -> Finding:
         query, interval = self.query, self.copies[0].model.spec.summary.interval
         kinds = [(t.submodel.name, category) for t in query.targets for category in t.categories or (None,)]
-        blocks = []
-        for block in predictions(self.copies, self.queries):
+        blocks, distinct = [], self._distinct
+        for block in predictions(self.copies, self.queries, distinct):
             blocks.append(summarise(self._as_numbers(block).reshape(-1, block.draws.shape[2]), interval))
-            progress("Predicting", block.span.stop, len(query.rows))
+            progress("Predicting", block.span.stop, len(distinct.first))
         columns = self.labelled(*np.divmod(np.arange(len(query.rows) * len(kinds)), len(kinds)), kinds)
         printed = [*list(self.inputs)[:1], *self._printed_inputs(), *list(columns)[len(self.inputs) :]]
-        columns |= {name: np.concatenate([block[name] for block in blocks]) for name in SUMMARY_FIELDS}
+        for name in SUMMARY_FIELDS:
+            by_kind = np.concatenate([block[name] for block in blocks]).reshape(-1, len(kinds))
+            columns[name] = by_kind[distinct.kinds].ravel()
         count, facts = len(columns["mean"]), tuple(self._facts())
         head = {name: values[:PRINTED_ROWS] for name, values in columns.items()}
         title = (
@@ -110,6 +113,13 @@ class Prediction:
         return Finding(
             "predict", heading, document, tables, facts, tuple(self._notes()), tuple(self._warnings())
         )
+
+    @property
+    def _distinct(self) -> Distinct:
+        """Like rows have the same prediction, but each has its own new observations."""
+        if self.query.request.type == "new":
+            return every_row(len(self.query.rows))
+        return distinct_rows(*(query.rows for query in self.queries))
 
     def _as_numbers(self, block: Predicted) -> Array:
         """A drawn category has no mean, so each category is summarised as drawn or not."""

@@ -16,6 +16,7 @@ from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.prediction import row_blocks
 from bglm_cli.priors.distributions import numeric_arguments, prior_call
+from bglm_cli.program.collapse import collapse
 
 THRESHOLD = 0.05
 NEAR_POWERS = (0.99, 1.01)
@@ -41,7 +42,9 @@ def log_priors(model: Model, values: Array, blocks: Mapping[str, list[int]]) -> 
 
 def log_likelihood(fit: Fit) -> Array:
     """(S,) of all the data, given the group effects."""
-    rows = (block.log_likelihood().sum(axis=1) for block in row_blocks(fit.model, fit.state))
+    rows = (
+        block.log_likelihood().sum(axis=1) for block in row_blocks(fit.model, fit.state, collapse(fit.model))
+    )
     measurements = (each.log_density(fit.state) for each in fit.model.measurements)
     return sum(rows, sum(measurements, np.zeros(len(fit.state))))
 

@@ -1,6 +1,6 @@
 """The ladder of sampler settings: a quick bet first, and slower, safer ones if its diagnostics fail."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +21,9 @@ _STEPS = (0.5, 0.3, 0.15)  # cross a standard normal in 7, 15 and 31 steps; traj
 _MANY_DIMENSIONS = 80
 _SEGMENT_WORK = 4e7  # draws times work: about a minute between checkpoints
 
+_Rung = tuple[Path, int, float, bool]  # with the warm-up, adapt_delta, and whether the metric adapts
+_SHORTEST_STEPS: _Rung = ("fast", _FULL_WARMUP, 0.999, True)
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -29,19 +32,27 @@ class Attempt:
     settings: Settings
 
 
-def attempts(model: Model, sampler: SamplerSpec, stream: tuple[int, ...]) -> Iterator[Attempt]:
-    """A warm-up or adapt_delta that the spec sets is kept on every rung."""
+def attempts(
+    model: Model, sampler: SamplerSpec, stream: tuple[int, ...], only_diverged: Callable[[], bool]
+) -> Iterator[Attempt]:
+    """A warm-up or adapt_delta that the spec sets is kept on every rung.
+
+    `only_diverged` says whether the last attempt mixed well, so that shorter steps alone may mend it.
+    """
     program, path = plan_program(model, "plain" if sampler.path == "plain" else "fast")
-    rungs: list[tuple[Path, int, float, bool]]  # with the warm-up, adapt_delta, and whether the metric adapts
+    rungs: list[_Rung]
     if path == "fast":
         is_normal = _is_near_normal(program)
         rungs = [(path, 150 if is_normal else 300, _first_adapt_delta(program, is_normal), not is_normal)]
-        rungs += [(path, _FULL_WARMUP, 0.98, True), ("rough", _FULL_WARMUP, 0.995, True)]
+        rungs += [(path, _FULL_WARMUP, 0.98, True), _SHORTEST_STEPS, ("rough", _FULL_WARMUP, 0.995, True)]
     else:
         deltas = (0.99, 0.999) if model.shrinkages else (0.9, 0.99, 0.999)
         rungs = [(path, _FULL_WARMUP, delta, True) for delta in deltas]
     tried = []
-    for number, (rung_path, warmup, adapt_delta, adapt_metric) in enumerate(rungs):
+    for number, rung in enumerate(rungs):
+        if rung == _SHORTEST_STEPS and not only_diverged():
+            continue
+        rung_path, warmup, adapt_delta, adapt_metric = rung
         if rung_path != path:
             program, path = plan_program(model, rung_path)
         settings = Settings(

@@ -78,7 +78,11 @@ def extend_fit(fit: Fit, more: int, resources: Resources | None = None) -> Fit:
 def _sample(model: Model, sampler: SamplerSpec, resources: Resources | None, stream: tuple[int, ...]) -> Part:
     best: Run | None = None
     history: list[dict[str, Any]] = []
-    for attempt in attempts(model, sampler, stream):
+
+    def only_diverged() -> bool:
+        return bool(history[-1]["divergences"]) and len(history[-1]["problems"]) == 1
+
+    for attempt in attempts(model, sampler, stream, only_diverged):
         if history:
             notice(f"That run had {' and '.join(history[-1]['problems'])}; sampling again with more care")
         program = attempt.program

@@ -2,9 +2,11 @@
 
 Two searches alternate. The inner one is Newton's method on coefficients and effects, given the SDs and the
 family's parameters. The outer one moves those, with the inner parameters averaged over their approximation:
-a joint mode would drive every SD to zero.
+a joint mode would drive every SD to zero. Outside Gaussian models, a few last rounds replace the derivatives
+at the mode by their averages.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,9 +15,11 @@ from scipy import sparse
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
+from bglm_cli.program.averaging import averaged_expansion, stratified_normals
+from bglm_cli.program.by_rows import ByRows
 from bglm_cli.program.climb import climb
 from bglm_cli.program.elimination import Approximation, eliminate
-from bglm_cli.program.evaluation import Evaluation
+from bglm_cli.program.evaluation import Evaluation, Expansion
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.program import Program
 from bglm_cli.program.refine import averaged_density, refine, rescaled
@@ -25,6 +29,7 @@ from bglm_cli.program.tiers import Tiers
 from bglm_cli.terms.parameters import State
 
 _MOST_ROUNDS = 8
+_MOST_AVERAGINGS = 4
 _MOST_NEWTON_STEPS = 100
 _SETTLED = 0.05  # a gain in log density
 
@@ -55,10 +60,36 @@ class Search:
             point, normal = self._settle(_Point(theta, point.effects))
             if np.abs(np.linalg.solve(root, move)).max() < 0.5:
                 break
+        if self.model.blocks and isinstance(self.evaluation, ByRows):
+            normal, root = self._average(normal, root)
         program = self._program(normal, stretch=True)
         scaling = sparse.block_diag([sparse.eye_array(program.geometry.n_scalars - len(outer)), root], "csr")
         geometry = rescaled(program.geometry, scaling, float(np.linalg.slogdet(root)[1]))
         return refine(replace(program, geometry=geometry), len(outer) > 0)
+
+    def _average(self, normal: Approximation, root: Array) -> tuple[Approximation, Array]:
+        """Rounds are kept while they raise the evidence's lower bound, the mean log density."""
+        outer, best, highest = self.tiers.outer, (normal, root), -np.inf
+        with suppress(np.linalg.LinAlgError, FloatingPointError):
+            for remaining in reversed(range(_MOST_AVERAGINGS + 1)):
+                geometry, mode = eliminate(self.model, self.tiers, normal, stretch=False)
+                program = Program(self.model, self.space, self.evaluation, geometry)
+                z = mode + stratified_normals(geometry.size)
+                z[:, geometry.n_scalars - len(outer) : geometry.n_scalars] = 0
+                bound = program.log_density(z).mean()
+                gain = bound - highest
+                if gain > 0:
+                    best, highest = (normal, root), bound
+                if not (remaining and gain > _SETTLED):
+                    break
+                theta, effects, expansion = averaged_expansion(program, z, self.tiers.others)
+                normal = self._approximate(_Point(theta, effects), expansion)
+                if len(outer):
+                    move, root = self._move_outer(normal)
+                    theta = theta.copy()
+                    theta[outer] += move
+                    normal = replace(normal, centre=theta, values=self.space.constrain(theta[None])[0])
+        return best
 
     def _program(self, normal: Approximation, stretch: bool) -> Program:
         geometry, _ = eliminate(self.model, self.tiers, normal, stretch)
@@ -113,9 +144,9 @@ class Search:
     def _scales(self) -> Array:
         return rough_scales(self.model, self.space)
 
-    def _approximate(self, point: _Point) -> Approximation:
+    def _approximate(self, point: _Point, expansion: Expansion | None = None) -> Approximation:
         theta, space, n_parameters = point.theta, self.space, len(point.theta)
-        expansion = self.evaluation.expand(space, theta, point.effects, self.tiers.others)
+        expansion = expansion or self.evaluation.expand(space, theta, point.effects, self.tiers.others)
         if not (np.isfinite(expansion.gradient).all() and np.isfinite(expansion.curvature.data).all()):
             raise FloatingPointError("the likelihood has no finite derivatives here")
         values = space.constrain(theta[None])[0]

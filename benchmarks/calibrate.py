@@ -65,6 +65,7 @@ SETTINGS = {
     "poisson_4_groups": Setting("y ~ x + (1 | g)", "poisson", 4, 4, priors={**SD}),
     "poisson_slopes": Setting("y ~ x + (1 + f | g)", "poisson", 18, 4, priors={**LKJ}),
     "logistic_weak_groups": Setting("y ~ x + (1 | g) + (1 | h)", "bernoulli", 40, 2, priors={**SD}),
+    "logistic_skewed_levels": Setting("y ~ x + (1 | g)", "bernoulli", 90, 4, priors={"sd": "normal(0, 3)"}),
 }
 
 

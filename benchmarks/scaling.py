@@ -1,14 +1,18 @@
-"""What ten times the rows or groups costs bglm, in time and memory for each effective draw."""
+"""What ten times the rows or groups costs bglm, in time and memory for each effective draw; and what
+a spare core saves."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from benchmarks.cases import Case
-from benchmarks.fits import measure_fit
+from benchmarks.fits import BGLM, BGLM_DONE, fresh_folder, measure_fit, write_spec
 from benchmarks.places import WORK
+from benchmarks.timing import FINISHED, timed
+from benchmarks.tools import plain_environment
 
 _CAP = 600
 _PREDICTORS = "y ~ " + " + ".join(f"x{index}" for index in range(10))
@@ -23,7 +27,7 @@ _RESPONSES: dict[str, Draw] = {
 _SERIES = (("gaussian", 100_000, 0), ("bernoulli", 10_000, 0), ("gaussian", 20_000, 8), ("poisson", 2_000, 8))
 
 
-def _measure(family: str, rows: int, per_group: int) -> tuple[float, float, float]:
+def _case(family: str, rows: int, per_group: int) -> Case:
     random, name = np.random.default_rng(1), f"scaling-{family}-{rows}-{per_group}"
     frame = pd.DataFrame(random.normal(size=(rows, 10))).add_prefix("x")
     linear = frame.to_numpy() @ np.linspace(-0.3, 0.3, 10)
@@ -34,8 +38,19 @@ def _measure(family: str, rows: int, per_group: int) -> tuple[float, float, floa
     frame.assign(y=_RESPONSES[family](random, linear)).round(4).to_csv(
         WORK / "data" / f"{name}.csv", index=False
     )
-    case = Case(name, name, name, (_PREDICTORS + " + (1 | g)" * bool(per_group),), family)
-    record = measure_fit("bglm", case, _CAP, repeats=1, cold=False)
+    return Case(name, name, name, (_PREDICTORS + " + (1 | g)" * bool(per_group),), family)
+
+
+def _one_chain(case: Case, cores: int) -> float:
+    folder = fresh_folder(case.name, f"{cores}-cores")
+    spec = write_spec(case, folder, sampler={"chains": 1})
+    command: list[str | Path] = [BGLM, "fit", spec, "--no-plots", "--cores", str(cores)]
+    timing = timed(command, plain_environment(), folder / "fit.log", _CAP, BGLM_DONE)
+    return timing.seconds if timing.outcome == FINISHED else np.nan
+
+
+def _measure(family: str, rows: int, per_group: int) -> tuple[float, float, float]:
+    record = measure_fit("bglm", _case(family, rows, per_group), _CAP, repeats=1, cold=False)
     return record["warm"]["seconds"], record["warm"]["megabytes"], record["ess"]
 
 
@@ -53,6 +68,8 @@ def main() -> None:
         print(
             "|", " | ".join([family, f"{rows:,} to {10 * rows:,}", groups, *shown, *growth]), "|", flush=True
         )
+    one, two = (_one_chain(_case("bernoulli", 100_000, 0), cores) for cores in (1, 2))
+    print(f"\nOne chain on 100,000 bernoulli rows: {one:.1f} s on one core and {two:.1f} s on two.")
 
 
 if __name__ == "__main__":

@@ -103,8 +103,6 @@ def _run_together(tasks: Sequence[Callable[[], None]], shop: Workshop, resources
     with ThreadPoolExecutor(resources.cores) as pool:
         try:
             running = [pool.submit(task) for task in tasks]
-            if resources.meanwhile:
-                resources.meanwhile()
             for finished in as_completed(running):
                 finished.result()
         finally:

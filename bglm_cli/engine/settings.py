@@ -27,6 +27,5 @@ class Resources:
     cores: int = field(default_factory=available_cores)
     checkpoints: Path | None = None  # finished segments are kept here, and taken from here
     progress: Callable[[str, int, int], None] | None = None  # stage, iterations done, total; from any thread
-    meanwhile: Callable[[], object] | None = None  # run in the calling thread while the chains run
     # Given picklable tasks, one for each unfinished chain, it runs them anywhere that sees `checkpoints`.
     spread: Callable[[Sequence[Callable[[], None]]], object] | None = None

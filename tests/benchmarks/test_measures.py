@@ -49,7 +49,12 @@ def test_agreement_sees_a_shift_a_spread_and_a_missing_parameter(ours, holds):
 
 @pytest.mark.parametrize(
     ("script", "cap", "outcome"),
-    [("pass", 60, "finished"), ("exit(1)", 60, "failed"), ("import time; time.sleep(600)", 0.2, "capped")],
+    [
+        ("pass", 60, "finished"),
+        ("exit(1)", 60, "failed"),
+        ("raise MemoryError", 60, "out of memory"),
+        ("import time; time.sleep(600)", 0.2, "capped"),
+    ],
 )
-def test_a_run_ends_as_finished_failed_or_capped(script, cap, outcome, tmp_path):
+def test_how_a_run_ends(script, cap, outcome, tmp_path):
     assert timed([sys.executable, "-c", script], os.environ, tmp_path / "run.log", cap).outcome == outcome

@@ -100,3 +100,12 @@ def test_new_categories_are_summarised_as_shares(model_of, fit_of, prediction):
         rows = prediction(fit, {"id": [1]}, type=kind).finding().json["rows"]
         shares = {row["category"]: row["mean"] for row in rows}
         assert shares == pytest.approx({"setosa": 1 / 8, "versicolor": 2 / 8, "virginica": 5 / 8}, abs=0.025)
+
+
+def test_repeated_rows_are_summarised_as_their_own_draws_are(sleep, prediction, predict):
+    new = {"Days": [0, 5, 0, 5, 0, 0] * 3, "Subject": [308, 308, 1, 308, 2, 1] * 3}
+    means = [row["mean"] for row in prediction(sleep, new).finding().json["rows"]]
+    assert_allclose(means, predict(sleep, new).mean(axis=1))
+    assert len(set(means)) == 4
+    drawn = prediction(sleep, new, type="new").finding().json["rows"]
+    assert len({row["mean"] for row in drawn}) == 18

@@ -93,15 +93,14 @@ def test_extending_equals_one_longer_run(changes):
     assert_same(extended, sample(NORMAL, DATA, STARTS, replace(settings, draws=90)))
 
 
-def test_progress_rises_to_the_total_while_the_caller_works():
-    seen, worked = [], []
-    resources = Resources(progress=lambda *report: seen.append(report), meanwhile=lambda: worked.append(1))
+def test_progress_rises_to_the_total():
+    seen = []
+    resources = Resources(progress=lambda *report: seen.append(report))
     sample(NORMAL, DATA, STARTS, SHORT, resources)
     counts = [done for _, done, _ in seen]
     assert counts == sorted(counts)
     assert len(set(counts)) > 20
     assert seen[-1] == ("sampling", 840, 840)
-    assert worked == [1]
 
 
 def test_chains_run_elsewhere_are_gathered_without_sampling(tmp_path, monkeypatch):

@@ -115,3 +115,11 @@ def test_extending_a_fit_equals_a_longer_one():
     short, long = (fitted(TABLE, "y ~ x + (1 | g)", sampler={"draws": draws}) for draws in (1000, 1500))
     extended = extend_fit(short, 500)
     assert all((extended.arrays[name] == long.arrays[name]).all() for name in ("values", "effects"))
+
+
+@pytest.mark.parametrize("only_diverged", [True, False])
+def test_the_shortest_steps_are_tried_only_on_chains_that_mixed(only_diverged):
+    model = model_of(TABLE, "y ~ x + (1 | g)")
+    ladder = list(attempts.attempts(model, model.spec.sampler, (), lambda: only_diverged))
+    later = [(attempt.path, attempt.settings.adapt_delta) for attempt in ladder[1:]]
+    assert later == [("fast", 0.98), *[("fast", 0.999)] * only_diverged, ("rough", 0.995)]

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from bglm_cli.engine.evaluate import log_density
 from bglm_cli.model.model import Constraint
+from bglm_cli.program import laplace
 from bglm_cli.program.plan import plan_program, restore_program
 from bglm_cli.terms.parameters import State
 from tests.models import grouped_table, model_of
@@ -147,3 +149,24 @@ def test_stan_text_depends_on_the_shape_alone():
     hostile = TABLE.rename(columns={"x": "a; b"}).assign(f=TABLE.f.replace("c", "*/ x"))
     other = model_of(hostile, "y2 ~ `a; b` * f", priors={"b": "student_t(4, 0, 2)", "sigma": "gamma(2, 1)"})
     assert plan_program(other, "fast")[0].code == planned("sufficient statistics").code
+
+
+@pytest.mark.parametrize(("terms", "is_built_in"), [("1 + x", False), ("1 + x + t + se + w + y2", True)])
+def test_stan_places_small_and_large_joint_blocks_as_numpy_does(terms, is_built_in):
+    program = plan_program(model_of(grouped_table(groups=11), f"y ~ x + ({terms} | g)"), "fast")[0]
+    z = np.random.default_rng(0).normal(size=(3, program.geometry.size))
+    assert ("cholesky_decompose" in program.code) == is_built_in
+    assert log_density(program.code, program.data, z) == pytest.approx(program.log_density(z), abs=1e-6)
+
+
+def test_averaged_derivatives_bring_skewed_levels_nearer_to_a_standard_normal(monkeypatch):
+    model = model_of(grouped_table(groups=150, per_group=4, sd=3), "yes ~ x + (1 | g)", family="bernoulli")
+
+    def departure():
+        program = plan_program(model, "fast")[0]
+        z = np.random.default_rng(0).normal(size=(500, program.geometry.size))
+        return np.std(program.log_density(z) + 0.5 * (z**2).sum(axis=1))
+
+    averaged = departure()
+    monkeypatch.setattr(laplace, "_MOST_AVERAGINGS", 0)
+    assert averaged < 0.8 * departure()

@@ -41,7 +41,11 @@ def brms_environment() -> dict[str, str]:
     show = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
     start = plain_environment() | {"CONDA_PREFIX": str(prefix), "PATH": f"{prefix}/bin:{os.environ['PATH']}"}
     shown = subprocess.run(["bash", "-c", activate, "-", *show], env=start, capture_output=True, check=True)
-    return json.loads(shown.stdout) | {"CMDSTAN": str(cmdstan)}
+    environment: dict[str, str] = json.loads(shown.stdout) | {"CMDSTAN": str(cmdstan)}
+    if not (cmdstan / "first").exists():  # its first program builds the headers, which no timed run should
+        (cmdstan / "first.stan").write_text("parameters { real z; } model { z ~ std_normal(); }")
+        subprocess.run(["make", "first"], cwd=cmdstan, env=environment, stdout=subprocess.DEVNULL, check=True)
+    return environment
 
 
 @cache

@@ -1,12 +1,14 @@
 """Compile in a private folder, under a lock, and publish by atomic rename."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from bglm_cli.engine.build import COMPILE_FLAGS, digest, is_threaded
 from bglm_cli.engine.compiler import Compiler, find_compiler
+from bglm_cli.engine.cores import available_cores
 from bglm_cli.engine.folders import CACHE_REMEDY, cache_folder, writing_to
 from bglm_cli.engine.install import install_toolchain
 from bglm_cli.engine.locks import compiler_slot, exclusive
@@ -16,6 +18,7 @@ from bglm_cli.engine.toolchain import find_toolchain
 from bglm_cli.errors import ToolchainError
 
 _HEADER = "stan/src/stan/model/model_header.hpp"
+_MOST_OPTIMISERS = 4
 _BUILD_REMEDY = f"{CACHE_REMEDY} Jobs can use a read-only cache after `bglm setup SPEC`."
 
 
@@ -46,9 +49,8 @@ def compile_program(code: str, target: Path) -> None:
             with compiler_slot():
                 notice("Compiling a new shape of model (once)")
                 _compile(compiler, shop, source, compiled)
-                compiler.run(
-                    shop, "Linking", [*compiler.link, compiled, main, *compiler.libraries, "-o", linked]
-                )
+                link = [*compiler.link, *_optimiser_flags(compiler, shop)]
+                compiler.run(shop, "Linking", [*link, compiled, main, *compiler.libraries, "-o", linked])
             _publish(linked, target)
 
 
@@ -66,8 +68,24 @@ def _translate(code: str, compiler: Compiler, shop: Workshop) -> Path:
     return translated
 
 
+def _optimiser_flags(compiler: Compiler, shop: Workshop) -> list[str]:
+    """bglm's own GCC optimises at link time, where it can use several cores."""
+    if compiler.is_clang or not find_toolchain().managed:
+        return []
+    # It shares the work out through a makefile, in which it does not quote paths.
+    is_plain = re.fullmatch(r"[\w./-]+", str(shop.folder))
+    return [f"-flto={min(available_cores(), _MOST_OPTIMISERS) if is_plain else 1}", "-w"]
+
+
 def _compile(compiler: Compiler, shop: Workshop, source: Path, compiled: Path) -> None:
-    command = [*compiler.compile, *COMPILE_FLAGS, str(source), "-o", str(compiled)]
+    command = [
+        *compiler.compile,
+        *COMPILE_FLAGS,
+        *_optimiser_flags(compiler, shop),
+        str(source),
+        "-o",
+        str(compiled),
+    ]
     header = _precompiled_header(compiler)
     if not header.exists():
         return compiler.run(shop, "Compiling", command)

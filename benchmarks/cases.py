@@ -99,8 +99,8 @@ _CASES = (
     ),
     Case("groups", "Gaussian, 30,000 groups", "groups", ("y ~ x + (1 | g)",), focus="x", peers_analyse=False),
 )
-# Real tables that were added after the sampler's settings had been chosen.
-UNTUNED = (
+# Real tables of other kinds, as a guard against tuning to the cases above.
+FURTHER = (
     Case(
         "epilepsy",
         "epilepsy, Poisson with an effect for each row",
@@ -133,4 +133,4 @@ UNTUNED = (
         beyond=("rstanarm", "bambi"),
     ),
 )
-CASES = {case.name: case for case in (*_CASES, *UNTUNED)}
+CASES = {case.name: case for case in (*_CASES, *FURTHER)}

@@ -148,9 +148,10 @@ def _read_peer(folder: Path) -> dict[str, Any]:
 
 
 def _pooled(found: list[dict[str, Any]]) -> dict[str, Any]:
-    """The median run's smallest ESS, and the worst run's diagnostics."""
-    return found[0] | {
+    """The median run's smallest ESS, the worst run's diagnostics, and the best-mixed run's posterior."""
+    rhats = [max(row["rhat"] for row in run["parameters"].values()) for run in found]
+    return found[rhats.index(min(rhats))] | {
         "ess": median(min(row["ess_bulk"] for row in run["parameters"].values()) for run in found),
-        "rhat": max(row["rhat"] for run in found for row in run["parameters"].values()),
+        "rhat": max(rhats),
         "divergences": max(run["divergences"] for run in found),
     }

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from benchmarks.analyses import ANALYSES
-from benchmarks.cases import CASES, UNTUNED
+from benchmarks.cases import CASES, FURTHER
 from benchmarks.fits import TOOLS
 from benchmarks.ratios import Ratio, Record, agreement, geometric_mean, rate_ratio, time_ratio
 from benchmarks.timing import CAPPED, FINISHED
@@ -15,10 +15,10 @@ _ABSENT = "not run"
 
 
 def render(results: Results) -> str:
-    untuned = {name: tools for name, tools in results.items() if CASES[name] in UNTUNED}
+    further = {name: tools for name, tools in results.items() if CASES[name] in FURTHER}
     sections = {
-        "Fitting, with warm caches": _fitting({n: tools for n, tools in results.items() if n not in untuned}),
-        "Real data that played no part in tuning": _fitting(untuned),
+        "Fitting, with warm caches": _fitting({n: tools for n, tools in results.items() if n not in further}),
+        "Further real data": _fitting(further),
         "A model never compiled before": _cold(results),
         "Diagnostics and agreement": _diagnostics(results),
         "Peak memory of a fit, in MB": _memory(results),

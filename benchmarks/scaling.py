@@ -68,7 +68,8 @@ def main() -> None:
         print(
             "|", " | ".join([family, f"{rows:,} to {10 * rows:,}", groups, *shown, *growth]), "|", flush=True
         )
-    one, two = (_one_chain(_case("bernoulli", 100_000, 0), cores) for cores in (1, 2))
+    case = _case("bernoulli", 100_000, 0)
+    one, two = (_one_chain(case, cores) for cores in (1, 2))
     print(f"\nOne chain on 100,000 bernoulli rows: {one:.1f} s on one core and {two:.1f} s on two.")
 
 

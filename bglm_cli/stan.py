@@ -31,7 +31,7 @@ class Datum:
 class Fragment:
     functions: tuple[str, ...] = ()  # whole definitions; repeats are written once
     data: tuple[Datum, ...] = ()
-    statements: tuple[str, ...] = ()  # of the model block; each may span lines
+    statements: tuple[str, ...] = ()  # each may span lines; `target +=` takes scalars only
 
     def __add__(self, other: "Fragment") -> "Fragment":
         return Fragment(

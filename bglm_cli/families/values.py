@@ -58,7 +58,7 @@ def values_at(values: Values, mask: Array) -> dict[str, Value]:
 
 @dataclass(frozen=True)
 class StanValue:
-    linear: str  # a variable of the model block
+    linear: str  # a variable of the program
     link: Link = IDENTITY
     is_vector: bool = False
     glm: tuple[str, str, str] | None = None  # X, alpha, beta: stands in for `linear` in a fused call

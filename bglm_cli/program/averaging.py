@@ -27,11 +27,8 @@ def averaged_expansion(program: Program, z: Array, others: Array) -> tuple[Array
     space, geometry = program.space, program.geometry
     state, _ = geometry.place(z, space, program.model.blocks)
     thetas = np.where(space.is_sampled, space.unconstrain(state.values), geometry.centre)
-    each = (
-        program.evaluation.expand(space, *point, others) for point in zip(thetas, state.effects, strict=True)
-    )
-    first = next(each)
-    gradient, curvature = first.gradient, first.curvature
-    for expansion in each:
-        gradient, curvature = gradient + expansion.gradient, curvature + expansion.curvature
-    return thetas.mean(axis=0), state.effects.mean(axis=0), Expansion(gradient / len(z), curvature / len(z))
+    points = zip(thetas, state.effects, strict=True)
+    each = [program.evaluation.expand(space, theta, effects, others) for theta, effects in points]
+    gradient = np.mean([one.gradient for one in each], axis=0)
+    curvature = sum(one.curvature for one in each) / len(each)
+    return thetas.mean(axis=0), state.effects.mean(axis=0), Expansion(gradient, curvature)

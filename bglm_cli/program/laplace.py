@@ -54,9 +54,8 @@ class Search:
         outer, root = self.tiers.outer, np.zeros((0, 0))
         point, normal = self._settle(point)
         for _ in range(_MOST_ROUNDS if len(outer) else 0):
-            move, root = self._move_outer(normal)
-            theta = point.theta.copy()
-            theta[outer] += move
+            theta, root = self._move_outer(normal)
+            move = (theta - point.theta)[outer]
             point, normal = self._settle(_Point(theta, point.effects))
             if np.abs(np.linalg.solve(root, move)).max() < 0.5:
                 break
@@ -82,14 +81,16 @@ class Search:
                     best, highest = (normal, root), bound
                 if not (remaining and gain > _SETTLED):
                     break
-                theta, effects, expansion = averaged_expansion(program, z, self.tiers.others)
-                normal = self._approximate(_Point(theta, effects), expansion)
-                if len(outer):
-                    move, root = self._move_outer(normal)
-                    theta = theta.copy()
-                    theta[outer] += move
-                    normal = replace(normal, centre=theta, values=self.space.constrain(theta[None])[0])
+                normal, root = self._average_once(program, z, root)
         return best
+
+    def _average_once(self, program: Program, z: Array, root: Array) -> tuple[Approximation, Array]:
+        theta, effects, expansion = averaged_expansion(program, z, self.tiers.others)
+        normal = self._approximate(_Point(theta, effects), expansion)
+        if not len(self.tiers.outer):
+            return normal, root
+        theta, root = self._move_outer(normal)
+        return replace(normal, centre=theta, values=self.space.constrain(theta[None])[0]), root
 
     def _program(self, normal: Approximation, stretch: bool) -> Program:
         geometry, _ = eliminate(self.model, self.tiers, normal, stretch)
@@ -100,9 +101,13 @@ class Search:
         return Program(self.model, self.space, self.evaluation, geometry)
 
     def _move_outer(self, normal: Approximation) -> tuple[Array, Array]:
+        """The centre with the outer parameters at their best, and a root of their covariance."""
         program = self._program(normal, stretch=False)
         n_scalars, n_outer = program.geometry.n_scalars, len(self.tiers.outer)
-        return climb(averaged_density(program, slice(n_scalars - n_outer, n_scalars)), n_outer)
+        move, root = climb(averaged_density(program, slice(n_scalars - n_outer, n_scalars)), n_outer)
+        theta = normal.centre.copy()
+        theta[self.tiers.outer] += move
+        return theta, root
 
     def _settle(self, point: _Point) -> tuple[_Point, Approximation]:
         height = self._height(point)

@@ -12,8 +12,8 @@ from bglm_cli.model.outline import Outline, outline_spec
 from bglm_cli.model.propriety import check_propriety
 from bglm_cli.model.responses import build_submodels
 from bglm_cli.spec.schema import Spec
+from bglm_cli.terms.builder import ModelBuilder
 from bglm_cli.terms.columns import Encoder
-from bglm_cli.terms.ledger import Ledger
 from bglm_cli.terms.linear import Linear
 from bglm_cli.terms.measurement import measurements
 from bglm_cli.terms.relatedness import covariance_file
@@ -65,29 +65,29 @@ def load_model(
 
 def build_model(spec: Spec, dataset: Dataset, memory: Memory) -> Model:
     outlines = outline_spec(spec)
-    ledger = Ledger(spec, dataset.frame, memory)
+    builder = ModelBuilder(spec, dataset.frame, memory)
     predictors: dict[str, Linear] = {}
-    likelihoods = build_submodels(outlines, predictors, ledger)
-    encoder = Encoder(memory, ledger.contrasts, ledger.close_blocks())
-    quantities = ledger.reported(spec.where("formula"))
-    ledger.book.check_keys()
-    _check_parameters(ledger)
+    likelihoods = build_submodels(outlines, predictors, builder)
+    encoder = Encoder(memory, builder.contrasts, builder.close_blocks())
+    quantities = builder.reported(spec.where("formula"))
+    builder.book.check_keys()
+    _check_parameters(builder)
     model = Model(
-        spec, dataset, encoder, tuple(ledger.parameters), quantities, tuple(ledger.shrinkages), predictors,
-        likelihoods, measurements(ledger, encoder),
+        spec, dataset, encoder, tuple(builder.parameters), quantities, tuple(builder.shrinkages), predictors,
+        likelihoods, measurements(builder, encoder),
     )  # fmt: skip
-    return replace(model, notes=(*ledger.notes, *check_propriety(model)), subset=model.rows)
+    return replace(model, notes=(*builder.notes, *check_propriety(model)), subset=model.rows)
 
 
-def _check_parameters(ledger: Ledger) -> None:
-    if all(parameter.prior.constant is not None for parameter in ledger.parameters) and not ledger.pending:
-        raise InputError("the model has nothing to estimate", ledger.spec.where("formula"), "Add a term.")
+def _check_parameters(builder: ModelBuilder) -> None:
+    if all(parameter.prior.constant is not None for parameter in builder.parameters) and not builder.pending:
+        raise InputError("the model has nothing to estimate", builder.spec.where("formula"), "Add a term.")
     divisors = [
-        p.name for p in ledger.parameters if p.is_spread and p.prior.lower >= 0 and not p.prior.scale_by
-    ] + [p.name for p in ledger.parameters if p.is_spread and (p.prior.constant or 0) > 0]
-    for parameter in ledger.parameters:
+        p.name for p in builder.parameters if p.is_spread and p.prior.lower >= 0 and not p.prior.scale_by
+    ] + [p.name for p in builder.parameters if p.is_spread and (p.prior.constant or 0) > 0]
+    for parameter in builder.parameters:
         if (name := parameter.prior.scale_by) and name not in divisors:
-            where = ledger.spec.where("priors", parameter.prior.origin.removeprefix("priors."), "scale")
+            where = builder.spec.where("priors", parameter.prior.origin.removeprefix("priors."), "scale")
             remedy = (
                 f"It must be a positive parameter without a formula; here: {listing(divisors) or 'none'}."
             )

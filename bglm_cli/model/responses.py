@@ -18,7 +18,7 @@ from bglm_cli.model.likelihood import Independent, Likelihood
 from bglm_cli.model.outline import Outline
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.priors.keys import Key
-from bglm_cli.terms.ledger import Ledger, Site
+from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.linear import Linear, build_linear
 from bglm_cli.terms.missing import add_missing_values
 from bglm_cli.terms.nonlinear import Expression, read_expression
@@ -29,26 +29,26 @@ from bglm_cli.terms.thresholds import add_thresholds
 
 
 def build_submodels(
-    outlines: Sequence[Outline], predictors: dict[str, Linear], ledger: Ledger
+    outlines: Sequence[Outline], predictors: dict[str, Linear], builder: ModelBuilder
 ) -> tuple[Likelihood, ...]:
-    """Adds the responses' linear predictors to `predictors` and their parameters to the ledger."""
+    """Adds the responses' linear predictors to `predictors` and their parameters to the builder."""
     responses = [
-        make_response(o.family, o.family_where, o.node, o.formula.additions, ledger.frame, ledger.memory)
+        make_response(o.family, o.family_where, o.node, o.formula.additions, builder.frame, builder.memory)
         for o in outlines
     ]
-    rescor = has_rescor(ledger.spec, outlines, responses)
-    completed = {r.node: add_missing_values(r, ledger) for r in responses if r.imputes}
+    rescor = has_rescor(builder.spec, outlines, responses)
+    completed = {r.node: add_missing_values(r, builder) for r in responses if r.imputes}
     submodels = []
     for outline, response in zip(outlines, responses, strict=True):
         name = outline.label if len(outlines) > 1 else ""
-        submodels.append(_build_submodel(outline, response, name, rescor, predictors, ledger))
+        submodels.append(_build_submodel(outline, response, name, rescor, predictors, builder))
         if response.imputes:
             predictors[f"imputed {name}"] = Linear((completed[response.node],))
             submodels[-1] = replace(submodels[-1], imputed=f"imputed {name}")
     if not rescor:
         return tuple(Independent(submodel) for submodel in submodels)
     labels, keys = [outline.label for outline in outlines], [Key("rescor", "the residual correlations")]
-    return (Correlated(tuple(submodels), ledger.add_correlations("rescor", labels, keys, "family")),)
+    return (Correlated(tuple(submodels), builder.add_correlations("rescor", labels, keys, "family")),)
 
 
 def _build_submodel(
@@ -57,25 +57,25 @@ def _build_submodel(
     name: str,
     rescor: bool,
     predictors: dict[str, Linear],
-    ledger: Ledger,
+    builder: ModelBuilder,
 ) -> Submodel:
-    main, outcome = outline.formula, response.read(ledger.frame, ledger.memory)
+    main, outcome = outline.formula, response.read(builder.frame, builder.memory)
     formulas = _formulas(outline, response)
     if response.thresholds and not outline.nlpars:
         _require_intercept(main)
     starts = response.start(outcome)
     offsets = () if outline.nlpars else expand(main.right).offsets
-    mean_offset = sum(float(numbers(node, ledger.frame, ledger.memory).mean()) for node in offsets)
-    defaults = response.default_priors(outcome, ledger.spec.default_priors, formulas.keys(), mean_offset)
+    mean_offset = sum(float(numbers(node, builder.frame, builder.memory).mean()) for node in offsets)
+    defaults = response.default_priors(outcome, builder.spec.default_priors, formulas.keys(), mean_offset)
     scalars: dict[str, int] = {}
     for dpar in response.dpars:
         if dpar.name not in formulas and dpar.fixed is None:
             scope = Scope(dpar.name, "" if rescor and dpar.name == "nu" else name, is_mean=False)
-            if scope not in ledger.shared:  # a multivariate t has one nu
-                ledger.shared[scope] = _add_scalar(
-                    dpar, scope, defaults[dpar.name], starts[dpar.name], ledger
+            if scope not in builder.shared:  # a multivariate t has one nu
+                builder.shared[scope] = _add_scalar(
+                    dpar, scope, defaults[dpar.name], starts[dpar.name], builder
                 )
-            scalars[dpar.name] = ledger.shared[scope]
+            scalars[dpar.name] = builder.shared[scope]
     has_residuals = response.family.has_residuals and response.family.link is IDENTITY and not main.additions
     predicted: dict[str, Expression] = {}
     thresholds: tuple[int, ...] = ()
@@ -93,14 +93,14 @@ def _build_submodel(
         )
         uncentring: Mapping[int, float] = {}
         if outline.nlpars and formulas[dpar.name] is main:
-            predicted[dpar.name] = _build_nonlinear(outline, site, predictors, ledger)
+            predicted[dpar.name] = _build_nonlinear(outline, site, predictors, builder)
         else:
             key = predicted[dpar.name] = joined(dpar.name, scope.response)
-            predictors[key] = build_linear(expand(formulas[dpar.name].right), site, ledger)
+            predictors[key] = build_linear(expand(formulas[dpar.name].right), site, builder)
             uncentring = population.uncentring(+1) if (population := predictors[key].population) else {}
         if site.has_thresholds:
             ordered = response.ordered_thresholds
-            thresholds = add_thresholds(starts["thresholds"], ordered, uncentring, site, ledger)
+            thresholds = add_thresholds(starts["thresholds"], ordered, uncentring, site, builder)
     return Submodel(outline.label, outline, response, predicted, scalars, thresholds)
 
 
@@ -119,24 +119,24 @@ def _require_intercept(formula: Formula) -> None:
         raise InputError(problem, formula.where, "Remove `0 +`, `- 1` or `0 + Intercept` from the formula.")
 
 
-def _add_scalar(dpar: Dpar, scope: Scope, default: str, start: float, ledger: Ledger) -> int:
+def _add_scalar(dpar: Dpar, scope: Scope, default: str, start: float, builder: ModelBuilder) -> int:
     name = scope.label
     keys = [Key(text, f"the parameter {text}") for text in dict.fromkeys((name, dpar.name))]
-    prior = ledger.prior(name, keys, default, dpar.lower, dpar.upper)
-    return ledger.add(
+    prior = builder.prior(name, keys, default, dpar.lower, dpar.upper)
+    return builder.add(
         Parameter(name, prior, float(start), is_spread=True), Quantity(name, "family", scope=scope)
     )
 
 
 def _build_nonlinear(
-    outline: Outline, site: Site, predictors: dict[str, Linear], ledger: Ledger
+    outline: Outline, site: Site, predictors: dict[str, Linear], builder: ModelBuilder
 ) -> Expression:
     keys = {}
     for nlpar, formula in outline.nlpars.items():
         scope = replace(site.scope, nlpar=nlpar, is_mean=False)
         own_site = replace(site, scope=scope, scale=1.0, start=None, has_thresholds=False)
         keys[nlpar] = f"nlpar {scope.label}"
-        predictors[keys[nlpar]] = build_linear(expand(formula.right), own_site, ledger)
+        predictors[keys[nlpar]] = build_linear(expand(formula.right), own_site, builder)
 
     def known(node: Node) -> str:
         key = f"known {len(predictors)}"

@@ -18,9 +18,9 @@ from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.formula.walk import operands
 from bglm_cli.priors.keys import Key
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import Settings
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection, Slopes, no_columns
-from bglm_cli.terms.ledger import Ledger, Site
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.scope import joined
 from bglm_cli.terms.stan_columns import stan_predictor
@@ -104,7 +104,7 @@ class Autoregression:
         return order, series[order]
 
 
-def build_autoregression(call: Call, site: Site, ledger: Ledger) -> Autoregression:
+def build_autoregression(call: Call, site: Site, builder: ModelBuilder) -> Autoregression:
     settings, scope = Settings(call, ("time", "gr", "p", "cov")), site.scope
     if site.residual_of is None:
         remedy = (
@@ -116,9 +116,9 @@ def build_autoregression(call: Call, site: Site, ledger: Ledger) -> Autoregressi
     order = settings.positive("p", 1)
     if order not in range(1, _HIGHEST_ORDER + 1):
         raise settings.error(f"p must be a whole number from 1 to {_HIGHEST_ORDER}")
-    indices, default = [], "normal(0, 1)" if ledger.spec.default_priors == "rstanarm" else "flat"
+    indices, default = [], "normal(0, 1)" if builder.spec.default_priors == "rstanarm" else "flat"
     for lag in range(1, int(order) + 1):
         name = f"{joined('ar', scope.label)}[{lag}]"
-        prior = ledger.prior(name, [Key(name, "one lag"), *scope.class_keys("ar")], default)
-        indices.append(ledger.add(Parameter(name, prior, 0.0, 0.3), Quantity(name, "term", scope=scope)))
+        prior = builder.prior(name, [Key(name, "one lag"), *scope.class_keys("ar")], default)
+        indices.append(builder.add(Parameter(name, prior, 0.0, 0.3), Quantity(name, "term", scope=scope)))
     return Autoregression(settings, site.residual_of, tuple(indices))

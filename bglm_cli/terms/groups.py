@@ -14,8 +14,8 @@ from bglm_cli.errors import InputError
 from bglm_cli.formula.terms import GroupTerm
 from bglm_cli.priors.keys import Key
 from bglm_cli.terms.blocks import EffectBlock, Varying
+from bglm_cli.terms.builder import ModelBuilder, PendingBlock, Site
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection, no_columns
-from bglm_cli.terms.ledger import Ledger, PendingBlock, Site
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.relatedness import covariance_file, level_mixing
 from bglm_cli.terms.scope import joined
@@ -80,24 +80,26 @@ class Group:
         return Columns(no_columns(frame), effects=(part,))
 
 
-def _covariates(term: GroupTerm, frame: pd.DataFrame, source: Encoder | Ledger) -> tuple[list[str], Array]:
+def _covariates(
+    term: GroupTerm, frame: pd.DataFrame, source: Encoder | ModelBuilder
+) -> tuple[list[str], Array]:
     has_ones = term.effects.intercept or term.effects.literal_intercept
     design = design_matrix(term.effects.terms, has_ones, frame, source.memory, source.contrasts)
     ones = np.ones((len(frame), int(has_ones)))
     return ["Intercept"] * has_ones + list(design.names), np.hstack([ones, design.matrix])
 
 
-def build_group(term: GroupTerm, site: Site, ledger: Ledger) -> Group:
-    levels = group_codes(term.grouping, ledger.frame, ledger.memory).levels
-    mixing = level_mixing(term, levels, ledger.memory)
-    pending = ledger.pending.setdefault(term.label, PendingBlock(levels, mixing=mixing))
-    if ledger.shared.setdefault(("cov", term.label), covariance_file(term)) != covariance_file(term):
+def build_group(term: GroupTerm, site: Site, builder: ModelBuilder) -> Group:
+    levels = group_codes(term.grouping, builder.frame, builder.memory).levels
+    mixing = level_mixing(term, levels, builder.memory)
+    pending = builder.pending.setdefault(term.label, PendingBlock(levels, mixing=mixing))
+    if builder.shared.setdefault(("cov", term.label), covariance_file(term)) != covariance_file(term):
         remedy = f"Give every term for {term.label} the same cov, or derive a copy of it for the others."
         raise InputError(f"the terms for {term.label} have different covariances", term.where, remedy)
-    names, covariates = _covariates(term, ledger.frame, ledger)
+    names, covariates = _covariates(term, builder.frame, builder)
     sizes = np.sqrt((covariates**2).mean(axis=0))
     coefficients = tuple(
-        _add_sd(term.label, name, float(size) or 1.0, site, ledger)
+        _add_sd(term.label, name, float(size) or 1.0, site, builder)
         for name, size in zip(names, sizes, strict=True)
     )
     for varying in coefficients:
@@ -106,17 +108,17 @@ def build_group(term: GroupTerm, site: Site, ledger: Ledger) -> Group:
     return Group(term, coefficients)
 
 
-def default_sd_prior(unit: float, site: Site, ledger: Ledger) -> str:
-    return f"exponential({1 / unit:.6g})" if ledger.spec.default_priors == "rstanarm" else site.sd_prior
+def default_sd_prior(unit: float, site: Site, builder: ModelBuilder) -> str:
+    return f"exponential({1 / unit:.6g})" if builder.spec.default_priors == "rstanarm" else site.sd_prior
 
 
-def _add_sd(group: str, coefficient: str, size: float, site: Site, ledger: Ledger) -> Varying:
+def _add_sd(group: str, coefficient: str, size: float, site: Site, builder: ModelBuilder) -> Varying:
     scope = site.scope
     label = joined(scope.label, coefficient)
     name = f"sd_{group}__{label}"
     keys = [Key(name, f"the SD of {label}"), *scope.class_keys(f"sd_{group}", "__"), *scope.class_keys("sd")]
     unit = site.scale / size
-    default = default_sd_prior(unit, site, ledger)
-    parameter = Parameter(name, ledger.prior(name, keys, default, lower=0), 0.5 * unit, unit, is_spread=True)
-    index = ledger.add(parameter, Quantity(name, "sd", scope=scope))
+    default = default_sd_prior(unit, site, builder)
+    parameter = Parameter(name, builder.prior(name, keys, default, lower=0), 0.5 * unit, unit, is_spread=True)
+    index = builder.add(parameter, Quantity(name, "sd", scope=scope))
     return Varying(f"r_{group}__{scope.label}" if scope.label else f"r_{group}", coefficient, label, index)

@@ -8,10 +8,10 @@ from bglm_cli.errors import InputError
 from bglm_cli.formula.syntax import Call
 from bglm_cli.formula.terms import RightSide, term_label
 from bglm_cli.terms.autoregression import Autoregression, build_autoregression
+from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import is_call
 from bglm_cli.terms.columns import Columns, Encoder, Term, no_columns
 from bglm_cli.terms.groups import build_group
-from bglm_cli.terms.ledger import Ledger, Site
 from bglm_cli.terms.measurement import MEASURED
 from bglm_cli.terms.missing import MISSING
 from bglm_cli.terms.monotonic import MONOTONIC
@@ -45,18 +45,18 @@ class Linear:
         return next((term for term in self.terms if isinstance(term, Population)), None)
 
 
-def build_linear(right: RightSide, site: Site, ledger: Ledger) -> Linear:
+def build_linear(right: RightSide, site: Site, builder: ModelBuilder) -> Linear:
     _refuse_misplaced(right)
     ordinary = tuple(term for term in right.terms if not any(is_call(node, *_SPECIAL) for node in term))
     products = [term for term in right.terms if any(is_call(node, *FACTORS) for node in term)]
     calls = [term[0] for term in right.terms if isinstance(term[0], Call)]
-    terms: list[Term] = [build_population(replace(right, terms=ordinary), site, ledger)]
-    terms += [build_products(products, FACTORS, site, ledger)] if products else []
-    terms += [build_smooth(call, site, ledger) for call in calls if call.function in SMOOTHS]
+    terms: list[Term] = [build_population(replace(right, terms=ordinary), site, builder)]
+    terms += [build_products(products, FACTORS, site, builder)] if products else []
+    terms += [build_smooth(call, site, builder) for call in calls if call.function in SMOOTHS]
     terms += [Offset(expression) for expression in right.offsets]
-    terms += [build_group(group, site, ledger) for group in right.groups]
-    close_shrinkages(site, ledger)
-    lags = [build_autoregression(call, site, ledger) for call in calls if call.function == "ar"]
+    terms += [build_group(group, site, builder) for group in right.groups]
+    close_shrinkages(site, builder)
+    lags = [build_autoregression(call, site, builder) for call in calls if call.function == "ar"]
     return Linear(tuple(terms), None if site.has_thresholds else site.start, lags[0] if lags else None)
 
 

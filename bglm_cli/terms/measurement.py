@@ -18,9 +18,9 @@ from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.priors.keys import Key
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import Varying
+from bglm_cli.terms.builder import ModelBuilder, PendingBlock, Site
 from bglm_cli.terms.calls import Settings
 from bglm_cli.terms.columns import Encoder
-from bglm_cli.terms.ledger import Ledger, PendingBlock, Site
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.products import FactorKind, Lookup
 
@@ -94,45 +94,45 @@ class Measured:
         return Lookup(self.true_values(encoder), np.where(was_fitted, indices, -1), given[:, 0], True)
 
 
-def _build(call: Call, use: str, site: Site, ledger: Ledger) -> Measured:
+def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Measured:
     settings = Settings(call, _ARGUMENTS, 2)
     variable, error = settings.nodes["x"], settings.nodes["sdx"]
-    if ("me", variable) not in ledger.shared:
-        ledger.shared["me", variable] = _add_true_values(settings, ledger)
-    measured: Measured = ledger.shared["me", variable]
+    if ("me", variable) not in builder.shared:
+        builder.shared["me", variable] = _add_true_values(settings, builder)
+    measured: Measured = builder.shared["me", variable]
     if measured.error != error:
         raise settings.error(f"{label(variable)} has another error than elsewhere", "Use the same one.")
     return measured
 
 
-def _add_true_values(settings: Settings, ledger: Ledger) -> Measured:
-    variable, error, frame = settings.nodes["x"], settings.nodes["sdx"], ledger.frame
-    x, sdx = numbers(variable, frame, ledger.memory), numbers(error, frame, ledger.memory)
+def _add_true_values(settings: Settings, builder: ModelBuilder) -> Measured:
+    variable, error, frame = settings.nodes["x"], settings.nodes["sdx"], builder.frame
+    x, sdx = numbers(variable, frame, builder.memory), numbers(error, frame, builder.memory)
     if (sdx <= 0).any():
         problem = f"the error is {sdx.min():g} on line {frame.index[sdx.argmin()]} of the data"
         raise settings.error(problem, "It is a standard deviation, and must be above 0.")
     own, unit, indices = f"me{label(variable)}", float(x.std()) or 1.0, []
-    is_proper = ledger.spec.default_priors == "rstanarm"
+    is_proper = builder.spec.default_priors == "rstanarm"
     for prefix, start, lower, proper in (
         ("meanme", float(x.mean()), -np.inf, f"normal({x.mean():.6g}, {2.5 * unit:.6g})"),
         ("sdme", unit, 0.0, f"exponential({1 / unit:.6g})"),
     ):
         name = f"{prefix}_{own}"
         keys = [Key(name, f"the parameter {name}"), Key(prefix, f"the class {prefix}")]
-        prior = ledger.prior(name, keys, proper if is_proper else "flat", lower)
-        indices.append(ledger.add(Parameter(name, prior, start, unit, lower == 0), Quantity(name, "term")))
+        prior = builder.prior(name, keys, proper if is_proper else "flat", lower)
+        indices.append(builder.add(Parameter(name, prior, start, unit, lower == 0), Quantity(name, "term")))
     varying = Varying(f"deviation_{own}", "", own, indices[1])
     rows = tuple(str(row + 1) for row in range(len(frame)))
-    ledger.pending.setdefault(_BLOCK, PendingBlock(rows, "latent", "corme")).sets.setdefault(0, []).append(
+    builder.pending.setdefault(_BLOCK, PendingBlock(rows, "latent", "corme")).sets.setdefault(0, []).append(
         varying
     )
     return Measured(
-        variable, error, indices[0], varying, pd.DataFrame({0: x, 1: sdx}, frame.index), ledger.memory
+        variable, error, indices[0], varying, pd.DataFrame({0: x, 1: sdx}, frame.index), builder.memory
     )
 
 
-def measurements(ledger: Ledger, encoder: Encoder) -> tuple[TrueValues, ...]:
-    return tuple(each.true_values(encoder) for each in ledger.shared.values() if isinstance(each, Measured))
+def measurements(builder: ModelBuilder, encoder: Encoder) -> tuple[TrueValues, ...]:
+    return tuple(each.true_values(encoder) for each in builder.shared.values() if isinstance(each, Measured))
 
 
 MEASURED = FactorKind(

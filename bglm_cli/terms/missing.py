@@ -14,9 +14,9 @@ from bglm_cli.formula.deparse import label
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.priors.prior import Prior
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import Settings
 from bglm_cli.terms.columns import Columns, Encoder, no_columns
-from bglm_cli.terms.ledger import Ledger, Site
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.products import FactorKind, Lookup, Product
 
@@ -60,30 +60,30 @@ class Completed:
         return Fragment(data=data), f"value[missing{suffix}]"
 
 
-def add_missing_values(response: Response, ledger: Ledger) -> Completed:
+def add_missing_values(response: Response, builder: ModelBuilder) -> Completed:
     """Their priors are flat over the family's support: the response's own likelihood is their density."""
-    y, support = response.read(ledger.frame, ledger.memory).y, response.family.support
+    y, support = response.read(builder.frame, builder.memory).y, response.family.support
     prior = Prior("flat", lower=support.lower, upper=support.upper, origin="its own likelihood")
     start, unit = float(np.nanmedian(y)), float(np.nanstd(y)) or 1.0
     indices = []
     for row in np.flatnonzero(np.isnan(y)):
         name = f"Ymi_{label(response.node)}[{row + 1}]"
         indices.append(
-            ledger.add(Parameter(name, prior, start, unit, is_datum=True), Quantity(name, "imputed"))
+            builder.add(Parameter(name, prior, start, unit, is_datum=True), Quantity(name, "imputed"))
         )
-    completed = Completed(response.node, ledger.frame.index[np.isnan(y)], tuple(indices), ledger.memory)
-    ledger.shared["mi", response.node] = completed
+    completed = Completed(response.node, builder.frame.index[np.isnan(y)], tuple(indices), builder.memory)
+    builder.shared["mi", response.node] = completed
     return completed
 
 
-def _build(call: Call, use: str, site: Site, ledger: Ledger) -> Completed:
+def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Completed:
     settings = Settings(call, ("x",), 1)
     name = label(settings.nodes["x"])
-    if ("mi", settings.nodes["x"]) not in ledger.shared:
+    if ("mi", settings.nodes["x"]) not in builder.shared:
         raise settings.error(f"{name} has no model of its own", f"Add a formula such as `{name} | mi() ~ 1`.")
     if name == site.scope.response or not site.scope.response:
         raise settings.error(f"{name} would predict itself", "Remove the term.")
-    completed: Completed = ledger.shared["mi", settings.nodes["x"]]
+    completed: Completed = builder.shared["mi", settings.nodes["x"]]
     return completed
 
 

@@ -17,9 +17,9 @@ from bglm_cli.formula.syntax import Call, Name, Node
 from bglm_cli.priors.distributions import prior_call
 from bglm_cli.priors.keys import Choice
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import Settings
 from bglm_cli.terms.columns import Encoder
-from bglm_cli.terms.ledger import Ledger, Site
 from bglm_cli.terms.parameters import Quantity, State
 from bglm_cli.terms.products import FactorKind, Lookup
 from bglm_cli.terms.simplex import STAN_BROKEN_STICK, add_simplex, beta_prior, broken_stick
@@ -61,11 +61,11 @@ class Monotonic:
         return Fragment((STAN_BROKEN_STICK,), data), table
 
 
-def _levels(settings: Settings, ledger: Ledger) -> list[str]:
+def _levels(settings: Settings, builder: ModelBuilder) -> list[str]:
     node = settings.nodes["x"]
-    values = pd.Series(evaluate(node, ledger.frame, ledger.memory))
+    values = pd.Series(evaluate(node, builder.frame, builder.memory))
     if isinstance(values.dtype, pd.CategoricalDtype):
-        if isinstance(node, Name) and not has_stated_order(node.name, ledger.memory):
+        if isinstance(node, Name) and not has_stated_order(node.name, builder.memory):
             remedy = f"List its levels from lowest to highest under data.factors.{node.name}.levels."
             raise settings.error(f"the order of '{node.name}' is not known", remedy)
         levels = list(values.cat.categories)
@@ -93,19 +93,19 @@ def _concentrations(choice: Choice, count: int) -> list[float]:
     return given * (count // len(given))
 
 
-def _build(call: Call, use: str, site: Site, ledger: Ledger) -> Monotonic:
+def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Monotonic:
     settings, scope = Settings(call, ("x",), 1), site.scope
-    levels = ledger.memory.recall(f"levels of {deparse(call)}", lambda: _levels(settings, ledger))
+    levels = builder.memory.recall(f"levels of {deparse(call)}", lambda: _levels(settings, builder))
     name = scope.name("simo", use)
-    choice = ledger.choose(name, scope.keys("simo", use), "dirichlet(1)")
+    choice = builder.choose(name, scope.keys("simo", use), "dirichlet(1)")
     concentrations = _concentrations(choice, len(levels) - 1)
-    shares = add_simplex(name, concentrations, choice, ledger)
+    shares = add_simplex(name, concentrations, choice, builder)
     for step, own in enumerate(concentrations if shares else ()):
         prior = beta_prior(own, sum(concentrations) - own, choice)
-        ledger.quantities.append(
+        builder.quantities.append(
             Quantity(f"{name}[{step + 1}]", "term", None, partial(_step, shares, step), prior, scope)
         )
-    return Monotonic(settings.nodes["x"], tuple(levels), shares, ledger.memory)
+    return Monotonic(settings.nodes["x"], tuple(levels), shares, builder.memory)
 
 
 def _step(shares: tuple[int, ...], step: int, values: Array) -> Array:

@@ -13,8 +13,8 @@ from bglm_cli.priors.distributions import SHRINKAGE_PRIORS, prior_call
 from bglm_cli.priors.kernels import NORMAL
 from bglm_cli.priors.keys import Choice
 from bglm_cli.priors.prior import Prior
+from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.columns import Columns, Encoder
-from bglm_cli.terms.ledger import Ledger, Site
 from bglm_cli.terms.parameters import Covariate, Parameter, Quantity
 from bglm_cli.terms.scope import joined
 
@@ -46,42 +46,42 @@ class Population:
         return {i: sign * float(mean) for i, mean in zip(self.slopes, self.centres, strict=True) if mean}
 
 
-def _design(right: RightSide, frame: pd.DataFrame, source: Encoder | Ledger) -> Design:
+def _design(right: RightSide, frame: pd.DataFrame, source: Encoder | ModelBuilder) -> Design:
     coded_with_intercept = right.intercept or right.literal_intercept
     return design_matrix(right.terms, coded_with_intercept, frame, source.memory, source.contrasts)
 
 
-def build_population(right: RightSide, site: Site, ledger: Ledger) -> Population:
+def build_population(right: RightSide, site: Site, builder: ModelBuilder) -> Population:
     scope = site.scope
-    design = _design(right, ledger.frame, ledger)
+    design = _design(right, builder.frame, builder)
     is_centred = right.intercept and not right.literal_intercept and not scope.nlpar
     has_ones = (right.intercept or right.literal_intercept) and not site.has_thresholds
-    ones = [_add_intercept(is_centred, site, ledger)] if has_ones else []
+    ones = [_add_intercept(is_centred, site, builder)] if has_ones else []
     covariates = [describe(*column) for column in zip(design.matrix.T, design.is_contrast, strict=True)]
-    slopes = add_coefficients("b", design.names, covariates, site, ledger)
+    slopes = add_coefficients("b", design.names, covariates, site, builder)
     centres = None
     if is_centred:
-        means = ledger.memory.recall(f"centres of b_{scope.label}", design.matrix.mean(axis=0).tolist)
+        means = builder.memory.recall(f"centres of b_{scope.label}", design.matrix.mean(axis=0).tolist)
         centres = np.array(means, dtype=float)
-    population = Population(right, (*ones, *slopes), has_ones, centres, (ledger.frame, design))
+    population = Population(right, (*ones, *slopes), has_ones, centres, (builder.frame, design))
     if is_centred and has_ones:
         weights = {ones[0]: 1.0} | population.uncentring(-1)
-        ledger.quantities.append(Quantity(scope.name("b", "Intercept"), "intercept", weights, scope=scope))
+        builder.quantities.append(Quantity(scope.name("b", "Intercept"), "intercept", weights, scope=scope))
     return population
 
 
-def _add_intercept(is_centred: bool, site: Site, ledger: Ledger) -> int:
+def _add_intercept(is_centred: bool, site: Site, builder: ModelBuilder) -> int:
     scope = site.scope
     if is_centred:
         name, kind = joined("Intercept", scope.label, "centered"), "centered"
-        prior = ledger.prior(name, scope.class_keys("Intercept"), site.intercept_prior)
+        prior = builder.prior(name, scope.class_keys("Intercept"), site.intercept_prior)
     else:
         name, kind = scope.name("b", "Intercept"), "intercept"
-        is_proper = ledger.spec.default_priors == "rstanarm" and not scope.nlpar
-        prior = ledger.prior(
+        is_proper = builder.spec.default_priors == "rstanarm" and not scope.nlpar
+        prior = builder.prior(
             name, scope.keys("b", "Intercept"), site.intercept_prior if is_proper else "flat"
         )
-    return ledger.add(Parameter(name, prior, site.start, site.scale), Quantity(name, kind, scope=scope))
+    return builder.add(Parameter(name, prior, site.start, site.scale), Quantity(name, kind, scope=scope))
 
 
 def describe(column: Array, is_contrast: bool = False) -> Covariate:
@@ -92,33 +92,33 @@ def describe(column: Array, is_contrast: bool = False) -> Covariate:
     return Covariate(sd, is_contrast, float(high - low) if is_two_valued else None)
 
 
-def choose_coefficient(prefix: str, column: str, unit: float, site: Site, ledger: Ledger) -> Choice:
+def choose_coefficient(prefix: str, column: str, unit: float, site: Site, builder: ModelBuilder) -> Choice:
     scope = site.scope
-    is_proper = ledger.spec.default_priors == "rstanarm" and not scope.nlpar
+    is_proper = builder.spec.default_priors == "rstanarm" and not scope.nlpar
     keys = scope.keys(prefix, column) + (scope.class_keys("b") if prefix != "b" else [])
     default = f"normal(0, {2.5 * unit:.6g})" if is_proper else "flat"
-    return ledger.choose(scope.name(prefix, column), keys, default)
+    return builder.choose(scope.name(prefix, column), keys, default)
 
 
 def add_coefficients(
-    prefix: str, columns: Sequence[str], covariates: Sequence[Covariate], site: Site, ledger: Ledger
+    prefix: str, columns: Sequence[str], covariates: Sequence[Covariate], site: Site, builder: ModelBuilder
 ) -> list[int]:
     """Coefficients named `prefix_column`, all of which the class `b` reaches."""
     indices = []
     for column, covariate in zip(columns, covariates, strict=True):
         name, unit = site.scope.name(prefix, column), site.scale / (covariate.sd or 1.0)
-        choice = choose_coefficient(prefix, column, unit, site, ledger)
-        parameter = Parameter(name, _prior(choice, ledger), None if site.scope.nlpar else 0.0, unit)
-        if choice in ledger.shrunk:
+        choice = choose_coefficient(prefix, column, unit, site, builder)
+        parameter = Parameter(name, _prior(choice, builder), None if site.scope.nlpar else 0.0, unit)
+        if choice in builder.shrunk:
             parameter = replace(parameter, start=0.0, unit=1.0)
-        indices.append(ledger.add(parameter, Quantity(name, "b", scope=site.scope, covariate=covariate)))
+        indices.append(builder.add(parameter, Quantity(name, "b", scope=site.scope, covariate=covariate)))
     return indices
 
 
-def _prior(choice: Choice, ledger: Ledger) -> Prior:
+def _prior(choice: Choice, builder: ModelBuilder) -> Prior:
     """Of the coefficient that is added next."""
     if choice.text == "flat" or prior_call(choice.text, choice.where).function not in SHRINKAGE_PRIORS:
         return choice.scalar()
     choice.refuse_options()
-    ledger.shrunk.setdefault(choice, []).append(len(ledger.parameters))
+    builder.shrunk.setdefault(choice, []).append(len(builder.parameters))
     return Prior(choice.text, NORMAL, (0.0, 1.0), origin=choice.origin)

@@ -14,8 +14,8 @@ from bglm_cli.data.design import design_matrix
 from bglm_cli.formula.syntax import Call, Name, Node
 from bglm_cli.formula.terms import Term
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.columns import GIVEN, Columns, Encoder, Groups, Selection, Slopes, no_columns
-from bglm_cli.terms.ledger import Ledger, Site
 from bglm_cli.terms.parameters import State
 from bglm_cli.terms.population import add_coefficients, describe
 
@@ -126,7 +126,7 @@ class Factor(Protocol):
 class FactorKind:
     label: Callable[[Call], str]  # in the coefficient's name
     # From the call, and a name for this use of it: the column's, and which of its kind in that column.
-    build: Callable[[Call, str, Site, Ledger], Factor]
+    build: Callable[[Call, str, Site, ModelBuilder], Factor]
 
 
 @dataclass(frozen=True)
@@ -149,15 +149,15 @@ class Products:
 
 
 def build_products(
-    terms: Sequence[Term], kinds: Mapping[str, FactorKind], site: Site, ledger: Ledger
+    terms: Sequence[Term], kinds: Mapping[str, FactorKind], site: Site, builder: ModelBuilder
 ) -> Products:
     calls = [node for term in terms for node in term if isinstance(node, Call) and node.function in kinds]
     stand_ins = {call: f".special{number}." for number, call in enumerate(dict.fromkeys(calls))}
     call_of: dict[Node, Call] = {Name(name): call for call, name in stand_ins.items()}
     name_of = {call: name for name, call in call_of.items()}
     plain = tuple(tuple(name_of.get(node, node) for node in term) for term in terms)  # type: ignore[call-overload]
-    padded = ledger.frame.assign(**dict.fromkeys(stand_ins.values(), 1.0))
-    design = design_matrix(plain, True, padded, ledger.memory, ledger.contrasts)
+    padded = builder.frame.assign(**dict.fromkeys(stand_ins.values(), 1.0))
+    design = design_matrix(plain, True, padded, builder.memory, builder.contrasts)
     names = list(design.names)
     for call, stand_in in stand_ins.items():
         names = [name.replace(stand_in, kinds[call.function].label(call)) for name in names]
@@ -167,8 +167,10 @@ def build_products(
         uses = [
             f"{name}{sum(c.function == call.function for c in own[: k + 1])}" for k, call in enumerate(own)
         ]
-        built = tuple(kinds[c.function].build(c, use, site, ledger) for c, use in zip(own, uses, strict=True))
+        built = tuple(
+            kinds[c.function].build(c, use, site, builder) for c, use in zip(own, uses, strict=True)
+        )
         factors.append(built)
-        covariates.append(describe(column * prod(factor.rough(ledger.frame) for factor in built)))
-    coefficients = add_coefficients("bsp", names, covariates, site, ledger)
+        covariates.append(describe(column * prod(factor.rough(builder.frame) for factor in built)))
+    coefficients = add_coefficients("bsp", names, covariates, site, builder)
     return Products(plain, tuple(stand_ins.values()), tuple(coefficients), tuple(factors))

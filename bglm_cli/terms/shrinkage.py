@@ -12,8 +12,8 @@ from bglm_cli.arrays import Array
 from bglm_cli.priors.distributions import prior_call, read_prior
 from bglm_cli.priors.keys import Choice
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import Settings
-from bglm_cli.terms.ledger import Ledger, Site
 from bglm_cli.terms.parameters import Parameter, Quantity, Shrinkage
 from bglm_cli.terms.scope import joined
 from bglm_cli.terms.simplex import STAN_BROKEN_STICK, add_simplex, broken_stick
@@ -82,19 +82,19 @@ class R2D2:
         return Fragment((STAN_BROKEN_STICK,), data, (statement,))
 
 
-def _add(name: str, text: str, choice: Choice, ledger: Ledger, scale_by: str | None = None) -> int:
+def _add(name: str, text: str, choice: Choice, builder: ModelBuilder, scale_by: str | None = None) -> int:
     prior = replace(read_prior(text, choice.where, lower=0), origin=choice.origin, scale_by=scale_by)
-    return ledger.add(Parameter(name, prior), None if name.endswith("]") else Quantity(name, "term"))
+    return builder.add(Parameter(name, prior), None if name.endswith("]") else Quantity(name, "term"))
 
 
-def _horseshoe(coefficients: tuple[int, ...], choice: Choice, site: Site, ledger: Ledger) -> Horseshoe:
+def _horseshoe(coefficients: tuple[int, ...], choice: Choice, site: Site, builder: ModelBuilder) -> Horseshoe:
     names = ("df", "scale_global", "df_global", "scale_slab", "df_slab", "par_ratio", "autoscale")
     settings, own = Settings(prior_call(choice.text, choice.where), names), site.scope.label
     scale = settings.positive("scale_global", 1)
     if "par_ratio" in settings.nodes:
-        scale = settings.positive("par_ratio", 1) / len(ledger.frame) ** 0.5
+        scale = settings.positive("par_ratio", 1) / len(builder.frame) ** 0.5
     sigma = (
-        ledger.parameters[site.sigma].name if site.sigma >= 0 and settings.flag("autoscale", True) else None
+        builder.parameters[site.sigma].name if site.sigma >= 0 and settings.flag("autoscale", True) else None
     )
     local, half_df = (
         f"student_t({settings.positive('df', 1):.12g}, 0, 1)",
@@ -104,16 +104,16 @@ def _horseshoe(coefficients: tuple[int, ...], choice: Choice, site: Site, ledger
     return Horseshoe(
         coefficients,
         tuple(
-            _add(f"{joined('hs_local', own)}[{k + 1}]", local, choice, ledger)
+            _add(f"{joined('hs_local', own)}[{k + 1}]", local, choice, builder)
             for k in range(len(coefficients))
         ),
-        _add(joined("hs_global", own), overall, choice, ledger, sigma),
-        _add(joined("hs_slab", own), f"inv_gamma({half_df:.12g}, {half_df:.12g})", choice, ledger),
+        _add(joined("hs_global", own), overall, choice, builder, sigma),
+        _add(joined("hs_slab", own), f"inv_gamma({half_df:.12g}, {half_df:.12g})", choice, builder),
         settings.positive("scale_slab", 2),
     )
 
 
-def _r2d2(coefficients: tuple[int, ...], choice: Choice, site: Site, ledger: Ledger) -> R2D2:
+def _r2d2(coefficients: tuple[int, ...], choice: Choice, site: Site, builder: ModelBuilder) -> R2D2:
     settings = Settings(prior_call(choice.text, choice.where), ("mean_R2", "prec_R2", "cons_D2", "autoscale"))
     mean, precision, own = (
         settings.positive("mean_R2", 0.5, 1),
@@ -123,21 +123,21 @@ def _r2d2(coefficients: tuple[int, ...], choice: Choice, site: Site, ledger: Led
     concentrations = [settings.positive("cons_D2", 0.5)] * len(coefficients)
     return R2D2(
         coefficients,
-        add_simplex(joined("R2D2_phi", own), concentrations, choice, ledger),
+        add_simplex(joined("R2D2_phi", own), concentrations, choice, builder),
         _add(
             joined("R2D2_R2", own),
             f"beta({mean * precision:.12g}, {(1 - mean) * precision:.12g})",
             choice,
-            ledger,
+            builder,
         ),
         site.sigma if settings.flag("autoscale", True) else -1,
     )
 
 
-def close_shrinkages(site: Site, ledger: Ledger) -> None:
+def close_shrinkages(site: Site, builder: ModelBuilder) -> None:
     """Gives each shrinkage prior that this predictor's coefficients asked for its own parameters."""
-    while ledger.shrunk:
-        choice, coefficients = ledger.shrunk.popitem()
+    while builder.shrunk:
+        choice, coefficients = builder.shrunk.popitem()
         build = _horseshoe if prior_call(choice.text, choice.where).function == "horseshoe" else _r2d2
-        shrinkage: Shrinkage = build(tuple(coefficients), choice, site, ledger)
-        ledger.shrinkages.append(shrinkage)
+        shrinkage: Shrinkage = build(tuple(coefficients), choice, site, builder)
+        builder.shrinkages.append(shrinkage)

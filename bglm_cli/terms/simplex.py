@@ -8,7 +8,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.priors.kernels import BETA
 from bglm_cli.priors.keys import Choice
 from bglm_cli.priors.prior import Prior
-from bglm_cli.terms.ledger import Ledger
+from bglm_cli.terms.builder import ModelBuilder
 from bglm_cli.terms.parameters import Parameter
 
 STAN_BROKEN_STICK = """\
@@ -36,12 +36,12 @@ def beta_prior(a: float, b: float, choice: Choice) -> Prior:
 
 
 def add_simplex(
-    name: str, concentrations: Sequence[float], choice: Choice, ledger: Ledger
+    name: str, concentrations: Sequence[float], choice: Choice, builder: ModelBuilder
 ) -> tuple[int, ...]:
     indices = []
     for k, own in enumerate(concentrations[:-1], 1):
         rest = sum(concentrations[k:])
         indices.append(
-            ledger.add(Parameter(f"{name}[{k}]", beta_prior(own, rest, choice), own / (own + rest)))
+            builder.add(Parameter(f"{name}[{k}]", beta_prior(own, rest, choice), own / (own + rest)))
         )
     return tuple(indices)

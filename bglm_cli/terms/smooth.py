@@ -11,9 +11,9 @@ from bglm_cli.arrays import Array
 from bglm_cli.data.smooths import smooth_basis
 from bglm_cli.formula.syntax import Call
 from bglm_cli.terms.blocks import EffectBlock, Varying
+from bglm_cli.terms.builder import ModelBuilder, PendingBlock, Site
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection
 from bglm_cli.terms.groups import default_sd_prior
-from bglm_cli.terms.ledger import Ledger, PendingBlock, Site
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.population import add_coefficients, describe
 
@@ -51,21 +51,21 @@ class Smooth:
         return Columns(matrix, np.array(self.coefficients), effects=tuple(effects))
 
 
-def build_smooth(call: Call, site: Site, ledger: Ledger) -> Smooth:
+def build_smooth(call: Call, site: Site, builder: ModelBuilder) -> Smooth:
     scope, coefficients, blocks = site.scope, [], []
-    for curve in smooth_basis(call, ledger.frame, ledger.memory):
+    for curve in smooth_basis(call, builder.frame, builder.memory):
         covariates = [describe(column) for column in curve.unpenalised.T]
-        coefficients += add_coefficients("bs", curve.names, covariates, site, ledger)
+        coefficients += add_coefficients("bs", curve.names, covariates, site, builder)
         own = f"{curve.label}_1"
         name, unit = (
             scope.name("sds", own),
             site.scale / float(np.sqrt((curve.penalised**2).sum(axis=1).mean())),
         )
-        prior = ledger.prior(name, scope.keys("sds", own), default_sd_prior(unit, site, ledger), lower=0)
-        sd = ledger.add(Parameter(name, prior, 0.5 * unit, unit, True), Quantity(name, "sd", scope=scope))
+        prior = builder.prior(name, scope.keys("sds", own), default_sd_prior(unit, site, builder), lower=0)
+        sd = builder.add(Parameter(name, prior, 0.5 * unit, unit, True), Quantity(name, "sd", scope=scope))
         levels = tuple(str(number + 1) for number in range(curve.penalised.shape[1]))
         blocks.append(scope.name("s", own))
-        ledger.pending[blocks[-1]] = PendingBlock(
+        builder.pending[blocks[-1]] = PendingBlock(
             levels, "smooth", sets={0: [Varying(blocks[-1], "", own, sd)]}
         )
     return Smooth(call, tuple(coefficients), tuple(blocks))

@@ -8,13 +8,13 @@ import numpy as np
 from bglm_cli.errors import InputError
 from bglm_cli.priors.keys import Key
 from bglm_cli.priors.prior import Prior
-from bglm_cli.terms.ledger import Ledger, Site
+from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.parameters import Parameter, Quantity
 from bglm_cli.terms.scope import joined
 
 
 def add_thresholds(
-    starts: Sequence[float], ordered: bool, uncentring: Mapping[int, float], site: Site, ledger: Ledger
+    starts: Sequence[float], ordered: bool, uncentring: Mapping[int, float], site: Site, builder: ModelBuilder
 ) -> tuple[int, ...]:
     scope = site.scope
     stem = joined("Intercept", scope.label)
@@ -22,16 +22,16 @@ def add_thresholds(
     for number, start in enumerate(starts, 1):
         name = f"{stem}_centered[{number}]"
         keys = [Key(f"{stem}[{number}]", "one threshold"), *scope.class_keys("Intercept")]
-        choice = ledger.choose(name, keys, site.intercept_prior)
+        choice = builder.choose(name, keys, site.intercept_prior)
         prior = choice.scalar()
         is_free = prior.constant is None and np.isinf([prior.lower, prior.upper]).all() and not prior.scale_by
         if ordered and not is_free:
             remedy = "Give a prior over the whole real line, such as normal(0, 3)."
             raise InputError(f"ordered thresholds cannot take '{prior.text}' as given", choice.where, remedy)
         parameter = Parameter(name, prior, float(start), follows=ordered and number > 1)
-        indices.append(ledger.add(parameter, Quantity(name, "centered", scope=scope)))
+        indices.append(builder.add(parameter, Quantity(name, "centered", scope=scope)))
         reported = scope.name("b", f"Intercept[{number}]")
-        ledger.quantities.append(
+        builder.quantities.append(
             Quantity(reported, "intercept", {indices[-1]: 1.0, **uncentring}, scope=scope)
         )
     return tuple(indices)

@@ -47,7 +47,7 @@ class PendingBlock:
     sets: dict[object, list[Varying]] = field(default_factory=dict)
 
 
-class Ledger:
+class ModelBuilder:
     def __init__(self, spec: Spec, frame: pd.DataFrame, memory: Memory) -> None:
         self.spec = spec
         self.frame = frame

@@ -34,14 +34,12 @@ class _Peak:
     log_mass: float  # up to a constant
 
 
-def highest_peak(model: Model, find: Finder) -> tuple[Program | None, Array | None]:
-    """The program, and the values at its peak if that is not the one reached from the usual start."""
-    if (first := find(model, None)) is None:
-        return None, None
+def all_peaks(model: Model, first: Program, find: Finder) -> tuple[list[_Peak], list[int]]:
+    """The first program's peak and any others; and the parameters whose priors are strained."""
     values = _centre(first)
     suspects = list(filter(None, [_strained_coefficients(model, values), *_strained_sds(model, values)]))
     if not (strained := [index for suspect in suspects for index in suspect]):
-        return first, None
+        return [_Peak(first, values, values * 0, 0.0)], []
     peaks = [_measure(first)]
     for priors in (side for suspect in suspects for side in _either_side(suspect)):
         guide = find(model.with_priors(priors), None)
@@ -50,6 +48,14 @@ def highest_peak(model: Model, find: Finder) -> tuple[Program | None, Array | No
             gaps = [np.abs(peak.values - other.values) > _APART * (peak.sds + other.sds) for other in peaks]
             if np.isfinite(peak.log_mass) and all(gap[strained].any() for gap in gaps):
                 peaks.append(peak)
+    return peaks, strained
+
+
+def highest_peak(model: Model, find: Finder) -> tuple[Program | None, Array | None]:
+    """The program, and the values at its peak if that is not the one reached from the usual start."""
+    if (first := find(model, None)) is None:
+        return None, None
+    peaks, strained = all_peaks(model, first, find)
     best, *others = sorted(peaks, key=lambda peak: -peak.log_mass)
     if others and best.log_mass - others[0].log_mass < _NEGLIGIBLE:
         names = listing(model.parameters[index].name for index in strained)

@@ -52,7 +52,7 @@ def _can_approximate(model: Model, tiers: Tiers, evaluation: Evaluation) -> bool
     )
 
 
-def _fitted_program(model: Model, start: Array | None) -> Program | None:
+def fitted_program(model: Model, start: Array | None) -> Program | None:
     """With a geometry fitted to the peak that is reached from these values; None if there is none to fit."""
     space, evaluation = Space(model.prior), _evaluation(model, "fast")
     tiers = choose_tiers(model, space, isinstance(evaluation, Gaussian))
@@ -71,12 +71,17 @@ def _fitted_program(model: Model, start: Array | None) -> Program | None:
 def plan_program(model: Model, path: Path) -> tuple[Program, Path]:
     """The program, and the path really taken. One BLAS thread keeps it the same on any number of cores."""
     with threadpool_limits(1), np.errstate(all="ignore"):
-        fitted, start = highest_peak(model, _fitted_program)
+        fitted, start = highest_peak(model, fitted_program)
         if fitted and path == "fast":
             return fitted, path
-        space = Space(model.prior)
-        program = Program(model, space, _evaluation(model, path), rough_geometry(model, space, start))
-        return program, "rough" if path == "fast" else path
+        return unfitted_program(model, path, start)
+
+
+def unfitted_program(model: Model, path: Path, start: Array | None) -> tuple[Program, Path]:
+    """With rough scales about these values, and non-centred effects; and the path that this amounts to."""
+    space = Space(model.prior)
+    program = Program(model, space, _evaluation(model, path), rough_geometry(model, space, start))
+    return program, "rough" if path == "fast" else path
 
 
 def make_program(model: Model, plain: bool = False) -> Program:

@@ -1,7 +1,9 @@
 """What every analysis returns. It holds results only: printing, saving and drawing happen elsewhere."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bglm_cli.arrays import Array
@@ -66,3 +68,36 @@ class Finding:
         """The object that is saved and that `--json` prints: batch jobs must not lose the messages."""
         messages = {"notes": self.notes, "warnings": self.warnings, "failures": self.failures}
         return {**self.json, "passed": self.passed, **messages}
+
+
+LONGEST = 50  # characters, of up to four bytes each
+
+
+def file_stems(prefix: str, labels: Iterable[str]) -> list[str]:
+    """Safe, and distinct even where case is ignored. None has a hyphen, so `-suffix` is free to use."""
+    stems: dict[str, str] = {}
+    for label in labels:
+        stem = base = re.sub(r"\W+", "_", f"{prefix}_{label}")[:LONGEST].rstrip("_")
+        number = 1
+        while stem.casefold() in stems:
+            number += 1
+            stem = f"{base}_{number}"
+        stems[stem.casefold()] = stem
+    return list(stems.values())
+
+
+PANELS_PER_PAGE = 12
+ROWS_PER_PAGE = 50
+
+
+def paged(figure: Figure, items: Sequence[Any], per_page: int = PANELS_PER_PAGE) -> Iterator[Figure]:
+    """`name`, `name_2` and so on, each with its share as `data["items"]`. No items give no figure."""
+    count = math.ceil(len(items) / per_page)
+    for page in range(count):
+        shown = {"items": items[page * per_page : (page + 1) * per_page]}
+        yield replace(
+            figure,
+            name=f"{figure.name}_{page + 1}" if page else figure.name,
+            title=f"{figure.title} ({page + 1} of {count})" if count > 1 else figure.title,
+            data={**figure.data, **shown, **({"caption": ""} if page else {})},
+        )

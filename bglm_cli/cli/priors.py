@@ -17,7 +17,7 @@ def command(spec: Path, as_yaml: bool, overrides: tuple[str, ...], as_json: bool
     """Show each parameter's prior and where it came from."""
     import yaml
 
-    from bglm_cli.analysis.priors import priors_finding
+    from bglm_cli.analysis.summary.priors import priors_finding
     from bglm_cli.cli.steps import present
     from bglm_cli.workflow.inspecting import unsaved_job
 

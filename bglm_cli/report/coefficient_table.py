@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from bglm_cli.analysis.finding import Columns
-from bglm_cli.analysis.wording import percent, with_interval
 from bglm_cli.report.document import Cell, Grid
+from bglm_cli.report.prose.wording import percent, with_interval
 from bglm_cli.terms.parameters import KINDS
 
 Fits = Mapping[str, Mapping[str, Any]]  # by label, as `bglm fit --json` prints each

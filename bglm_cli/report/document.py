@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bglm_cli.analysis.finding import Finding, Table
-from bglm_cli.analysis.notation import Equation
+from bglm_cli.report.prose.notation import Equation
 from bglm_cli.report.terminal import MOST_ROWS, format_column
 
 Tone = Literal["good", "warning", "bad"]

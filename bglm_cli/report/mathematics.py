@@ -2,7 +2,7 @@
 
 from markupsafe import Markup
 
-from bglm_cli.analysis.notation import Equation, Indexed, Math, Symbol, Word
+from bglm_cli.report.prose.notation import Equation, Indexed, Math, Symbol, Word
 from bglm_cli.report.terminal import printable
 
 _CLOSE_FITTING = "()[]^"

@@ -5,9 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bglm_cli.analysis.finding import Finding, Table
-from bglm_cli.analysis.methods_text import convergence_words
-from bglm_cli.analysis.notation import Equation
-from bglm_cli.analysis.wording import counted
 from bglm_cli.report.document import (
     Block,
     Document,
@@ -23,6 +20,9 @@ from bglm_cli.report.document import (
     messages,
 )
 from bglm_cli.report.formats import is_missing
+from bglm_cli.report.prose.methods import convergence_words
+from bglm_cli.report.prose.notation import Equation
+from bglm_cli.report.prose.wording import counted
 
 SECTION_OF_COMMAND = {
     "ppcheck": "Checks",

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 import yaml
 
 from bglm_cli import __version__
-from bglm_cli.analysis.equation_notes import equation_notes
-from bglm_cli.analysis.equations import model_equations
 from bglm_cli.analysis.finding import Finding
-from bglm_cli.analysis.methods_text import methods_text
-from bglm_cli.analysis.priors import priors_finding
-from bglm_cli.analysis.results_text import results_text
+from bglm_cli.analysis.summary.priors import priors_finding
 from bglm_cli.report.document import Listing
 from bglm_cli.report.model_report import Background
+from bglm_cli.report.prose.equations import equation_notes, model_equations
+from bglm_cli.report.prose.methods import methods_text
+from bglm_cli.report.prose.results import results_text
 from bglm_cli.spec.load import spec_to_mapping
 from bglm_cli.spec.schema import Spec
 from bglm_cli.workflow.job import Job

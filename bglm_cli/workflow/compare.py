@@ -18,8 +18,8 @@ from bglm_cli.analysis.comparison.matching import match_rows
 from bglm_cli.analysis.comparison.measure import log_jacobians
 from bglm_cli.analysis.comparison.predictive import predictive_finding
 from bglm_cli.analysis.comparison.scored import Scored
-from bglm_cli.analysis.estimate import sampling_problems
 from bglm_cli.analysis.finding import Finding
+from bglm_cli.analysis.monte_carlo.estimate import sampling_problems
 from bglm_cli.arrays import Array
 from bglm_cli.errors import BglmError, InputError, Where, listing
 from bglm_cli.model.model import Model

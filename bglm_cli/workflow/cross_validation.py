@@ -7,7 +7,7 @@ import numpy as np
 from bglm_cli.analysis.comparison.contender import Contender
 from bglm_cli.analysis.comparison.folds import Fold, check_fold, score_fold
 from bglm_cli.analysis.comparison.scores import Scores, Scoring, over_imputations, score_rows
-from bglm_cli.analysis.psis import pareto_k_limit
+from bglm_cli.analysis.monte_carlo.psis import pareto_k_limit
 from bglm_cli.arrays import Array
 from bglm_cli.workflow.copies import models_of_copies, refit_of
 from bglm_cli.workflow.job import Job

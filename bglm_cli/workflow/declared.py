@@ -42,8 +42,8 @@ ANALYSES = (
 
 def check_declared(job: Job) -> None:
     """A misspelt name must be found before the sampling, not after it."""
-    from bglm_cli.analysis.ratios import ratio_kinds
-    from bglm_cli.analysis.rope import declared_ropes
+    from bglm_cli.analysis.summary.ratios import ratio_kinds
+    from bglm_cli.analysis.summary.rope import declared_ropes
 
     declared_ropes(job.model)
     ratio_kinds(job.model)

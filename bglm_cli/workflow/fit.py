@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bglm_cli.analysis.finding import Finding
-from bglm_cli.analysis.summary import summarise_fit
+from bglm_cli.report.findings.summary import summarise_fit
 from bglm_cli.store.files import write_result
 from bglm_cli.workflow.declared import check_declared
 from bglm_cli.workflow.job import Job

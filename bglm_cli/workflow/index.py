@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bglm_cli.analysis.wording import counted, in_words
 from bglm_cli.report.coefficient_table import coefficient_columns, coefficient_grid
 from bglm_cli.report.document import Cell, Document, Grid, Message, Section, Tone
 from bglm_cli.report.formats import write_csv
 from bglm_cli.report.latex import latex_table
+from bglm_cli.report.prose.wording import counted, in_words
 from bglm_cli.store.files import result_file, write_result
 from bglm_cli.workflow.publishing import write_document
 from bglm_cli.workflow.status import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT

@@ -21,8 +21,8 @@ def unsaved_job(path: Path, overrides: Sequence[str] = ()) -> Job:
 
 def validate(job: Job) -> "Finding":
     """Every check that `run` makes before it samples."""
-    from bglm_cli.analysis.description import describe_model, model_facts
     from bglm_cli.analysis.finding import Finding
+    from bglm_cli.analysis.summary.description import describe_model, model_facts
     from bglm_cli.workflow.declared import check_declared
 
     check_declared(job)

@@ -18,7 +18,7 @@ from bglm_cli.store.saved import SavedFit, read_fit
 from bglm_cli.workflow.options import Options
 
 if TYPE_CHECKING:
-    from bglm_cli.analysis.diagnostics import Diagnosis
+    from bglm_cli.analysis.summary.diagnostics import Diagnosis
     from bglm_cli.model.model import Model
     from bglm_cli.posterior.fit import Fit
     from bglm_cli.workflow.loading import Loaded
@@ -93,7 +93,7 @@ class Job:
 
     @cached_property
     def diagnosis(self) -> "Diagnosis":
-        from bglm_cli.analysis.diagnostics import diagnose
+        from bglm_cli.analysis.summary.diagnostics import diagnose
 
         return diagnose(self.fit, self.spec.checks.convergence)
 

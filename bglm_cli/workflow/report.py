@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from bglm_cli.analysis.equations import model_equations
 from bglm_cli.analysis.finding import Finding
-from bglm_cli.analysis.fit_figures import further_figures
-from bglm_cli.analysis.meta_analysis import meta_analysis
-from bglm_cli.analysis.priors import priors_finding
+from bglm_cli.analysis.summary.priors import priors_finding
 from bglm_cli.errors import InputError
 from bglm_cli.report.comparison_report import Compared, comparison_report
+from bglm_cli.report.findings.fit_figures import further_figures
+from bglm_cli.report.findings.meta_analysis import meta_analysis
 from bglm_cli.report.model_report import Shown, model_report
+from bglm_cli.report.prose.equations import model_equations
 from bglm_cli.spec.text import shown
 from bglm_cli.workflow import fit
 from bglm_cli.workflow.background import background_of, provenance

@@ -1,6 +1,6 @@
 import numpy as np
 
-from bglm_cli.analysis.r_squared import bayes_r2
+from bglm_cli.analysis.summary.r_squared import bayes_r2
 from bglm_cli.terms.parameters import State
 from tests.models import grouped_table, model_of
 

@@ -5,9 +5,9 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 from scipy.special import expit
 
-from bglm_cli.analysis.effect_draws import effect_draws, effect_names
 from bglm_cli.analysis.effects.finding import effects_finding
 from bglm_cli.analysis.effects.plan import check_effects
+from bglm_cli.analysis.hypotheses.effect_draws import effect_draws, effect_names
 from bglm_cli.errors import InputError
 
 rng = np.random.default_rng(2)

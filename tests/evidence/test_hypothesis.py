@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bglm_cli.analysis.factors import factor_text
+from bglm_cli.analysis.hypotheses.factors import factor_text
 
 KNOWN_SIGMA = {"sigma": "constant(1)"}
 

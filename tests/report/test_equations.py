@@ -2,11 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bglm_cli.analysis.equation_notes import equation_notes
-from bglm_cli.analysis.equations import model_equations
 from bglm_cli.families.registry import all_families
 from bglm_cli.model.build import load_model
 from bglm_cli.report.mathematics import plain_equation
+from bglm_cli.report.prose.equations import equation_notes, model_equations
 from bglm_cli.spec.load import spec_from_mapping
 
 

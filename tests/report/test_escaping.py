@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from bglm_cli.analysis.notation import Equation, Word
 from bglm_cli.report import document as parts
 from bglm_cli.report.html import html
 from bglm_cli.report.latex import escaped, latex_table
 from bglm_cli.report.markdown import markdown
+from bglm_cli.report.prose.notation import Equation, Word
 
 HOSTILE = [
     "<script>alert(1)</script>",

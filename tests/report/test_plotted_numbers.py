@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bglm_cli.analysis.chain_figures import autocorrelations, pairs_figure, rank_shares
 from bglm_cli.analysis.density import density_curve
-from bglm_cli.analysis.finding import Figure
-from bglm_cli.analysis.meta_analysis import typical_variance
-from bglm_cli.analysis.pages import paged
-from bglm_cli.analysis.wording import in_words, share_text, with_interval
+from bglm_cli.analysis.finding import Figure, paged
+from bglm_cli.report.findings.chain_figures import autocorrelations, pairs_figure, rank_shares
+from bglm_cli.report.findings.meta_analysis import typical_variance
 from bglm_cli.report.plots.painting import paint
+from bglm_cli.report.prose.wording import in_words, share_text, with_interval
 
 
 @pytest.mark.parametrize(

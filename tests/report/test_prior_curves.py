@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bglm_cli.analysis.prior_curves import prior_curves
 from bglm_cli.fitting.fit import fit_model
 from bglm_cli.model.build import load_model
+from bglm_cli.report.findings.prior_curves import prior_curves
 from bglm_cli.spec.load import spec_from_mapping
 
 SAMPLE_DATA = Path(__file__).parents[2] / "sample_data"

@@ -5,7 +5,7 @@ import numpy as np
 from bglm_cli.analysis.comparison.scored import Scored, standard_error
 from bglm_cli.analysis.comparison.scores import numeric_responses, prediction_key
 from bglm_cli.analysis.finding import Row
-from bglm_cli.analysis.r_squared import bayes_r2
+from bglm_cli.analysis.summary.r_squared import bayes_r2
 
 
 def accuracy_of(scored: Scored, index: int) -> list[Row]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bglm_cli.analysis.comparison.contender import complete_rows
 from bglm_cli.analysis.comparison.scores import Scores, score_rows
-from bglm_cli.analysis.estimate import sampling_problems
+from bglm_cli.analysis.monte_carlo.estimate import sampling_problems
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, Where
 from bglm_cli.model.model import Model

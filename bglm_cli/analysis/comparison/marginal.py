@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 from scipy.special import softmax
 
-from bglm_cli.analysis.bridge import log_marginal_likelihood
 from bglm_cli.analysis.comparison.contender import Contender
-from bglm_cli.analysis.estimate import Estimate, Unreliable
-from bglm_cli.analysis.factors import evidence_in_words, factor_text
 from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of
+from bglm_cli.analysis.hypotheses.factors import evidence_in_words, factor_text
+from bglm_cli.analysis.monte_carlo.bridge import log_marginal_likelihood
+from bglm_cli.analysis.monte_carlo.estimate import Estimate, Unreliable
 from bglm_cli.errors import InputError, listing
 from bglm_cli.model.model import Model
 

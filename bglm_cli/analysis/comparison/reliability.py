@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bglm_cli.analysis.comparison.scored import Scored
 from bglm_cli.analysis.finding import Row
-from bglm_cli.analysis.psis import pareto_k_limit
+from bglm_cli.analysis.monte_carlo.psis import pareto_k_limit
 from bglm_cli.errors import listing
 
 _FEW_UNITS, _MANY_MODELS, _WAIC_LIMIT = 100, 10, 0.4

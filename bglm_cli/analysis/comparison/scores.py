@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from bglm_cli.analysis.estimate import log_mean_exp
-from bglm_cli.analysis.psis import smooth_ratios
-from bglm_cli.analysis.r_squared import DEFINED_FOR
+from bglm_cli.analysis.monte_carlo.estimate import log_mean_exp
+from bglm_cli.analysis.monte_carlo.psis import smooth_ratios
+from bglm_cli.analysis.summary.r_squared import DEFINED_FOR
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.model.distinct import distinct_rows

@@ -13,8 +13,7 @@ from bglm_cli.analysis.effects.estimand import Estimand
 from bglm_cli.analysis.effects.figures import effect_figures
 from bglm_cli.analysis.effects.grid import short_label
 from bglm_cli.analysis.effects.plan import Plan, declared_plans, plan_effect
-from bglm_cli.analysis.file_stems import file_stems
-from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of, rows_of
+from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of, file_stems, rows_of
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, probability_of_direction, summarise, summary_headings
 from bglm_cli.errors import InputError, listing
 from bglm_cli.posterior.fit import Fit

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from bglm_cli.analysis.estimate import Estimate, Unreliable, mean_of
 from bglm_cli.analysis.finding import Row
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor, Null, read_null
 from bglm_cli.analysis.hypotheses.point import (
@@ -14,6 +13,7 @@ from bglm_cli.analysis.hypotheses.point import (
 )
 from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement
+from bglm_cli.analysis.monte_carlo.estimate import Estimate, Unreliable, mean_of
 from bglm_cli.terms.parameters import Quantity
 
 SCALES = {"half": 0.5, "double": 2.0, "tenfold": 10.0}

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from bglm_cli.analysis.density import density_curve
-from bglm_cli.analysis.factors import factor_text
 from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of
 from bglm_cli.analysis.hypotheses.coding import unevenly_coded
 from bglm_cli.analysis.hypotheses.equality import SCALES
 from bglm_cli.analysis.hypotheses.expression import Operand
+from bglm_cli.analysis.hypotheses.factors import factor_text
 from bglm_cli.analysis.hypotheses.prior_sums import exact_prior
 from bglm_cli.analysis.hypotheses.statement import Statement
 from bglm_cli.analysis.hypotheses.testing import FIELDS, Tester

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from bglm_cli.analysis.estimate import Estimate
 from bglm_cli.analysis.finding import Row
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor, refuse_flat
 from bglm_cli.analysis.hypotheses.prior_sums import exact_prior
 from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement, holds
+from bglm_cli.analysis.monte_carlo.estimate import Estimate
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.convergence import ess_bulk, ess_mean
 

@@ -30,7 +30,7 @@ class Vocabulary:
         names += [name for block in model.blocks for name in block.effect_names]
         effects = []
         if model.spec.effects:
-            from bglm_cli.analysis.effect_draws import effect_names
+            from bglm_cli.analysis.hypotheses.effect_draws import effect_names
 
             effects = effect_names(model)
         exact = {name: name for name in effects} | short | {name: name for name in names}

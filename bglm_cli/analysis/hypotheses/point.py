@@ -11,11 +11,17 @@ from functools import cached_property
 
 import numpy as np
 
-from bglm_cli.analysis.bridge import ERROR_LIMIT, log_marginal_likelihood
-from bglm_cli.analysis.estimate import LARGEST_ERROR, Estimate, Unreliable, reweighted_mean, sampling_problems
 from bglm_cli.analysis.hypotheses.conditional import Ordinates, conditional_densities
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor, Null
-from bglm_cli.analysis.importance import importance_evidence
+from bglm_cli.analysis.monte_carlo.bridge import ERROR_LIMIT, log_marginal_likelihood
+from bglm_cli.analysis.monte_carlo.estimate import (
+    LARGEST_ERROR,
+    Estimate,
+    Unreliable,
+    reweighted_mean,
+    sampling_problems,
+)
+from bglm_cli.analysis.monte_carlo.importance import importance_evidence
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model

@@ -106,7 +106,7 @@ class Quantities:
             name: state.effects[:, self.group_effects[name]] for name in rest if name in self.group_effects
         }
         if effects := [name for name in names if name not in drawn]:
-            from bglm_cli.analysis.effect_draws import effect_draws
+            from bglm_cli.analysis.hypotheses.effect_draws import effect_draws
 
             drawn |= dict(zip(effects, effect_draws(self.fit.model, state, effects), strict=True))
         return drawn

@@ -6,18 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
-from bglm_cli.analysis.estimate import Unreliable
-from bglm_cli.analysis.factors import evidence_in_words
 from bglm_cli.analysis.finding import Row, rows_of
 from bglm_cli.analysis.hypotheses.equality import SCALES, weigh_equality
 from bglm_cli.analysis.hypotheses.expression import Operand
+from bglm_cli.analysis.hypotheses.factors import evidence_in_words
 from bglm_cli.analysis.hypotheses.inequality import weigh_inequality
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor
 from bglm_cli.analysis.hypotheses.point import Baseline
 from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement
-from bglm_cli.analysis.rope import Rope, ropes
+from bglm_cli.analysis.monte_carlo.estimate import Unreliable
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, rope_share, summarise
+from bglm_cli.analysis.summary.rope import Rope, ropes
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 

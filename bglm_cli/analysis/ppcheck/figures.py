@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from bglm_cli.analysis.file_stems import file_stems
-from bglm_cli.analysis.finding import Figure
+from bglm_cli.analysis.finding import Figure, file_stems
 from bglm_cli.analysis.ppcheck.running import Result
 
 MOST_PANELS = 24

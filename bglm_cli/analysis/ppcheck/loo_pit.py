@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from bglm_cli.analysis.finding import Row
+from bglm_cli.analysis.monte_carlo.psis import pareto_k_limit, smooth_ratios
 from bglm_cli.analysis.ppcheck.probes import coverage_row
 from bglm_cli.analysis.ppcheck.replicates import Sample
-from bglm_cli.analysis.psis import pareto_k_limit, smooth_ratios
 from bglm_cli.arrays import Array
 from bglm_cli.families.outcome import OBSERVED
 from bglm_cli.families.windows import censoring_window

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bglm_cli.analysis.finding import Figure, columns_of
-from bglm_cli.analysis.wording import with_interval
 from bglm_cli.report.plots.sheet import Sheet, panels, rows
 from bglm_cli.report.plots.style import FAINT, POSTERIOR, REFERENCE_LINE
 from bglm_cli.report.plots.text import width_of
+from bglm_cli.report.prose.wording import with_interval
 
 MOST_NAMED_LEVELS = 60
 

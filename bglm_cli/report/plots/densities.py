@@ -9,11 +9,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bglm_cli.analysis.finding import Figure
-from bglm_cli.analysis.wording import share_text, with_interval
 from bglm_cli.arrays import Array
 from bglm_cli.report.plots.chains import chain_keys, parameter_panels
 from bglm_cli.report.plots.sheet import Sheet
 from bglm_cli.report.plots.style import FAINT, INK, POSTERIOR, PRIOR, REFERENCE_LINE, ROPE, colours, tint
+from bglm_cli.report.prose.wording import share_text, with_interval
 
 NEAR = 0.6  # zero and the ROPE are brought into view from this many widths of the curve away
 _PRIOR_LINE: dict[str, Any] = {"color": tint(INK, 0.75), "linestyle": (0, (4, 2)), "linewidth": 1.2}

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from bglm_cli.analysis.finding import Figure, columns_of
-from bglm_cli.analysis.wording import with_interval
 from bglm_cli.report.plots.coefficients import column_width, write_column
 from bglm_cli.report.plots.sheet import Sheet, rows
 from bglm_cli.report.plots.style import FAINT, OBSERVED, POSTERIOR, REFERENCE_LINE, tint
+from bglm_cli.report.prose.wording import with_interval
 
 POOLED, NEW_STUDY = "Pooled effect", "Effect in a new study"
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Figure
-from bglm_cli.analysis.pages import paged
+from bglm_cli.analysis.finding import Figure, paged
 from bglm_cli.arrays import Array
 
 MOST_TRACE_POINTS = 500

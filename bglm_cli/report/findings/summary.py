@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from bglm_cli.analysis.conflict import prior_conflicts
-from bglm_cli.analysis.description import describe_model, model_facts
-from bglm_cli.analysis.diagnostics import Diagnosis, group_effect_warnings
 from bglm_cli.analysis.finding import Columns, Figure, Finding, Row, Table, columns_of, rows_of
-from bglm_cli.analysis.parameters import mixing_of, parameter_columns
-from bglm_cli.analysis.r_squared import bayes_r2
-from bglm_cli.analysis.ratios import gap_notes, ratio_table
 from bglm_cli.analysis.summarise import summarise, summary_headings
-from bglm_cli.analysis.wording import counted
+from bglm_cli.analysis.summary.conflict import prior_conflicts
+from bglm_cli.analysis.summary.description import describe_model, model_facts
+from bglm_cli.analysis.summary.diagnostics import Diagnosis, group_effect_warnings
+from bglm_cli.analysis.summary.parameters import mixing_of, parameter_columns
+from bglm_cli.analysis.summary.r_squared import bayes_r2
+from bglm_cli.analysis.summary.ratios import gap_notes, ratio_table
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.report.prose.wording import counted
 
 SECTIONS = {
     "Regression coefficients": ("intercept", "b"),
@@ -75,7 +75,7 @@ def summarise_fit(fit: Fit, diagnosis: Diagnosis, group_effects: bool = False, c
 
 
 def _figures(fit: Fit, rows: list[Row]) -> Iterator[Figure]:
-    from bglm_cli.analysis.fit_figures import fit_figures
+    from bglm_cli.report.findings.fit_figures import fit_figures
 
     yield from fit_figures(fit, rows)
 

@@ -8,7 +8,7 @@ from bglm_cli.analysis.effects.contrasts import MEASURE_NAMES
 from bglm_cli.analysis.finding import Finding
 from bglm_cli.analysis.hypotheses.finding import bayes_factor_text, factor_text
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS
-from bglm_cli.analysis.wording import counted, in_words, rounded, share_text, with_interval
+from bglm_cli.report.prose.wording import counted, in_words, rounded, share_text, with_interval
 
 MOST_NAMED = 8
 

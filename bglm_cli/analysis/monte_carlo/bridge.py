@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from bglm_cli.analysis.estimate import Estimate, Unreliable, log_mean_exp, relative_error
+from bglm_cli.analysis.monte_carlo.estimate import Estimate, Unreliable, log_mean_exp, relative_error
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.fit import Fit
 

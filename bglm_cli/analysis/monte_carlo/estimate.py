@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from bglm_cli.analysis.psis import Smoothed, pareto_k_limit, smooth_ratios
+from bglm_cli.analysis.monte_carlo.psis import Smoothed, pareto_k_limit, smooth_ratios
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.convergence import mcse_mean
 from bglm_cli.posterior.fit import Fit

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from bglm_cli.analysis.finding import Figure, Finding, Table, rows_of
-from bglm_cli.analysis.pages import ROWS_PER_PAGE, paged
+from bglm_cli.analysis.finding import ROWS_PER_PAGE, Figure, Finding, Table, paged, rows_of
 from bglm_cli.analysis.summarise import summarise, summary_headings
-from bglm_cli.analysis.wording import percent
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.report.prose.wording import percent
 from bglm_cli.terms.columns import Columns, Groups
 from bglm_cli.terms.groups import GroupColumns
 

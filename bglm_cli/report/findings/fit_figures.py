@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bglm_cli.analysis import chain_figures
 from bglm_cli.analysis.density import density_curve
-from bglm_cli.analysis.finding import Figure, rows_of
-from bglm_cli.analysis.meta_analysis import meta_analysis
-from bglm_cli.analysis.pages import PANELS_PER_PAGE, ROWS_PER_PAGE, paged
-from bglm_cli.analysis.prior_curves import bounds_of, prior_curves
-from bglm_cli.analysis.wording import percent
+from bglm_cli.analysis.finding import PANELS_PER_PAGE, ROWS_PER_PAGE, Figure, paged, rows_of
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.report.findings import chain_figures
+from bglm_cli.report.findings.meta_analysis import meta_analysis
+from bglm_cli.report.findings.prior_curves import bounds_of, prior_curves
+from bglm_cli.report.prose.wording import percent
 
 MOST_PANELS = 60
 MOST_PRIORS = 120

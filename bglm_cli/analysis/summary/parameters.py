@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from bglm_cli.analysis import summarise as summaries
-from bglm_cli.analysis.diagnostics import mixing_by_imputation, pooled
-from bglm_cli.analysis.rope import Rope, ropes
+from bglm_cli.analysis.summary.diagnostics import mixing_by_imputation, pooled
+from bglm_cli.analysis.summary.rope import Rope, ropes
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.convergence import mcse_mean
 from bglm_cli.posterior.fit import Fit

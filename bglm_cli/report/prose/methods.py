@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bglm_cli.analysis.prior_curves import stated_prior
-from bglm_cli.analysis.wording import counted, in_words, percent
 from bglm_cli.model.model import Model
 from bglm_cli.priors.prior import Prior
+from bglm_cli.report.findings.prior_curves import stated_prior
+from bglm_cli.report.prose.wording import counted, in_words, percent
 
 Json = Mapping[str, Any]  # as `bglm fit --json` prints it
 

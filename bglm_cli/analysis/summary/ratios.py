@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from bglm_cli.analysis.finding import Columns, Table
-from bglm_cli.analysis.rope import link_of, submodel_of
 from bglm_cli.analysis.summarise import summarise, summary_headings
+from bglm_cli.analysis.summary.rope import link_of, submodel_of
 from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit

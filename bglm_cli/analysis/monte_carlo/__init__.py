@@ -1,0 +1,1 @@
+"""Estimators that work on draws: importance and bridge sampling, each with its error."""

@@ -1,0 +1,1 @@
+"""What a fit says of its own parameters: estimates, diagnostics and priors."""

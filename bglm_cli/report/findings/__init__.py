@@ -1,0 +1,1 @@
+"""Each kind of result as a `Finding`: its tables, its JSON and its figures."""

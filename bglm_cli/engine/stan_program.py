@@ -1,0 +1,133 @@
+"""Sample or evaluate any Stan program through cmdstanpy, with the executable from bglm's build cache."""
+
+import hashlib
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from bglm_cli.arrays import Array
+from bglm_cli.engine.build import executable, is_threaded
+from bglm_cli.engine.failures import run_failure
+from bglm_cli.engine.folders import SCRATCH_REMEDY, disk_full, scratch_folder, writing_to
+from bglm_cli.engine.processes import workshop
+from bglm_cli.engine.progress import Tally
+from bglm_cli.engine.segments import DATA_FILE, sampler_environment
+from bglm_cli.engine.settings import Resources, Settings
+from bglm_cli.engine.stan_json import stan_json
+
+_WORKER = Path(__file__).with_name("cmdstanpy_worker.py")
+_ITERATION = re.compile(rb"Chain \[(\d+)\] Iteration: +(\d+)")
+_DIGITS = 17  # enough to bring back every double exactly
+_REPORTS = 25  # of progress, in a chain
+
+
+@dataclass(frozen=True)
+class StanDraws:
+    """The output of NUTS. Every array starts with the axes chains x draws, except the adapted metric."""
+
+    variables: dict[str, Array]  # parameters, transformed parameters and generated quantities, by name
+    log_prob: Array  # Stan's lp__: with the Jacobian, and without the constants of `~` statements
+    statistics: dict[str, Array]  # accept_stat, stepsize, treedepth, n_leapfrog, divergent and energy
+    inverse_metrics: Array | None  # chains x unconstrained parameters; None for the unit metric
+
+
+def sample_program(
+    code: str,
+    data: Mapping[str, Any],
+    settings: Settings,
+    inits: Sequence[Mapping[str, Any]] | float = 2.0,
+    resources: Resources | None = None,
+) -> StanDraws:
+    """Run NUTS on a Stan program. The chains are not checkpointed, and die with this process.
+
+    `inits` gives each chain's constrained starting values by name; Stan draws any that are left out.
+    A number is the radius of Stan's uniform starts on the unconstrained scale.
+    """
+    resources = resources or Resources()
+    files = {DATA_FILE: stan_json(data)}
+    if isinstance(inits, Sequence):
+        files |= {f"init{chain}.json": stan_json(values) for chain, values in enumerate(inits)}
+    length = settings.warmup + settings.draws * settings.thin
+    identity = repr([int(part) for part in (settings.seed, *settings.stream)])
+    options = {
+        "inits": list(files)[1:] if isinstance(inits, Sequence) else inits,
+        "chains": settings.chains,
+        "parallel_chains": min(settings.chains, resources.cores),
+        "threads_per_chain": max(1, resources.cores // settings.chains) if is_threaded(code) else 1,
+        "seed": int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4]) >> 1,
+        "iter_warmup": settings.warmup,
+        "iter_sampling": settings.draws * settings.thin,
+        "thin": settings.thin,
+        "max_treedepth": settings.max_treedepth,
+        "metric": "diag_e" if settings.adapt_metric else "unit_e",
+        "step_size": settings.step_size,
+        "refresh": max(1, length // _REPORTS),
+        **({"adapt_delta": settings.adapt_delta} if settings.warmup else {"adapt_engaged": False}),
+    }
+    tally = Tally(resources.progress, settings.chains * length) if resources.progress else None
+
+    def on_line(line: bytes) -> None:
+        if tally and (found := _ITERATION.match(line)):
+            tally.reach(found[1], length, int(found[2]))
+
+    arrays = _call_cmdstanpy(code, "sample", options, files, "Sampling", on_line)
+    log_density, inverse_metrics = arrays.pop("lp__"), arrays.pop("inv_metric__", None)
+    variables = {name: array for name, array in arrays.items() if not name.endswith("__")}
+    statistics = {name[:-2]: array for name, array in arrays.items() if name.endswith("__")}
+    return StanDraws(variables, log_density, statistics, inverse_metrics)
+
+
+def log_prob(
+    code: str, data: Mapping[str, Any], points: Mapping[str, Any], jacobian: bool = True
+) -> tuple[Array, Array]:
+    """Stan's log density (S) and its gradient on the unconstrained scale (S x D) at S constrained points.
+
+    `points` holds every variable of the parameters block, in the order of declaration, each with a first
+    axis of length S. Constants are kept where the program has `target +=`. A rejected point is an error.
+    """
+    files = {DATA_FILE: stan_json(data), "points.csv": _stan_csv(points)}
+    options = {"params": "points.csv", "jacobian": jacobian}
+    table = _call_cmdstanpy(code, "log_prob", options, files, "Evaluating the density")["table"]
+    if len(table) != len(next(iter(points.values()))):  # CmdStan does not report a failed last write
+        raise disk_full(scratch_folder(), SCRATCH_REMEDY)
+    return table[:, 0], table[:, 1:]
+
+
+def _stan_csv(points: Mapping[str, Any]) -> bytes:
+    """The points laid out as CmdStan's own draws are, with each variable's first index changing fastest."""
+    names, blocks = [], []
+    for name, value in points.items():
+        array = np.asarray(value, dtype=np.float64)
+        for index in np.ndindex(array.shape[:0:-1]):
+            names.append(".".join([name, *(str(i + 1) for i in reversed(index))]))
+        blocks.append(array.T.reshape(-1, len(array)).T)
+    rows = (",".join(["0", *map(repr, row)]) for row in np.hstack(blocks).tolist())
+    return "\n".join([",".join(["lp__", *names]), *rows, ""]).encode()
+
+
+def _call_cmdstanpy(
+    code: str,
+    method: str,
+    options: Mapping[str, Any],
+    files: Mapping[str, bytes],
+    step: str,
+    on_line: Callable[[bytes], None] | None = None,
+) -> dict[str, Array]:
+    options = {**options, "data": DATA_FILE, "sig_figs": _DIGITS}
+    request = orjson.dumps({"executable": str(executable(code)), "method": method, "options": options})
+    scratch = scratch_folder()
+    with writing_to(scratch, SCRATCH_REMEDY), workshop(scratch) as group:
+        for name, content in {**files, "request.json": request}.items():
+            (group.folder / name).write_bytes(content)
+        environment = sampler_environment() | {"TMPDIR": str(group.folder)}
+        ending = group.run([sys.executable, "-Pu", _WORKER], environment=environment, on_line=on_line)
+        if ending.status:
+            raise run_failure(step, ending)
+        with np.load(group.folder / "answer.npz") as answer:
+            return dict(answer)

@@ -150,7 +150,7 @@ class Model:
             "covariances": {
                 block.label: self.memory.learned[f"covariance of {block.label}"]["digest"]
                 for block in self.blocks
-                if block.mixing is not None
+                if not block.covariance.has_independent_levels
             },
             "priors": {p.name: _prior_signature(p.prior) for p in self.parameters},
         }

@@ -93,6 +93,7 @@ def _varying(rows: Rows, keys: Sequence[str]) -> tuple[str, ...]:
 def _largest_spread(columns: Columns, state: State) -> float:
     variance = sum(
         (state.values[:, part.block.coefficients[position].sd] * np.abs(covariate).max()) ** 2
+        * part.block.covariance.level_variances.mean()
         for part in group_parts(columns)
         for position, covariate in zip(part.positions, part.covariates.T, strict=True)
     )
@@ -109,8 +110,8 @@ def _root(block: Block, keys: Sequence[str]) -> Array:
             for part in group_parts(block.rows.predictors[key]):
                 if part.block.label == effects.label:
                     own[:, list(part.positions)] = part.covariates
-        loadings = covariates[:, None] @ effects.covariance_root(block.state.values)  # (keys, S, N, q)
-        level_variance = 1 if effects.mixing is None else (effects.mixing**2).sum(axis=1).mean()
+        loadings = covariates[:, None] @ effects.covariance.root(block.state.values)  # (keys, S, N, q)
+        level_variance = effects.covariance.level_variances.mean()
         root += level_variance * np.einsum("ksnq,lsnq->klsn", loadings, loadings)
     # In place, and by hand, since the covariance is singular where a slope's covariate is zero.
     for j in range(size):

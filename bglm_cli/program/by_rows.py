@@ -15,7 +15,7 @@ from bglm_cli.program.evaluation import Expansion
 from bglm_cli.program.space import Space
 from bglm_cli.program.threads import chunk_count, in_chunks
 from bglm_cli.stan import Datum, Fragment, join
-from bglm_cli.terms.blocks import mix_levels
+from bglm_cli.terms.blocks import correlate_levels
 from bglm_cli.terms.nonlinear import predictor_keys, stan_expression
 from bglm_cli.terms.parameters import State
 from bglm_cli.terms.stan_columns import has_rest, stan_predictor
@@ -32,8 +32,7 @@ class ByRows:
         return len(self.rows) * len(self.rows.predictors)
 
     def log_likelihood(self, state: State) -> Array:
-        if any(block.mixing is not None for block in self.model.blocks):
-            state = State(state.values, mix_levels(self.model.blocks, state.effects.copy()))
+        state = State(state.values, correlate_levels(self.model.blocks, state.effects))
         total = self.model.log_likelihood(state.values, self.rows.linear(state), self.rows).sum(axis=1)
         return sum((measurement.log_density(state) for measurement in self.model.measurements), total)
 

@@ -16,7 +16,7 @@ from bglm_cli.model.model import Model
 from bglm_cli.model.rows import Rows
 from bglm_cli.program.evaluation import Expansion
 from bglm_cli.program.space import FREE, Space
-from bglm_cli.terms.blocks import mix_levels
+from bglm_cli.terms.blocks import correlate_levels
 from bglm_cli.terms.columns import Columns
 from bglm_cli.terms.parameters import State
 
@@ -32,14 +32,14 @@ def expand_rows(
         for key, columns in rows.predictors.items()
         if len(columns.coefficients) or columns.effects or columns.specials
     ]
-    mixed = mix_levels(model.blocks, effects[None].copy())
-    here = State(space.constrain(theta[None])[0], mixed)
+    correlated = correlate_levels(model.blocks, effects[None])
+    here = State(space.constrain(theta[None])[0], correlated)
     linear = rows.linear(here)
 
     def density(moves: Array) -> Array:
         thetas = np.tile(theta, (len(moves), 1))
         thetas[:, others] += moves[:, len(keys) :]
-        state = State(space.constrain(thetas)[0], np.broadcast_to(mixed, (len(moves), len(effects))))
+        state = State(space.constrain(thetas)[0], np.broadcast_to(correlated, (len(moves), len(effects))))
         moved = {k: c.evaluate(state) if c.specials else linear[k] for k, c in rows.predictors.items()}
         moved |= {key: moved[key] + moves[:, [channel]] for channel, key in enumerate(keys)}
         return model.log_likelihood(state.values, moved, rows)
@@ -97,24 +97,24 @@ def _chain_rule(
     designs += [(np.array([index]), np.ones((len(slopes), 1))) for index in others]
     loadings = {channel: loading for channel, (_, loading) in enumerate(by_channel) if loading.nnz}
     gradient, scalar = np.zeros(n_parameters + n_effects), np.zeros((n_parameters, n_parameters))
-    mixed, random = np.zeros((n_effects, n_parameters)), sparse.csr_array((n_effects, n_effects))
+    correlated, random = np.zeros((n_effects, n_parameters)), sparse.csr_array((n_effects, n_effects))
     for channel, (indices, matrix) in enumerate(designs):
         gradient[indices] += slopes[:, channel] @ matrix
         for other, (other_indices, other_matrix) in enumerate(designs):
             weighted = other_matrix * curves[:, channel, other, None]
             scalar[np.ix_(indices, other_indices)] += matrix.T @ weighted
             if channel in loadings:
-                mixed[:, other_indices] += loadings[channel].T @ weighted
+                correlated[:, other_indices] += loadings[channel].T @ weighted
     for channel, loading in loadings.items():
         gradient[n_parameters:] += loading.T @ slopes[:, channel]
         for other, other_loading in loadings.items():
             random = random + loading.T @ (sparse.diags_array(curves[:, channel, other]) @ other_loading)
-    return Expansion(gradient, bordered(scalar, mixed, random))
+    return Expansion(gradient, bordered(scalar, correlated, random))
 
 
-def bordered(scalar: Array, mixed: Array, random: sparse.csr_array) -> sparse.csr_array:
+def bordered(scalar: Array, correlated: Array, random: sparse.csr_array) -> sparse.csr_array:
     """The symmetric matrix over parameters and effects that has these three parts."""
-    if not len(mixed):
+    if not len(correlated):
         return sparse.csr_array(scalar)
-    side = sparse.csr_array(mixed)
+    side = sparse.csr_array(correlated)
     return sparse.block_array([[sparse.csr_array(scalar), side.T], [side, random]], format="csr")

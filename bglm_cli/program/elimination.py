@@ -88,7 +88,7 @@ def _ridged(curvature: Array) -> Array:
 
 
 def _prior_precision(block: EffectBlock, values: Array) -> Array:
-    return np.kron(block.precision(values)[0], np.eye(len(block.levels)))
+    return np.kron(block.covariance.precision(values)[0], np.eye(len(block.levels)))
 
 
 def _level_precisions(
@@ -98,7 +98,7 @@ def _level_precisions(
     curvature = level_curvature(own, block.width)
     diagonal = np.cumsum(np.arange(1, block.width + 1)) - 1
     curvature[diagonal] = np.abs(curvature[diagonal]) * (1 + 1e-10)
-    return curvature, per_level(curvature, block.width) + block.precision(values)
+    return curvature, per_level(curvature, block.width) + block.covariance.precision(values)
 
 
 def _eliminate_sparse(

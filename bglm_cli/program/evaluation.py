@@ -32,7 +32,7 @@ class Evaluation(Protocol):
         """The index of a sigma whose square divides the whole curvature, or -1."""
 
     def log_likelihood(self, state: State) -> Array:
-        """(S,) at effects taken before any mixing of levels."""
+        """(S,) at decorrelated effects."""
 
     def expand(self, space: Space, theta: Array, effects: Array, others: Array) -> Expansion:
         """In all coefficients, all effects, and the parameters `others`."""

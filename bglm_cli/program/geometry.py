@@ -58,7 +58,7 @@ class Geometry:
         return self.n_scalars + len(self.pull)
 
     def place(self, z: Array, space: Space, blocks: Sequence[EffectBlock]) -> tuple[State, Array]:
-        """The state at (S, D) points, before any mixing of levels, and the (S,) log Jacobian."""
+        """The state at (S, D) points, with decorrelated effects, and the (S,) log Jacobian."""
         n_parameters, n_lifted = len(self.centre), len(self.lifted)
         x = np.zeros((len(z), n_parameters + len(self.pull) - n_lifted))
         scalars = np.array(z[:, : self.n_scalars])
@@ -71,7 +71,9 @@ class Geometry:
             latent = latent + (self.stretch_out @ (self.stretch_in @ latent.T)).T
         latent = latent * noise
         log_jacobian += self.log_volume + log_warp + latent.shape[1] * np.log(noise[:, 0])
-        precisions = [block.precision(values) * noise[:, :, None] ** 2 for block in blocks[: self.n_blocks]]
+        precisions = [
+            block.covariance.precision(values) * noise[:, :, None] ** 2 for block in blocks[: self.n_blocks]
+        ]
         if self.n_joint_blocks:
             log_jacobian -= self._place_joint(x, latent, noise, blocks, precisions)
             values[:, self.lifted] += x[:, self.lifted]

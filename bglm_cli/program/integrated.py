@@ -42,7 +42,7 @@ class Integrated:
 
     def _solved(self, values: Array, sigma: Array, x: Array) -> tuple[Roots, Array]:
         assert self.block
-        roots = level_roots(self.gram, self.block.precision(values) * sigma[:, None, None] ** 2)
+        roots = level_roots(self.gram, self.block.covariance.precision(values) * sigma[:, None, None] ** 2)
         pull = np.ascontiguousarray(self.score - (self.cross @ x.T).T)
         return roots, solve_lower(roots, pull.reshape(len(x), self.block.width, -1))
 
@@ -51,7 +51,7 @@ class Integrated:
         assert self.block
         roots, explained = self._solved(values, sigma, x)
         return (
-            self.block.log_normaliser(values)
+            self.block.covariance.log_normaliser(values)
             + self.block.size * (np.log(sigma) + 0.5 * np.log(2 * np.pi))
             - log_determinants(roots) @ self.counts
             + 0.5 * np.einsum("sqj,sqj->s", explained, explained) / sigma**2

@@ -83,8 +83,8 @@ def stan_blocks(blocks: Sequence[EffectBlock]) -> Fragment:
     def padded(rows: list[list[int]], length: int) -> Array:
         return np.array([row + [-1] * (length - len(row)) for row in rows], dtype=int) + 1
 
-    sds = padded([[varying.sd for varying in block.coefficients] for block in blocks], widest)
-    partials = padded([list(block.partials) for block in blocks], widest**2)
+    sds = padded([list(block.covariance.sds) for block in blocks], widest)
+    partials = padded([list(block.covariance.partials) for block in blocks], widest**2)
     data = (
         Datum("int", "B", len(blocks), "blocks of effects: one for each grouping factor or smooth"),
         Datum("array[B] int", "n_levels", [len(block.levels) for block in blocks]),

@@ -17,7 +17,7 @@ from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.space import Space
 from bglm_cli.program.stan_geometry import stan_geometry
 from bglm_cli.stan import Fragment, listed, summing_function
-from bglm_cli.terms.blocks import mix_levels
+from bglm_cli.terms.blocks import correlate_levels, decorrelate_levels
 from bglm_cli.terms.parameters import State
 
 _BATCH_CELLS = 400_000
@@ -85,11 +85,7 @@ class Program:
         """
 
         def at(rows: slice) -> Array:
-            effects = np.array(state.effects[rows])
-            for block in self.model.blocks:
-                if block.mixing is not None:
-                    unmixed = block.by_coefficient(effects) @ np.linalg.inv(block.mixing).T
-                    effects[:, block.span] = unmixed.reshape(len(effects), -1)
+            effects = decorrelate_levels(self.model.blocks, state.effects[rows])
             return self._log_joint(State(state.values[rows], effects))
 
         batches = self.batches(len(state), self.work + state.effects.shape[1])
@@ -116,7 +112,7 @@ class Program:
                 white = rng.standard_normal((len(state), gaussian.last.size))
                 sigma, x = gaussian.sigma(state.values), gaussian.deviations(state)
                 effects = np.hstack([effects, gaussian.levels.draw(state.values, sigma, x, white)])
-            yield rows, State(state.values, mix_levels(self.model.blocks, effects))
+            yield rows, State(state.values, correlate_levels(self.model.blocks, effects))
 
 
 def _as_one_function(fragment: Fragment) -> tuple[str, str]:

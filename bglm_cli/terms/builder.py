@@ -1,7 +1,7 @@
 """Collects a model's parameters while its terms are built: the one mutable object of that stage."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
@@ -18,7 +18,8 @@ from bglm_cli.priors.correlation import correlation_root, lkj_partial, pairs
 from bglm_cli.priors.keys import Choice, Key, PriorBook
 from bglm_cli.priors.prior import Prior
 from bglm_cli.spec.schema import Spec
-from bglm_cli.terms.blocks import BlockKind, EffectBlock, Varying
+from bglm_cli.terms.blocks import EffectBlock, Varying
+from bglm_cli.terms.covariance import Covariance
 from bglm_cli.terms.parameters import KINDS, Parameter, Quantity, Shrinkage
 from bglm_cli.terms.scope import Scope
 
@@ -39,10 +40,13 @@ class Site:
 
 @dataclass
 class PendingBlock:
+    """An `EffectBlock` to which terms may still add coefficients."""
+
     levels: tuple[str, ...]
-    kind: BlockKind = "group"
+    covariance: Callable[[tuple[int, ...], tuple[int, ...], int], Covariance] = Covariance
+    is_grouping: bool = True
+    one_level_per_row: bool = True
     correlations: str = ""  # the prefix of their names, if not cor_<label>
-    mixing: Array | None = None
     # Coefficients that share a key are correlated.
     sets: dict[object, list[Varying]] = field(default_factory=dict)
 
@@ -118,8 +122,15 @@ class ModelBuilder:
                     partials[len(coefficients) + row, len(coefficients) + column] = index
             coefficients += members
         all_partials = tuple(partials.get(pair, -1) for pair in pairs(len(coefficients)))
+        covariance = pending.covariance(tuple(c.sd for c in coefficients), all_partials, len(pending.levels))
         return EffectBlock(
-            label, pending.levels, tuple(coefficients), all_partials, 0, pending.kind, pending.mixing
+            label,
+            pending.levels,
+            tuple(coefficients),
+            covariance,
+            0,
+            pending.is_grouping,
+            pending.one_level_per_row,
         )
 
     def reported(self, where: Where = NOWHERE) -> tuple[Quantity, ...]:

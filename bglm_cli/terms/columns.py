@@ -46,7 +46,7 @@ class EffectColumns(Protocol):
     def take(self, rows: Selection) -> "EffectColumns": ...
 
     def sparse(self, n_effects: int) -> csr_array:
-        """(N, U) loadings on the effects as they are before any mixing of levels."""
+        """(N, U) loadings on the decorrelated effects."""
 
     def row_keys(self) -> Iterable[Array]:
         """(N,) arrays that are all equal for two rows only if the rows are interchangeable."""

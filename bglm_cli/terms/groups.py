@@ -17,7 +17,7 @@ from bglm_cli.terms.blocks import EffectBlock, Varying
 from bglm_cli.terms.builder import ModelBuilder, PendingBlock, Site
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection, no_columns
 from bglm_cli.terms.parameters import Parameter, Quantity, State
-from bglm_cli.terms.relatedness import covariance_file, level_mixing
+from bglm_cli.terms.relatedness import covariance_file, level_covariance
 from bglm_cli.terms.scope import joined
 
 
@@ -41,7 +41,8 @@ class GroupColumns:
         if is_new.any():
             codes, inverse = np.unique(self.codes[is_new], return_inverse=True)
             labels = block.levels + self.new_levels
-            drawn = block.draw_new(state.values, [labels[code] for code in codes], groups.seed)
+            unseen = [labels[code] for code in codes]
+            drawn = block.covariance.draw_new(state.values, block.label, unseen, groups.seed)
         total: Array | float = 0.0
         for position, covariate in zip(self.positions, self.covariates.T, strict=True):
             effect = state.effects[:, block.start + position * len(block.levels) + fitted_codes]
@@ -56,9 +57,7 @@ class GroupColumns:
         block, (n_rows, width) = self.block, self.covariates.shape
         columns = np.array(self.positions) * len(block.levels) + self.codes[:, None]
         entries = (self.covariates.ravel(), (np.repeat(np.arange(n_rows), width), columns.ravel()))
-        own = sparse.csr_array(entries, shape=(n_rows, block.size))
-        if block.mixing is not None:
-            own = sparse.csr_array(own @ sparse.block_diag([block.mixing] * block.width))
+        own = block.covariance.decorrelated_loadings(sparse.csr_array(entries, shape=(n_rows, block.size)))
         own.eliminate_zeros()
         return block.among(own, n_effects)
 
@@ -91,8 +90,8 @@ def _covariates(
 
 def build_group(term: GroupTerm, site: Site, builder: ModelBuilder) -> Group:
     levels = group_codes(term.grouping, builder.frame, builder.memory).levels
-    mixing = level_mixing(term, levels, builder.memory)
-    pending = builder.pending.setdefault(term.label, PendingBlock(levels, mixing=mixing))
+    covariance = level_covariance(term, levels, builder.memory)
+    pending = builder.pending.setdefault(term.label, PendingBlock(levels, covariance))
     if builder.shared.setdefault(("cov", term.label), covariance_file(term)) != covariance_file(term):
         remedy = f"Give every term for {term.label} the same cov, or derive a copy of it for the others."
         raise InputError(f"the terms for {term.label} have different covariances", term.where, remedy)

@@ -123,9 +123,8 @@ def _add_true_values(settings: Settings, builder: ModelBuilder) -> Measured:
         indices.append(builder.add(Parameter(name, prior, start, unit, lower == 0), Quantity(name, "term")))
     varying = Varying(f"deviation_{own}", "", own, indices[1])
     rows = tuple(str(row + 1) for row in range(len(frame)))
-    builder.pending.setdefault(_BLOCK, PendingBlock(rows, "latent", "corme")).sets.setdefault(0, []).append(
-        varying
-    )
+    pending = builder.pending.setdefault(_BLOCK, PendingBlock(rows, is_grouping=False, correlations="corme"))
+    pending.sets.setdefault(0, []).append(varying)
     return Measured(
         variable, error, indices[0], varying, pd.DataFrame({0: x, 1: sdx}, frame.index), builder.memory
     )

@@ -1,7 +1,8 @@
 """gr(g, cov = "file.csv"): a known covariance between a grouping factor's levels, such as a phylogeny."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from bglm_cli.data.memory import Memory
 from bglm_cli.errors import InputError, Where, listing, suggest
 from bglm_cli.formula.syntax import Name, Text
 from bglm_cli.formula.terms import GroupTerm
+from bglm_cli.terms.covariance import Covariance, KnownCovariance
 
 MOST_LEVELS = 3000
 _LAYOUT = "Save a square table as CSV with the levels in its header and first column, as R's write.csv does."
@@ -31,11 +33,14 @@ def covariance_file(term: GroupTerm) -> Path | None:
     ).absolute()
 
 
-def level_mixing(term: GroupTerm, levels: Sequence[str], memory: Memory) -> Array | None:
-    """M with M M' the covariance: eigenvectors, along which balanced data say independent things."""
+def level_covariance(term: GroupTerm, levels: Sequence[str], memory: Memory) -> Callable[..., Covariance]:
+    """What makes the term's covariance, once its SDs and correlations are known.
+
+    A known matrix is factored by its eigenvectors, along which balanced data say independent things.
+    """
     path = covariance_file(term)
     if path is None:
-        return None
+        return Covariance
 
     def learn() -> dict[str, object]:
         covariance = _read(path, levels, term.where)
@@ -45,7 +50,8 @@ def level_mixing(term: GroupTerm, levels: Sequence[str], memory: Memory) -> Arra
         digest = hashlib.sha256(covariance.tobytes()).hexdigest()[:16]
         return {"mixing": (vectors * np.sqrt(roots)).tolist(), "digest": digest}
 
-    return np.array(memory.recall(f"covariance of {term.label}", learn)["mixing"])
+    root = np.array(memory.recall(f"covariance of {term.label}", learn)["mixing"])
+    return partial(KnownCovariance, level_root=root)
 
 
 def _read(path: Path, levels: Sequence[str], where: Where) -> Array:

@@ -66,6 +66,6 @@ def build_smooth(call: Call, site: Site, builder: ModelBuilder) -> Smooth:
         levels = tuple(str(number + 1) for number in range(curve.penalised.shape[1]))
         blocks.append(scope.name("s", own))
         builder.pending[blocks[-1]] = PendingBlock(
-            levels, "smooth", sets={0: [Varying(blocks[-1], "", own, sd)]}
+            levels, is_grouping=False, one_level_per_row=False, sets={0: [Varying(blocks[-1], "", own, sd)]}
         )
     return Smooth(call, tuple(coefficients), tuple(blocks))

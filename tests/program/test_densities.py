@@ -43,7 +43,7 @@ def log_joint(model, state):
     total = model.prior.log_density(state.values)
     total += model.log_likelihood(state.values, model.rows.linear(state), model.rows).sum(axis=1)
     for block in model.blocks:
-        root = block.covariance_root(state.values)[0]
+        root = block.covariance.root(state.values)[0]
         total += (
             stats.multivariate_normal(cov=root @ root.T)
             .logpdf(block.by_coefficient(state.effects)[0].T)
@@ -90,7 +90,7 @@ def test_the_integrated_likelihood_is_a_multivariate_normal():
     values = program.geometry.place(np.ones((1, program.geometry.size)), program.space, model.blocks)[
         0
     ].values
-    root, columns = model.blocks[0].covariance_root(values)[0], model.rows.predictors["mu"]
+    root, columns = model.blocks[0].covariance.root(values)[0], model.rows.predictors["mu"]
     loadings = columns.sparse_effects(model.n_effects).toarray()
     sigma = values[0, model.submodels[0].scalars["sigma"]]
     covariance = loadings @ np.kron(root @ root.T, np.eye(15)) @ loadings.T + sigma**2 * np.eye(len(TABLE))

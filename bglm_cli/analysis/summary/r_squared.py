@@ -65,7 +65,8 @@ def _linear_mean(model: Model, submodel: Submodel) -> Columns | None:
     if form is None or submodel.response.family.on_log_scale or not isinstance(key, str):
         return None
     columns = model.rows.predictors[key]
-    return None if columns.specials or any(p.block.mixing is not None for p in columns.effects) else columns
+    is_sparse = all(part.block.covariance.has_independent_levels for part in columns.effects)
+    return columns if is_sparse and not columns.specials else None
 
 
 def _by_quadratic_forms(columns: Columns, state: State, y: Array) -> tuple[Array, Array]:

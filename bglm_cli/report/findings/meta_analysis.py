@@ -67,10 +67,9 @@ def _pool(fit: Fit, columns: Columns, y: Array, se: Array) -> Pooling:
     variances: dict[str, Array] = {}
     for part in _groupings(columns):
         # The variance that the term adds to a row, averaged over rows: sd^2 for a varying intercept.
-        root = part.block.covariance_root(state.values)[:, list(part.positions)]
-        loadings = part.covariates
-        if part.block.mixing is not None:  # a known covariance of the levels need not have a unit diagonal
-            loadings = loadings * np.linalg.norm(part.block.mixing, axis=1)[part.codes, None]
+        covariance = part.block.covariance
+        root = covariance.root(state.values)[:, list(part.positions)]
+        loadings = part.covariates * np.sqrt(covariance.level_variances)[part.codes, None]
         added = np.einsum("ab,sak,sbk->s", loadings.T @ loadings / len(y), root, root)
         variances[part.block.label] = variances.get(part.block.label, 0) + added
     effects = columns.evaluate(state)

@@ -168,7 +168,7 @@ def _population_terms(population: Population, scope: Scope) -> Iterator[Math]:
 
 def _correlated_sets(block: EffectBlock) -> list[list[str]]:
     """The members of a set are neighbours in the block."""
-    partial_of = dict(zip(pairs(block.width), block.partials, strict=True))
+    partial_of = dict(zip(pairs(block.width), block.covariance.partials, strict=True))
     sets = [[block.coefficients[0].label]]
     for before, position in pairwise(range(block.width)):
         if partial_of[position, before] < 0:
@@ -202,7 +202,7 @@ _SPECIAL_TERMS = {
 
 def equation_notes(model: Model) -> Iterator[str]:
     yield "; ".join(dict.fromkeys(_symbols(model))) + "."
-    if related := [block.label for block in model.blocks if block.is_grouping and block.mixing is not None]:
+    if related := [block.label for block in model.blocks if not block.covariance.has_independent_levels]:
         yield f"The levels of {in_words(related)} are not independent: they covary as in the matrix given."
     yield from dict.fromkeys(note for submodel in model.submodels for note in _response_notes(submodel))
 
@@ -220,7 +220,7 @@ def _symbols(model: Model) -> Iterator[str]:
     yield "b: population-level coefficients" + " (bsp in the tables, for special terms)" * has_products
     if groupings:
         yield "r: group effects"
-    if any(index >= 0 for block in groupings for index in block.partials):
+    if any(index >= 0 for block in groupings for index in block.covariance.partials):
         yield "R: their correlations (cor)"
     if len(model.likelihoods) < len(model.submodels):
         yield "Σ: the residual covariance, made of each response's σ and their correlations (rescor)"

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from scipy import sparse, stats
+
+from bglm_cli.errors import InputError
+from bglm_cli.terms.covariance import Covariance, KnownCovariance
+
+VALUES = np.array([[0.7, 1.9, -0.4]])  # two SDs and their correlation
+SIGMA = np.array([[0.7**2, -0.4 * 0.7 * 1.9], [-0.4 * 0.7 * 1.9, 1.9**2]])
+RELATED = np.array([[4.0, 1, 0.5], [1, 2, -0.3], [0.5, -0.3, 1]])
+KNOWN = KnownCovariance((0, 1), (2,), 3, np.linalg.cholesky(RELATED))
+each_structure = pytest.mark.parametrize(
+    ("covariance", "between"), [(Covariance((0, 1), (2,), 3), np.eye(3)), (KNOWN, RELATED)]
+)
+
+
+@each_structure
+def test_the_density_is_that_of_the_kronecker_product(covariance, between):
+    effects = np.random.default_rng(1).normal(size=(1, 2, 3))
+    expected = stats.multivariate_normal(cov=np.kron(SIGMA, between)).logpdf(effects.ravel())
+    assert covariance.log_density(VALUES, effects)[0] == pytest.approx(expected)
+    assert covariance.level_variances == pytest.approx(np.diag(between))
+
+
+@each_structure
+def test_draws_have_that_covariance(covariance, between):
+    drawn = covariance.draw(np.repeat(VALUES, 100_000, axis=0), np.random.default_rng(2)).reshape(-1, 6)
+    assert np.cov(drawn.T) == pytest.approx(np.kron(SIGMA, between), rel=0.03, abs=0.05)
+
+
+@each_structure
+def test_decorrelated_effects_give_the_same_predictor(covariance, between):
+    rng = np.random.default_rng(3)
+    loadings, effects = sparse.csr_array(rng.normal(size=(4, 6))), rng.normal(size=(1, 2, 3))
+    found = covariance.decorrelated_loadings(loadings) @ covariance.decorrelate(effects).ravel()
+    assert found == pytest.approx(loadings @ effects.ravel())
+
+
+def test_a_known_covariance_has_no_new_levels():
+    with pytest.raises(InputError, match="no known covariance"):
+        KNOWN.draw_new(VALUES, "species", ["dodo"], 1)

@@ -1,4 +1,4 @@
-"""What every analysis returns. It holds results only: printing, saving and drawing happen elsewhere."""
+"""A result laid out as JSON, tables and figures. Printing, saving and drawing happen elsewhere."""
 
 import math
 import re
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from bglm_cli.analysis.result import Result
 from bglm_cli.arrays import Array
 
 Row = dict[str, Any]
@@ -50,6 +51,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Finding:
+    """All that a command prints and saves."""
+
     name: str  # saved as `<name>.json`
     title: str
     json: Mapping[str, Any]  # NumPy values are welcome; NaN and infinities are written as null
@@ -59,9 +62,17 @@ class Finding:
     warnings: tuple[str, ...] = ()  # to standard error
     failures: tuple[str, ...] = ()  # failed checks, each with its advice: any makes the exit status 3
     figures: Callable[[], Iterable[Figure]] = tuple  # called only if plots are wanted
+    result: Any = None  # the Result that it shows, which the report's prose reads
+
+    @classmethod
+    def of(cls, result: Result, *parts: Any, legend: tuple[str, ...] = (), **named: Any) -> "Finding":
+        """The finding of a result, with its messages. `legend` holds notes on how to read the tables."""
+        named |= {"notes": (*legend, *result.notes), "warnings": result.warnings, "failures": result.failures}
+        return replace(cls(*parts, **named), result=result)
 
     @property
     def passed(self) -> bool:
+        """Whether no check failed."""
         return not self.failures
 
     def document(self) -> dict[str, Any]:

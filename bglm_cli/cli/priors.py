@@ -17,14 +17,15 @@ def command(spec: Path, as_yaml: bool, overrides: tuple[str, ...], as_json: bool
     """Show each parameter's prior and where it came from."""
     import yaml
 
-    from bglm_cli.analysis.summary.priors import priors_finding
+    from bglm_cli.analysis.summary.priors import summarise_priors
     from bglm_cli.cli.steps import present
+    from bglm_cli.report.findings.summary import priors_finding
     from bglm_cli.workflow.inspecting import unsaved_job
 
     if as_yaml and as_json:
         raise click.UsageError("Choose one of --yaml and --json.")
-    finding = priors_finding(unsaved_job(spec, overrides).model)
+    priors = summarise_priors(unsaved_job(spec, overrides).model)
     if as_yaml:
-        print_result(yaml.safe_dump(finding.json["spec"], sort_keys=False, allow_unicode=True))
+        print_result(yaml.safe_dump({"priors": priors.as_spec()}, sort_keys=False, allow_unicode=True))
     else:
-        present(finding, as_json)
+        present(priors_finding(priors), as_json)

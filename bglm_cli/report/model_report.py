@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from bglm_cli.analysis.finding import Finding, Table
+from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.report.document import (
     Block,
     Document,
@@ -87,8 +87,8 @@ def model_report(fit: Shown, analyses: Sequence[Shown], background: Background) 
         Paragraph(background.results, "draft"),
     ]
     sections["Reproducibility"] = [Facts(background.provenance), *background.listings]
-    subtitle = "\n".join(finding.json["model"]["formula"])
-    title = finding.title + " (prior only)" * finding.json["sampler"]["prior_only"]
+    subtitle = "\n".join(finding.result.description.formula)
+    title = finding.title + " (prior only)" * finding.result.fit.prior_only
     return Document.of(title, subtitle, sections)
 
 
@@ -103,22 +103,22 @@ def _pictures(shown: Shown, *stems: str) -> dict[str, Picture]:
 def _verdict(fit: Finding, analyses: Sequence[Finding]) -> Iterator[Block]:
     failures = list(dict.fromkeys(text for each in (fit, *analyses) for text in each.failures))
     warnings = list(dict.fromkeys(text for each in (fit, *analyses) for text in each.warnings))
-    checks = fit.json["diagnostics"]
-    if not checks["passed"]:
+    chains = _convergence(fit.result)
+    if fit.result.diagnosis.failures:
         yield Message("bad", "Do not use these results", "The chains failed their convergence checks.")
     elif failures:
-        yield Message("bad", f"{counted(len(failures), 'check')} failed", _convergence(fit.json))
+        yield Message("bad", f"{counted(len(failures), 'check')} failed", chains)
     elif warnings:
-        yield Message("warning", f"Passed, with {counted(len(warnings), 'warning')}", _convergence(fit.json))
+        yield Message("warning", f"Passed, with {counted(len(warnings), 'warning')}", chains)
     else:
-        yield Message("good", "Passed", f"{_convergence(fit.json)} No check failed or warned.")
+        yield Message("good", "Passed", f"{chains} No check failed or warned.")
     yield from messages(failures, warnings)
 
 
-def _convergence(fit: Mapping[str, Any]) -> str:
-    if fit["sampler"]["prior_only"]:
+def _convergence(summary: FitSummary) -> str:
+    if summary.fit.prior_only:
         return "These are draws from the prior: the response played no part in them."
-    return f"The chains met the limits for convergence, with {convergence_words(fit['diagnostics'])}."
+    return f"The chains met the limits for convergence, with {convergence_words(summary.diagnosis)}."
 
 
 def _estimates(fit: Shown, pooling: Finding | None) -> Iterator[Block]:

@@ -6,8 +6,9 @@ import yaml
 
 from bglm_cli import __version__
 from bglm_cli.analysis.finding import Finding
-from bglm_cli.analysis.summary.priors import priors_finding
+from bglm_cli.analysis.summary.priors import summarise_priors
 from bglm_cli.report.document import Listing
+from bglm_cli.report.findings.summary import priors_finding
 from bglm_cli.report.model_report import Background
 from bglm_cli.report.prose.equations import equation_notes, model_equations
 from bglm_cli.report.prose.methods import methods_text
@@ -28,9 +29,9 @@ def background_of(job: Job, findings: Sequence[Finding], pooling: Finding | None
         preparation=list(_preparation(job)),
         equations=list(model_equations(model)),
         equation_notes=list(equation_notes(model)),
-        priors=priors_finding(model),
+        priors=priors_finding(summarise_priors(model)),
         pooling=pooling,
-        methods=methods_text(model, summary.json),
+        methods=methods_text(summary.result, job.saved.manifest["versions"]),
         results=results_text([summary, *([pooling] if pooling else []), *analyses]),
         provenance=list(provenance(job)),
         listings=listings,

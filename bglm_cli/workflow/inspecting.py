@@ -1,6 +1,7 @@
 """Looking at a spec without sampling, a compiler or a results folder."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,8 @@ def unsaved_job(path: Path, overrides: Sequence[str] = ()) -> Job:
 def validate(job: Job) -> "Finding":
     """Every check that `run` makes before it samples."""
     from bglm_cli.analysis.finding import Finding
-    from bglm_cli.analysis.summary.description import describe_model, model_facts
+    from bglm_cli.analysis.summary.description import describe_model
+    from bglm_cli.report.findings.summary import model_facts
     from bglm_cli.workflow.declared import check_declared
 
     check_declared(job)
@@ -31,7 +33,7 @@ def validate(job: Job) -> "Finding":
     return Finding(
         "validate",
         f"{job.label} is valid",
-        {"name": job.label, "model": description, "parameters": names},
+        {"name": job.label, "model": asdict(description), "parameters": names},
         facts=(*model_facts(description), ("Parameters", ", ".join(names))),
         notes=model.notes,
         warnings=model.dataset.notes,

@@ -6,11 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from bglm_cli.analysis.finding import Finding
-from bglm_cli.analysis.summary.priors import priors_finding
+from bglm_cli.analysis.summary.meta_analysis import meta_analysis
+from bglm_cli.analysis.summary.priors import summarise_priors
 from bglm_cli.errors import InputError
 from bglm_cli.report.comparison_report import Compared, comparison_report
 from bglm_cli.report.findings.fit_figures import further_figures
-from bglm_cli.report.findings.meta_analysis import meta_analysis
+from bglm_cli.report.findings.meta_analysis import meta_analysis_finding
+from bglm_cli.report.findings.summary import priors_finding
 from bglm_cli.report.model_report import Shown, model_report
 from bglm_cli.report.prose.equations import model_equations
 from bglm_cli.spec.text import shown
@@ -57,10 +59,11 @@ def write_report(job: Job, parts: Sequence[Part]) -> Finding:
     plotted = [
         Plotted(part.job.folder, part.finding.figures, "prior-" * (part.job is not job)) for part in parts
     ]
-    plotted.append(Plotted(job.folder, partial(further_figures, job.fit, summary.json["parameters"])))
+    plotted.append(Plotted(job.folder, partial(further_figures, summary.result)))
     job.require_unreplaced()
     first, *others, further = paint_pictures(job.folder, plotted, job.options)
-    if pooling := meta_analysis(job.fit):
+    pooled = meta_analysis(job.fit)
+    if pooling := meta_analysis_finding(pooled) if pooled else None:
         save_finding(job.folder, pooling, replace(job.options, plots=False))
     background = background_of(job, [part.finding for part in parts], pooling)
     analyses = [Shown(p.command, p.finding, pictures) for p, pictures in zip(parts[1:], others, strict=True)]
@@ -89,7 +92,7 @@ def write_finding_report(folder: Path, finding: Finding, options: Options, jobs:
         Compared(
             job.label,
             list(model_equations(job.fit.model)),
-            priors_finding(job.fit.model).tables[0],
+            priors_finding(summarise_priors(job.fit.model)).tables[0],
             list(provenance(job)),
         )
         for job in jobs

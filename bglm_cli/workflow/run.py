@@ -76,8 +76,8 @@ def run_job(job: Job) -> Entry:
 
 
 def _with(entry: Entry, found: dict[str, Finding]) -> Entry:
-    """The figures are left behind: they hold the whole fit, and an entry may travel between nodes."""
-    findings = tuple(replace(finding, figures=tuple) for finding in found.values())
+    """Figures and results are left behind: they hold the whole fit, and an entry may travel between nodes."""
+    findings = tuple(replace(finding, figures=tuple, result=None) for finding in found.values())
     return replace(
         entry, findings=findings, documents={name: each.document() for name, each in found.items()}
     )

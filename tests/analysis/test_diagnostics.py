@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from bglm_cli.analysis.summary.diagnostics import diagnose, energy_fraction
+from bglm_cli.analysis.summary.fit import summarise_fit
 from bglm_cli.posterior.fit import SAMPLER_ARRAYS, Fit
-from bglm_cli.report.findings.summary import summarise_fit
 from bglm_cli.spec.checks import ConvergenceSpec
 from bglm_cli.workflow.inspecting import unsaved_job
 

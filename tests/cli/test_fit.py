@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bglm_cli.analysis import r_squared
+from bglm_cli.analysis.summary import r_squared
 from bglm_cli.workflow.opening import open_job
 
 

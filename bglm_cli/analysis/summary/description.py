@@ -1,122 +1,102 @@
 """What a model made of its data: the rows used, the coding of factors, and how groupings relate."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from bglm_cli.arrays import Array
-from bglm_cli.errors import listing
 from bglm_cli.model.model import Model
+from bglm_cli.model.submodel import Submodel
 from bglm_cli.terms.groups import GroupColumns
 
-Facts = Iterator[tuple[str, str]]
+
+@dataclass(frozen=True)
+class ResponseDescription:
+    """One response and its distribution."""
+
+    name: str
+    family: str
+    links: dict[str, str]  # of the mean, and of each other parameter that has a formula
+    kind: str
+    categories: tuple[str, ...]
+    reference: str | None
+    weighted: bool
 
 
-def describe_model(model: Model) -> dict[str, Any]:
-    dataset = model.dataset
-    groupings = _groupings(model)
-    return {
-        "formula": model.spec.formula,
-        "responses": [
-            {
-                "name": submodel.name,
-                "family": submodel.response.family.name,
-                "links": {"mu": submodel.response.family.link.name}
-                | {
-                    d.name: submodel.response.link(d.name).name
-                    for d in submodel.response.dpars
-                    if not d.is_mean and d.name in submodel.predicted
-                },
-                "kind": submodel.response.family.kind,
-                "categories": submodel.response.categories,
-                "reference": submodel.response.family.reference,
-                "weighted": model.rows.outcomes[submodel.name].weights is not None,
-            }
-            for submodel in model.submodels
-        ],
-        "data": {
-            "file": dataset.source.name,
-            "imputations": len(model.spec.data.paths),
-            "rows_read": dataset.rows_read,
-            "rows_filtered": dataset.rows_filtered,
-            "rows_dropped": dataset.rows_dropped,
-            "rows_used": len(dataset.frame),
-            "missing": dict(dataset.dropped),
-        },
-        "factors": dict(_factors(model)),
-        "monotonic": {
+@dataclass(frozen=True)
+class RowCounts:
+    """What became of the table's rows. `missing` counts the dropped ones by column."""
+
+    file: str
+    imputations: int
+    rows_read: int
+    rows_filtered: int
+    rows_dropped: int
+    rows_used: int
+    missing: dict[str, int]
+
+
+@dataclass(frozen=True)
+class FactorCoding:
+    """A factor's levels in order, and the name of its contrasts."""
+
+    levels: list[str]
+    contrasts: str
+
+
+@dataclass(frozen=True)
+class Description:
+    """A model as its user would describe it."""
+
+    formula: list[str]
+    responses: list[ResponseDescription]
+    data: RowCounts
+    factors: dict[str, FactorCoding]
+    monotonic: dict[str, list[Any]]  # the order of each mo() term's levels
+    groups: dict[str, int]  # the number of levels of each grouping
+    nesting: list[str]  # how each pair of groupings relates
+
+
+def describe_model(model: Model) -> Description:
+    """Read the description off a model, which need not have been fitted."""
+    dataset, groupings = model.dataset, _groupings(model)
+    counts = dataset.rows_read, dataset.rows_filtered, dataset.rows_dropped, len(dataset.frame)
+    return Description(
+        list(model.spec.formula),
+        [_response(model, submodel) for submodel in model.submodels],
+        RowCounts(dataset.source.name, len(model.spec.data.paths), *counts, dict(dataset.dropped)),
+        dict(_factors(model)),
+        {
             key.removeprefix("levels of "): levels
             for key, levels in model.memory.learned.items()
             if key.startswith("levels of mo(")
         },
-        "groups": {block.label: len(block.levels) for block in model.blocks if block.is_grouping},
-        "nesting": [_relation(a, groupings[a], b, groupings[b]) for a, b in combinations(groupings, 2)],
-    }
+        {block.label: len(block.levels) for block in model.blocks if block.is_grouping},
+        [_relation(a, groupings[a], b, groupings[b]) for a, b in combinations(groupings, 2)],
+    )
 
 
-def model_facts(description: dict[str, Any]) -> Facts:
-    """The description as labelled lines."""
-    several = len(description["responses"]) > 1
-    yield "Formula", "\n".join(description["formula"])
-    for response in description["responses"]:
-        links = ", ".join(f"{dpar} = {link}" for dpar, link in response["links"].items())
-        yield (
-            "Family",
-            f"{response['family']} (link: {links})" + (f" for {response['name']}" if several else ""),
-        )
-        yield from _response_facts(response)
-    yield "Data", _rows(description["data"])
-    for name, factor in description["factors"].items():
-        is_treatment = factor["contrasts"] == "treatment"
-        coding = f"reference {factor['levels'][0]}" if is_treatment else f"{factor['contrasts']} contrasts"
-        yield "Factor", f"{name}: {listing(factor['levels'], 8)} ({coding})"
-    for term, levels in description["monotonic"].items():
-        yield "Order", f"{term}: {' < '.join(f'{x:g}' if isinstance(x, float) else str(x) for x in levels)}"
-    if description["groups"]:
-        sizes = ", ".join(f"{name} ({count:,} levels)" for name, count in description["groups"].items())
-        yield "Groups", "; ".join([sizes, *description["nesting"]])
+def _response(model: Model, submodel: Submodel) -> ResponseDescription:
+    response, family = submodel.response, submodel.response.family
+    others = [dpar.name for dpar in response.dpars if not dpar.is_mean and dpar.name in submodel.predicted]
+    links = {"mu": family.link.name} | {name: response.link(name).name for name in others}
+    weighted = model.rows.outcomes[submodel.name].weights is not None
+    return ResponseDescription(
+        submodel.name, family.name, links, family.kind, response.categories, family.reference, weighted
+    )
 
 
-def _response_facts(response: dict[str, Any]) -> Facts:
-    name, categories = response["name"], response["categories"]
-    if response["kind"] == "binary" and categories:
-        yield "Response", f"the probability that {name} is {categories[1]}, not {categories[0]}"
-    elif response["kind"] == "ordinal":
-        yield "Response", f"{name}: {' < '.join(categories)}"
-    elif categories:
-        yield (
-            "Response",
-            f"{name}: {listing(categories)} (reference {response['reference'] or categories[0]})",
-        )
-    if response["weighted"]:
-        yield "Weights", f"each row's likelihood of {name} is raised to the power of its weight"
-
-
-def _rows(data: dict[str, Any]) -> str:
-    parts = [f"{data['rows_used']:,} rows of {data['file']}"]
-    if data["imputations"] > 1:
-        parts[0] += f" and of {data['imputations'] - 1} more imputed file(s)"
-    if data["rows_filtered"]:
-        parts.append(f"{data['rows_filtered']:,} filtered out")
-    if data["rows_dropped"]:
-        counts = ", ".join(f"{name} {count:,}" for name, count in data["missing"].items())
-        parts.append(f"{data['rows_dropped']:,} dropped for missing values ({counts})")
-    return "; ".join(parts)
-
-
-def _factors(model: Model) -> Iterator[tuple[str, dict[str, Any]]]:
+def _factors(model: Model) -> Iterator[tuple[str, FactorCoding]]:
     for key, learned in model.memory.learned.items():
         if key.startswith("levels ") and isinstance(learned, dict):
             name = key.removeprefix("levels ")
             coding = model.encoder.contrasts.get(name.strip("`")) or (
                 "poly" if learned["ordered"] else "treatment"
             )
-            yield (
-                name,
-                {"levels": learned["levels"], "contrasts": coding if isinstance(coding, str) else "custom"},
-            )
+            yield name, FactorCoding(learned["levels"], coding if isinstance(coding, str) else "custom")
 
 
 def _groupings(model: Model) -> dict[str, Array]:

@@ -1,16 +1,26 @@
 """Exponentiated coefficients: odds ratios and rate ratios."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Columns, Table
-from bglm_cli.analysis.summarise import summarise, summary_headings
+from bglm_cli.analysis.result import Summary, summaries
 from bglm_cli.analysis.summary.rope import link_of, submodel_of
 from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.terms.scope import Scope
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """One exponentiated coefficient."""
+
+    name: str
+    kind: str
+    per: str
+    estimate: Summary
 
 
 def ratio_kinds(model: Model) -> dict[str, str]:
@@ -37,21 +47,14 @@ def _kind(model: Model, scope: Scope) -> str | None:
     return "ratio" if link == "identity" and scope.is_mean and family.on_log_scale else None
 
 
-def ratio_table(fit: Fit) -> Table | None:
+def exponentiate(fit: Fit) -> tuple[Ratio, ...]:
+    """The summaries of exp() of each coefficient's draws, if the spec asks for them."""
     if not (kinds := ratio_kinds(fit.model)):
-        return None
-    interval = fit.model.spec.summary.interval
+        return ()
     with np.errstate(over="ignore"):
         draws = np.exp(fit.draws(list(kinds)).reshape(len(kinds), -1))
-    columns: Columns = {
-        "name": list(kinds),
-        "kind": list(kinds.values()),
-        "per": ["per 1 unit"] * len(kinds),
-        **summarise(draws, interval),
-    }
-    ends = {key: heading for key, heading in summary_headings(interval).items() if key.startswith("ci_")}
-    shown = {"name": "", "kind": "Kind", "median": "Median", **ends}
-    return Table("ratios", "Exponentiated coefficients, per 1 unit", columns, shown)
+    estimates = summaries(draws, fit.model.spec.summary.interval)
+    return tuple(Ratio(n, kinds[n], "per 1 unit", each) for n, each in zip(kinds, estimates, strict=True))
 
 
 def gap_notes(model: Model) -> Iterator[str]:

@@ -1,16 +1,19 @@
 """Which figures a fit gets: a few with `fit`, and the rest with its report."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from bglm_cli.analysis.density import density_curve
 from bglm_cli.analysis.finding import PANELS_PER_PAGE, ROWS_PER_PAGE, Figure, paged, rows_of
+from bglm_cli.analysis.result import record
+from bglm_cli.analysis.summary.fit import FitSummary, ParameterSummary
+from bglm_cli.analysis.summary.meta_analysis import meta_analysis
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.report.findings import chain_figures
-from bglm_cli.report.findings.meta_analysis import meta_analysis
+from bglm_cli.report.findings.meta_analysis import meta_analysis_finding
 from bglm_cli.report.findings.prior_curves import bounds_of, prior_curves
 from bglm_cli.report.prose.wording import percent
 
@@ -21,24 +24,26 @@ MOST_LEVELS = 400
 MOST_VARYING = 4
 MOST_CHAIN_CURVES = 8
 
-Rows = Sequence[Mapping[str, Any]]  # of the fit's summary
+Rows = Sequence[ParameterSummary]
 
 
-def fit_figures(fit: Fit, rows: Rows) -> Iterator[Figure]:
-    free = _free(fit, rows)
+def fit_figures(summary: FitSummary) -> Iterator[Figure]:
+    """Traces, densities and intervals; a forest plot and a plot of divergences where they apply."""
+    fit, free = summary.fit, _free(summary)
     names, note = _least_precise(free, MOST_PANELS)
     if not fit.prior_only:
         yield from chain_figures.trace_figures(names, fit.draws(names), _divergent(fit), note)
     yield from _densities(fit, names, note)
     yield from _intervals(fit, free)
     if pooled := meta_analysis(fit):
-        yield from pooled.figures()
+        yield from meta_analysis_finding(pooled).figures()
     if _divergent(fit).any():
         yield from _pairs(fit, names)
 
 
-def further_figures(fit: Fit, rows: Rows) -> Iterator[Figure]:
-    free = _free(fit, rows)
+def further_figures(summary: FitSummary) -> Iterator[Figure]:
+    """What the report adds: ROPEs, priors, group effects, ranks, autocorrelations and pairs."""
+    fit, free = summary.fit, _free(summary)
     yield from _posteriors(fit, free)
     if fit.prior_only:
         return
@@ -53,18 +58,16 @@ def further_figures(fit: Fit, rows: Rows) -> Iterator[Figure]:
         yield from _pairs(fit, names)
 
 
-def _free(fit: Fit, rows: Rows) -> Rows:
+def _free(summary: FitSummary) -> Rows:
     """Constants have nothing to show, a centred intercept repeats its twin, and imputed values are data."""
-    wanted = {
-        name for name, quantity in fit.quantities.items() if quantity.kind not in ("centered", "imputed")
-    }
-    return [row for row in rows if row["name"] in wanted and not fit.is_constant(row["name"])]
+    rows = (row for row in summary.parameters if row.kind not in ("centered", "imputed", "r"))
+    return [row for row in rows if not summary.fit.is_constant(row.name)]
 
 
 def _least_precise(rows: Rows, most: int) -> tuple[list[str], str]:
     """Names in the model's order, and a note if some were left out."""
-    sizes = np.nan_to_num(np.array([row.get("ess_bulk") for row in rows], dtype=float))
-    names = [rows[index]["name"] for index in np.sort(np.argsort(sizes, kind="stable")[:most])]
+    sizes = np.nan_to_num([row.ess_bulk for row in rows])
+    names = [rows[index].name for index in np.sort(np.argsort(sizes, kind="stable")[:most])]
     return names, f"The {most} of {len(rows)} parameters with the fewest effective draws." * (
         len(rows) > most
     )
@@ -92,11 +95,9 @@ def _densities(fit: Fit, names: list[str], note: str) -> Iterator[Figure]:
     return paged(figure, items)
 
 
-def _coefficients(fit: Fit, rows: Rows) -> Rows:
+def _coefficients(rows: Rows) -> Rows:
     """Or, in a model that has none, the intercepts."""
-    slopes, intercepts = (
-        [r for r in rows if fit.quantities[r["name"]].kind == k] for k in ("b", "intercept")
-    )
+    slopes, intercepts = ([r for r in rows if r.kind == k] for k in ("b", "intercept"))
     return slopes or intercepts
 
 
@@ -118,8 +119,8 @@ def _inner(interval: float) -> float:
 
 
 def _intervals(fit: Fit, rows: Rows) -> Iterator[Figure]:
-    interval, chosen = fit.model.spec.summary.interval, _coefficients(fit, rows)
-    names = [row["name"] for row in chosen[:MOST_COEFFICIENTS]]
+    interval, chosen = fit.model.spec.summary.interval, _coefficients(rows)
+    names = [row.name for row in chosen[:MOST_COEFFICIENTS]]
     if not names:
         return iter(())
     cut = f" The first {len(names)} of {len(chosen)} coefficients." * (len(names) < len(chosen))
@@ -135,14 +136,12 @@ def _intervals(fit: Fit, rows: Rows) -> Iterator[Figure]:
 
 def _posteriors(fit: Fit, rows: Rows) -> Iterator[Figure]:
     summary = fit.model.spec.summary
-    wanted = {row["name"] for row in _coefficients(fit, rows)}
-    chosen = [row for row in rows if row["name"] in wanted or np.isfinite(np.float64(row.get("rope_low")))]
+    wanted = {row.name for row in _coefficients(rows)}
+    chosen = [row for row in rows if row.name in wanted or np.isfinite(row.rope_low)]
     items = [
         {
-            **row,
-            "curve": density_curve(
-                fit.draws([row["name"]]), *bounds_of(fit.model, fit.quantities[row["name"]])
-            ),
+            **record(row),
+            "curve": density_curve(fit.draws([row.name]), *bounds_of(fit.model, fit.quantities[row.name])),
         }
         for row in chosen[:MOST_PANELS]
     ]

@@ -1,19 +1,19 @@
-"""What `bglm fit` shows."""
+"""What `bglm fit`, `bglm validate` and `bglm priors` show."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Columns, Figure, Finding, Row, Table, columns_of, rows_of
-from bglm_cli.analysis.summarise import summarise, summary_headings
-from bglm_cli.analysis.summary.conflict import prior_conflicts
-from bglm_cli.analysis.summary.description import describe_model, model_facts
-from bglm_cli.analysis.summary.diagnostics import Diagnosis, group_effect_warnings
-from bglm_cli.analysis.summary.parameters import mixing_of, parameter_columns
-from bglm_cli.analysis.summary.r_squared import bayes_r2
-from bglm_cli.analysis.summary.ratios import gap_notes, ratio_table
+from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of
+from bglm_cli.analysis.result import record
+from bglm_cli.analysis.summarise import summary_headings
+from bglm_cli.analysis.summary.description import Description, ResponseDescription, RowCounts
+from bglm_cli.analysis.summary.fit import FitSummary
+from bglm_cli.analysis.summary.priors import PriorSummary
+from bglm_cli.errors import listing
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.report.prose.wording import counted
 
@@ -26,58 +26,45 @@ SECTIONS = {
     "Group effects": ("r",),
     "Imputed values": ("imputed",),
 }
-R2_VARIANT = "residual-based, var(fit) / (var(fit) + var(y - fit))"
+Facts = Iterator[tuple[str, str]]
 
 
-def summarise_fit(fit: Fit, diagnosis: Diagnosis, group_effects: bool = False, cores: int = 1) -> Finding:
-    model, spec = fit.model, fit.model.spec
-    names, mixing = diagnosis.names, diagnosis.mixing
-    effects = [*fit.effect_names, *(q.name for q in model.quantities if q.kind == "imputed")]
-    effect_warnings: list[str] = []
-    if effects and (group_effects or not fit.prior_only):
-        of_effects = mixing_of(fit, effects, cores)
-        if not fit.prior_only:
-            effect_warnings += group_effect_warnings(effects, of_effects, spec.checks.convergence)
-        if group_effects:
-            names, mixing = names + effects, np.concatenate([mixing, of_effects], axis=2)
-    kinds = [fit.quantities[name].kind if name in fit.quantities else "r" for name in names]
-    columns: Columns = {"name": names, **parameter_columns(fit, names, mixing, cores), "kind": kinds}
-    rows = rows_of(columns)
-    ratios, r2, conflicts = ratio_table(fit), list(_r2_rows(fit)), prior_conflicts(fit)
-    description = describe_model(model)
-    return Finding(
+def summary_finding(summary: FitSummary) -> Finding:
+    """The tables, JSON and figures of a fit's summary."""
+    fit, settings, diagnosis = summary.fit, summary.fit.model.spec.summary, summary.diagnosis
+    rows, ratios, r2 = summary.records(), list(map(record, summary.ratios)), list(map(record, summary.r2))
+    return Finding.of(
+        summary,
         "fit",
-        spec.name,
+        fit.model.spec.name,
         {
             "parameters": rows,
             "diagnostics": diagnosis.json(),
-            "interval": spec.summary.interval,
-            "rope_of": spec.summary.rope_of,
+            "interval": settings.interval,
+            "rope_of": settings.rope_of,
             "r2": r2,
-            "ratios": rows_of(ratios.columns) if ratios else [],
-            "prior_conflicts": list(conflicts),
-            "model": description,
+            "ratios": ratios,
+            "prior_conflicts": list(summary.prior_conflicts),
+            "model": asdict(summary.description),
             "sampler": _sampler(fit),
         },
         tables=(
-            Table("summary", "", columns),
-            *_sections(rows, spec.summary.interval),
-            *([ratios] if ratios else []),
-            *_r2_table(fit, r2),
+            Table("summary", "", columns_of(rows)),
+            *_sections(rows, settings.interval),
+            *_ratio_table(ratios, settings.interval),
+            *_r2_table(r2, settings.interval),
             *([diagnosis.table()] if diagnosis.checks else []),
         ),
-        facts=(*model_facts(description), ("Draws", _draws_fact(fit))),
-        notes=(*_legend(fit, rows), *gap_notes(model), *_r2_notes(fit, r2), *model.notes),
-        warnings=(*model.dataset.notes, *conflicts.values(), *diagnosis.warnings, *effect_warnings),
-        failures=diagnosis.failures,
-        figures=partial(_figures, fit, rows),
+        facts=(*model_facts(summary.description), ("Draws", _draws_fact(fit))),
+        legend=(_legend(summary),),
+        figures=partial(_figures, summary),
     )
 
 
-def _figures(fit: Fit, rows: list[Row]) -> Iterator[Figure]:
+def _figures(summary: FitSummary) -> Iterator[Figure]:
     from bglm_cli.report.findings.fit_figures import fit_figures
 
-    yield from fit_figures(fit, rows)
+    yield from fit_figures(summary)
 
 
 def _sections(rows: list[Row], interval: float) -> Iterator[Table]:
@@ -92,44 +79,25 @@ def _sections(rows: list[Row], interval: float) -> Iterator[Table]:
             yield Table("", title, columns_of(members), shown)
 
 
-def _legend(fit: Fit, rows: list[Row]) -> Iterator[str]:
+def _legend(summary: FitSummary) -> str:
     legend = "ETI: equal-tailed interval. pd: probability of direction."
-    if any(not np.isnan(row["rope_share"]) for row in rows):
-        whole = "the posterior" if fit.model.spec.summary.rope_of == "posterior" else "the interval"
-        legend += f" In ROPE: the share of {whole} that is practically zero; its limits are in summary.csv."
-    yield legend
+    if any(not np.isnan(row.rope_share) for row in summary.parameters):
+        whole = summary.fit.model.spec.summary.rope_of
+        legend += f" In ROPE: the share of the {whole} that is practically zero; summary.csv has its limits."
+    return legend
 
 
-def _r2_rows(fit: Fit) -> Iterator[Row]:
-    if fit.prior_only:
-        return
-    # The model in hand holds the first imputation's data, so only that one's draws go with it.
-    state = fit.state.take(slice(len(fit.state) // fit.n_imputations))
-    for submodel in fit.model.submodels:
-        if (shares := bayes_r2(fit.model, state, submodel)) is not None:
-            (summary,) = rows_of(summarise(shares, fit.model.spec.summary.interval))
-            groups = "included" if any(block.is_grouping for block in fit.model.blocks) else None
-            labels = {"variant": R2_VARIANT, "group_effects": groups, "draws": len(shares)}
-            yield {"response": submodel.name, **summary, **labels}
-
-
-def _r2_table(fit: Fit, rows: list[Row]) -> Iterator[Table]:
+def _ratio_table(rows: list[Row], interval: float) -> Iterator[Table]:
     if rows:
-        title = "Bayesian R2 (residual-based" + (
-            ", group effects included)" if rows[0]["group_effects"] else ")"
-        )
-        shown = {"response": "", **summary_headings(fit.model.spec.summary.interval)}
-        yield Table("r2", title, columns_of(rows), shown)
+        ends = {key: heading for key, heading in summary_headings(interval).items() if key.startswith("ci_")}
+        shown = {"name": "", "kind": "Kind", "median": "Median", **ends}
+        yield Table("ratios", "Exponentiated coefficients, per 1 unit", columns_of(rows), shown)
 
 
-def _r2_notes(fit: Fit, rows: list[Row]) -> Iterator[str]:
-    if rows and fit.n_imputations > 1:
-        yield "R2 is that of the first imputed file."
-    for row in rows:
-        if row["draws"] < len(fit.state) // fit.n_imputations:
-            yield f"R2 of {row['response']} is from {row['draws']:,} evenly spaced draws, on all the rows."
-        if fit.model.rows.outcomes[row["response"]].weights is not None:
-            yield f"R2 of {row['response']} counts every row once, whatever its weight."
+def _r2_table(rows: list[Row], interval: float) -> Iterator[Table]:
+    if rows:
+        title = f"Bayesian R2 (residual-based{', group effects included' * bool(rows[0]['group_effects'])})"
+        yield Table("r2", title, columns_of(rows), {"response": "", **summary_headings(interval)})
 
 
 def _sampler(fit: Fit) -> dict[str, Any]:
@@ -151,3 +119,58 @@ def _draws_fact(fit: Fit) -> str:
     return f"{text}, seed {fit.seed}" + (
         f"; attempt {tries}, as earlier ones failed their checks" if tries > 1 else ""
     )
+
+
+def model_facts(description: Description) -> Facts:
+    """A model's description as labelled lines."""
+    yield "Formula", "\n".join(description.formula)
+    for response in description.responses:
+        links = ", ".join(f"{dpar} = {link}" for dpar, link in response.links.items())
+        owner = f" for {response.name}" * (len(description.responses) > 1)
+        yield "Family", f"{response.family} (link: {links}){owner}"
+        yield from _response_facts(response)
+    yield "Data", _rows(description.data)
+    for name, factor in description.factors.items():
+        is_treatment = factor.contrasts == "treatment"
+        coding = f"reference {factor.levels[0]}" if is_treatment else f"{factor.contrasts} contrasts"
+        yield "Factor", f"{name}: {listing(factor.levels, 8)} ({coding})"
+    for term, levels in description.monotonic.items():
+        yield "Order", f"{term}: {' < '.join(f'{x:g}' if isinstance(x, float) else str(x) for x in levels)}"
+    if description.groups:
+        sizes = ", ".join(f"{name} ({count:,} levels)" for name, count in description.groups.items())
+        yield "Groups", "; ".join([sizes, *description.nesting])
+
+
+def _response_facts(response: ResponseDescription) -> Facts:
+    name, categories = response.name, response.categories
+    if response.kind == "binary" and categories:
+        yield "Response", f"the probability that {name} is {categories[1]}, not {categories[0]}"
+    elif response.kind == "ordinal":
+        yield "Response", f"{name}: {' < '.join(categories)}"
+    elif categories:
+        yield "Response", f"{name}: {listing(categories)} (reference {response.reference or categories[0]})"
+    if response.weighted:
+        yield "Weights", f"each row's likelihood of {name} is raised to the power of its weight"
+
+
+def _rows(data: RowCounts) -> str:
+    parts = [f"{data.rows_used:,} rows of {data.file}"]
+    if data.imputations > 1:
+        parts[0] += f" and of {data.imputations - 1} more imputed file(s)"
+    if data.rows_filtered:
+        parts.append(f"{data.rows_filtered:,} filtered out")
+    if data.rows_dropped:
+        counts = ", ".join(f"{name} {count:,}" for name, count in data.missing.items())
+        parts.append(f"{data.rows_dropped:,} dropped for missing values ({counts})")
+    return "; ".join(parts)
+
+
+def priors_finding(priors: PriorSummary) -> Finding:
+    """The table and JSON of a model's priors."""
+    rows, spec = priors.records(), priors.model.spec
+    shown = {"name": "Parameter", "prior": "Prior", "lower": "Lower", "upper": "Upper", "scale": "Over"}
+    shown |= {"ci_low": summary_headings(spec.summary.interval)["ci_low"], "ci_high": "high"}
+    shown |= {"origin": "From"}
+    shown = {key: heading for key, heading in shown.items() if any(row[key] is not None for row in rows)}
+    table = Table("", f"Priors of {spec.name}", columns_of(rows), shown)
+    return Finding.of(priors, "priors", "", {"priors": rows, "spec": {"priors": priors.as_spec()}}, (table,))

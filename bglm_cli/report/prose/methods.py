@@ -1,34 +1,36 @@
 """A methods paragraph, made from the model and from what the sampler really did."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
+from bglm_cli.analysis.summary.description import Description
+from bglm_cli.analysis.summary.diagnostics import Diagnosis
+from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.model.model import Model
 from bglm_cli.priors.prior import Prior
 from bglm_cli.report.findings.prior_curves import stated_prior
 from bglm_cli.report.prose.wording import counted, in_words, percent
 
-Json = Mapping[str, Any]  # as `bglm fit --json` prints it
+
+def methods_text(summary: FitSummary, versions: Mapping[str, str]) -> str:
+    """The model, its data, its priors and the sampling, in sentences. `versions` are the software's."""
+    model, description = summary.fit.model, summary.description
+    sentences = (*_model(model, description), *_data(description), *_priors(model))
+    return " ".join((*sentences, *_sampling(summary, versions), *_reporting(summary)))
 
 
-def methods_text(model: Model, fit: Json) -> str:
-    sentences = (*_model(model, fit["model"]), *_data(fit["model"]), *_priors(model), *_sampling(fit))
-    return " ".join((*sentences, *_reporting(fit)))
-
-
-def _model(model: Model, description: Json) -> Iterator[str]:
+def _model(model: Model, description: Description) -> Iterator[str]:
     adjectives = [
         "Bayesian",
-        *["multilevel"] * bool(description["groups"]),
+        *["multilevel"] * bool(description.groups),
         *["non-linear"] * model.spec.nonlinear,
     ]
     responses = [
-        f"{each['name']} ({each['family'].replace('_', '-')} family, {_links(each['links'])})"
-        for each in description["responses"]
+        f"{each.name} ({each.family.replace('_', '-')} family, {_links(each.links)})"
+        for each in description.responses
     ]
-    formulas = description["formula"]
+    formulas = description.formula
     yield (
         f"We fitted a {' '.join(adjectives)} regression model of {in_words(responses)}, with the "
         f"formula{'s' * (len(formulas) > 1)} {'; '.join(formulas)}."
@@ -37,14 +39,14 @@ def _model(model: Model, description: Json) -> Iterator[str]:
         yield "The responses' residuals were allowed to correlate."
     if imputed := [submodel.name for submodel in model.submodels if submodel.response.imputes]:
         yield f"Missing values of {in_words(imputed)} were imputed within the model."
-    for each in description["responses"]:
-        if each["kind"] == "binary" and each["categories"]:
-            yield f"The event modelled was {each['name']} = {each['categories'][1]}."
+    for each in description.responses:
+        if each.kind == "binary" and each.categories:
+            yield f"The event modelled was {each.name} = {each.categories[1]}."
     codings = [
-        f"{name} with {factor['levels'][0]} as its reference"
-        if factor["contrasts"] == "treatment"
-        else f"{name} with {factor['contrasts']} contrasts"
-        for name, factor in description["factors"].items()
+        f"{name} with {factor.levels[0]} as its reference"
+        if factor.contrasts == "treatment"
+        else f"{name} with {factor.contrasts} contrasts"
+        for name, factor in description.factors.items()
     ]
     if codings:
         yield f"We coded {in_words(codings)}."
@@ -56,24 +58,24 @@ def _links(links: Mapping[str, str]) -> str:
     )
 
 
-def _data(description: Json) -> Iterator[str]:
-    data = description["data"]
-    groups = [f"{counted(count, 'level')} of {name}" for name, count in description["groups"].items()]
+def _data(description: Description) -> Iterator[str]:
+    data = description.data
+    groups = [f"{counted(count, 'level')} of {name}" for name, count in description.groups.items()]
     left_out = [
-        f"{counted(data[key], 'row')} {why}"
+        f"{counted(getattr(data, key), 'row')} {why}"
         for key, why in (
             ("rows_filtered", "that did not meet the filter"),
             ("rows_dropped", "with missing values"),
         )
-        if data[key]
+        if getattr(data, key)
     ]
     yield (
-        f"The data were {counted(data['rows_used'], 'row')}"
+        f"The data were {counted(data.rows_used, 'row')}"
         + (f" with {in_words(groups)}" if groups else "")
         + (f", after leaving out {in_words(left_out)}." if left_out else ".")
     )
-    if data["imputations"] > 1:
-        yield f"We fitted each of {data['imputations']} imputed data sets and pooled the draws."
+    if data.imputations > 1:
+        yield f"We fitted each of {data.imputations} imputed data sets and pooled the draws."
 
 
 def prior_words(prior: Prior) -> str:
@@ -101,26 +103,27 @@ def _priors(model: Model) -> Iterator[str]:
         yield "An intercept's prior applies with the predictors at their means."
 
 
-def _sampling(fit: Json) -> Iterator[str]:
-    sampler, versions, checks = fit["sampler"], fit["versions"], fit["diagnostics"]
-    if sampler["prior_only"]:
-        total = sampler["chains"] * sampler["draws"]
+def _sampling(summary: FitSummary, versions: Mapping[str, str]) -> Iterator[str]:
+    fit = summary.fit
+    if fit.prior_only:
+        total = len(fit.state)
         yield f"We took {total:,} independent draws from the prior alone, with bglm {versions['bglm']}."
         return
-    runs = [run["settings"] for run in sampler["runs"]]
+    runs = [run["settings"] for run in fit.record["parts"]]
     warmup = " to ".join(dict.fromkeys(f"{end(run['warmup'] for run in runs):,}" for end in (min, max)))
     software = f"bglm {versions['bglm']}, CmdStan {versions['cmdstan']}"
-    size = f"{counted(sampler['chains'], 'chain')} of {counted(sampler['draws'], 'draw')}"
+    size = f"{counted(fit.n_chains, 'chain')} of {counted(fit.n_draws, 'draw')}"
     thinning = f", keeping one iteration in {runs[0]['thin']}" * (runs[0]["thin"] > 1)
     yield f"We sampled the posterior with the No-U-Turn sampler ({software}):"
     yield f"{size} after {warmup} warm-up iterations{thinning}."
-    yield f"For the parameters reported, the chains had {convergence_words(checks)}."
-    if not checks["passed"]:
+    yield f"For the parameters reported, the chains had {convergence_words(summary.diagnosis)}."
+    if summary.diagnosis.failures:
         yield "THE CHAINS FAILED THEIR CONVERGENCE CHECKS, SO THESE RESULTS ARE NOT FIT TO PUBLISH."
 
 
-def convergence_words(checks: Json) -> str:
+def convergence_words(diagnosis: Diagnosis) -> str:
     """Rounded against the fit, so that a value just past a limit is never shown as within it."""
+    checks = diagnosis.details
     rhat, size = checks["max_rhat"], np.minimum(checks["min_ess_bulk"], checks["min_ess_tail"])
     phrases = [f"R-hat at most {np.ceil(1000 * rhat) / 1000:.3f}"] if rhat > 0 else []
     phrases += [f"bulk and tail effective sample sizes of at least {size // 1:,.0f}"] * bool(
@@ -130,8 +133,9 @@ def convergence_words(checks: Json) -> str:
     return in_words([*phrases, divergences if checks["divergences"] else "no divergent transitions"])
 
 
-def _reporting(fit: Json) -> Iterator[str]:
-    stage = "prior" if fit["sampler"]["prior_only"] else "posterior"
-    yield f"We report {stage} medians with {percent(fit['interval'])} equal-tailed intervals in brackets."
-    if any(row["kind"] == "b" and np.isfinite(row["rope_share"]) for row in fit["parameters"]):
+def _reporting(summary: FitSummary) -> Iterator[str]:
+    stage = "prior" if summary.fit.prior_only else "posterior"
+    level = percent(summary.fit.model.spec.summary.interval)
+    yield f"We report {stage} medians with {level} equal-tailed intervals in brackets."
+    if any(row.kind == "b" and np.isfinite(row.rope_share) for row in summary.parameters):
         yield "A region of practical equivalence (ROPE) holds the values that we count as practically zero."

@@ -1,0 +1,52 @@
+"""What analyses return: frozen values that hold numbers and messages. `report` shows them."""
+
+from dataclasses import dataclass, is_dataclass
+from typing import Any
+
+from bglm_cli.analysis.summarise import SUMMARY_FIELDS, summarise
+from bglm_cli.arrays import Array
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Result:
+    """The outcome of an analysis. Each kind adds its own fields, and says which rows make its main table."""
+
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    failures: tuple[str, ...] = ()  # failed checks, each with its advice
+
+    @property
+    def passed(self) -> bool:
+        """Whether no check failed."""
+        return not self.failures
+
+    def records(self) -> list[dict[str, Any]]:
+        """The rows of the main table, under the keys of its CSV file."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The draws of one quantity in brief, with its equal-tailed (ci) and highest-density intervals."""
+
+    mean: float
+    sd: float
+    median: float
+    ci_low: float
+    ci_high: float
+    hdi_low: float
+    hdi_high: float
+
+
+def summaries(draws: Array, interval: float) -> list[Summary]:
+    """A summary of each row of (quantities, S) draws."""
+    columns = summarise(draws, interval)
+    return list(map(Summary, *(columns[name].tolist() for name in SUMMARY_FIELDS)))
+
+
+def record(row: Any) -> dict[str, Any]:
+    """A dataclass as a row of a table. A field that is a dataclass, such as a `Summary`, is spread out."""
+    cells: dict[str, Any] = {}
+    for name, cell in vars(row).items():
+        cells.update(record(cell) if is_dataclass(cell) else {name: cell})
+    return cells

@@ -48,6 +48,9 @@ class Family:
     on_log_scale: ClassVar[bool] = False  # mu and sigma describe log(y)
     has_residuals: ClassVar[bool] = False  # y is mu plus sigma times a normal or t, as rescor and ar() need
     ordered_thresholds: ClassVar[bool] = False
+    # Links under which the log density is concave in the means' predictors and any thresholds (Pratt 1981).
+    log_concave_links: ClassVar[tuple[str, ...]] = ()
+    discounts_outliers: ClassVar[bool] = False  # far rows lose their pull, so subsets have their own modes
     stan_functions: ClassVar[tuple[str, ...]] = ()  # only those called are written
 
     @property

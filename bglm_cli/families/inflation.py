@@ -146,6 +146,7 @@ class WithZeros(Family):
 class ZeroInflated(WithZeros):
     chance = dpars.probability("zi", "probability of an extra zero")
     keeps_base_zeros = True
+    discounts_outliers = True
 
 
 class Hurdle(WithZeros):

@@ -14,6 +14,7 @@ from bglm_cli.families.values import Value, Values
 
 class Acat(Ordinal):
     name = "acat"
+    log_concave_links = ("logit",)
 
     def log_chances(self, p: Values) -> Array:
         step = Value(-self.gaps(p), self.link)

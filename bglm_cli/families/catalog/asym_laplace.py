@@ -22,6 +22,7 @@ from bglm_cli.families.values import Terms, Values
 
 class AsymLaplace(Family):
     name = "asym_laplace"
+    log_concave_links = ("identity",)
     parameters = (
         dpars.mean(dpars.LOCATION_LINKS, meaning="the given quantile of y"),
         dpars.scale("scale"),

@@ -23,6 +23,7 @@ from bglm_cli.families.values import Value, Values
 
 class Bernoulli(Family):
     name = "bernoulli"
+    log_concave_links = ("logit", "probit", "cloglog", "identity", "log")
     kind = "binary"
     parameters = (replace(dpars.SUCCESS_CHANCE, meaning="probability of the second value"),)
     support = Support("two values: 0 and 1, FALSE and TRUE, or two labels", 0, 1, True, True, whole=True)

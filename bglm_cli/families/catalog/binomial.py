@@ -25,6 +25,7 @@ from bglm_cli.families.values import Terms, Values
 
 class Binomial(Family):
     name = "binomial"
+    log_concave_links = ("logit", "probit", "cloglog", "identity", "log")
     kind = "count"
     parameters = (dpars.SUCCESS_CHANCE,)
     support = COUNTS

@@ -21,6 +21,7 @@ from bglm_cli.families.values import Values
 
 class Categorical(Categories):
     name = "categorical"
+    log_concave_links = ("logit",)
     kind = "categorical"
     parameters = (
         dpars.mean((LOGIT,), meaning="log odds against the reference; one `mu<level>` for each other level"),

@@ -5,4 +5,5 @@ from bglm_cli.families.ordinal import Sequential
 
 class Cratio(Sequential):
     name = "cratio"
+    log_concave_links = ("logit", "probit", "cloglog")
     models_stopping = False

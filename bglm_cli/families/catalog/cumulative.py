@@ -32,6 +32,7 @@ vector log_Phi_between(vector low, vector high) {
 
 class Cumulative(Ordinal):
     name = "cumulative"
+    log_concave_links = ("logit", "probit", "cloglog")
     ordered_thresholds = True
     stan_functions = (LOG_PHI_BETWEEN,)
 

@@ -21,6 +21,7 @@ from bglm_cli.families.values import Terms, Values
 
 class Exponential(Family):
     name = "exponential"
+    log_concave_links = ("log", "inverse")
     parameters = (dpars.POSITIVE_MEAN,)
     support = POSITIVE
 

@@ -23,6 +23,7 @@ from bglm_cli.families.values import Terms, Values
 
 class Gamma(Family):
     name = "gamma"
+    log_concave_links = ("log", "inverse")
     parameters = (dpars.POSITIVE_MEAN, dpars.positive("shape", "the variance is mu^2 / shape"))
     support = POSITIVE
 

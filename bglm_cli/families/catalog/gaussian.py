@@ -23,6 +23,7 @@ from bglm_cli.families.values import Terms, Values
 
 class Gaussian(Family):
     name = "gaussian"
+    log_concave_links = ("identity",)
     has_residuals = True
     aliases = ("normal",)
     parameters = (dpars.REAL_MEAN, dpars.scale("standard deviation"))

@@ -26,6 +26,7 @@ POISSON = Poisson()
 
 class Geometric(Family):
     name = "geometric"
+    log_concave_links = ("log",)
     kind = "count"
     parameters = (dpars.COUNT_MEAN,)
     support = COUNTS

@@ -29,6 +29,7 @@ from bglm_cli.families.windows import log_mass
 
 class InverseGaussian(Family):
     name = "inverse.gaussian"
+    discounts_outliers = True
     aliases = ("inverse_gaussian",)
     parameters = (
         dpars.mean((INVERSE_SQUARE, *dpars.POSITIVE_MEAN.links), 0),

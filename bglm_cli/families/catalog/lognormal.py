@@ -27,6 +27,7 @@ NORMAL = Gaussian()
 
 class Lognormal(Family):
     name = "lognormal"
+    log_concave_links = ("identity",)
     parameters = (dpars.mean((IDENTITY, INVERSE), meaning="mean of log(y)"), dpars.scale("SD of log(y)"))
     support = POSITIVE
     on_log_scale = True

@@ -29,6 +29,7 @@ POISSON = Poisson()
 
 class Negbinomial(Family):
     name = "negbinomial"
+    log_concave_links = ("log",)
     kind = "count"
     parameters = (
         dpars.COUNT_MEAN,

@@ -27,6 +27,7 @@ LARGEST_RATE = 1e18  # of NumPy's generator
 
 class Poisson(Family):
     name = "poisson"
+    log_concave_links = ("log", "identity", "softplus")
     kind = "count"
     parameters = (dpars.COUNT_MEAN,)
     support = COUNTS

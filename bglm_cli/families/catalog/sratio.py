@@ -5,4 +5,5 @@ from bglm_cli.families.ordinal import Sequential
 
 class Sratio(Sequential):
     name = "sratio"
+    log_concave_links = ("logit", "probit", "cloglog")
     models_stopping = True

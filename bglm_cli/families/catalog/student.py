@@ -38,6 +38,7 @@ NU = Dpar(
 
 class Student(Family):
     name = "student"
+    discounts_outliers = True
     has_residuals = True
     parameters = (dpars.REAL_MEAN, dpars.scale("scale"), NU)
     additions = (*CONTINUOUS_ADDITIONS, "se")

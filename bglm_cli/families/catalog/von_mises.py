@@ -46,6 +46,7 @@ CONCENTRATED = (
 
 class VonMises(Family):
     name = "von_mises"
+    discounts_outliers = True
     kind = "circular"
     parameters = (DIRECTION, KAPPA)
     support = Support("angles in radians from -pi to pi", -np.pi, np.pi, True, True)

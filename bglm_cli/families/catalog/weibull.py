@@ -28,6 +28,7 @@ GAMMA = Gamma()
 
 class Weibull(Family):
     name = "weibull"
+    log_concave_links = ("log",)
     parameters = (dpars.POSITIVE_MEAN, dpars.positive("shape", "above 1, the hazard rises with time"))
     support = POSITIVE
 

@@ -73,7 +73,7 @@ def build_model(spec: Spec, dataset: Dataset, memory: Memory) -> Model:
     builder.book.check_keys()
     _check_parameters(builder)
     model = Model(
-        spec, dataset, encoder, tuple(builder.parameters), quantities, tuple(builder.shrinkages), predictors,
+        spec, dataset, encoder, tuple(builder.variables), quantities, tuple(builder.shrinkages), predictors,
         likelihoods, measurements(builder, encoder),
     )  # fmt: skip
     return replace(model, notes=(*builder.notes, *check_propriety(model)), subset=model.rows)

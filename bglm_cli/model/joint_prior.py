@@ -10,15 +10,22 @@ from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.priors.prior import Prior
 from bglm_cli.terms.parameters import Parameter, Shrinkage
-from bglm_cli.terms.thresholds import log_chance_of_order
+from bglm_cli.terms.variables import Ordered, Variable
 
 _LEAST_CHANCE_OF_ORDER = 1e-3  # below this, drawing ordered thresholds by rejection takes too long
 
 
 @dataclass(frozen=True)
 class JointPrior:
-    parameters: tuple[Parameter, ...]
+    """The prior of a model's typed parameters. Its methods take and give (S, P) values of the flat view."""
+
+    variables: tuple[Variable, ...]
     shrinkages: tuple[Shrinkage, ...]
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The flat view."""
+        return tuple(parameter for variable in self.variables for parameter in variable.parameters)
 
     @cached_property
     def _alike(self) -> dict[Prior, list[int]]:
@@ -34,27 +41,24 @@ class JointPrior:
         return {i: index[p.prior.scale_by] for i, p in enumerate(self.parameters) if p.prior.scale_by}
 
     @cached_property
-    def ordered_sets(self) -> list[list[int]]:
-        sets: list[list[int]] = []
-        for index, parameter in enumerate(self.parameters):
-            if parameter.follows and sets and sets[-1][-1] == index - 1:
-                sets[-1].append(index)
-            elif parameter.follows:
-                sets.append([index - 1, index])
-        return sets
+    def _ordered(self) -> list[Ordered]:
+        return [each for each in self.variables if isinstance(each, Ordered) and len(each.parameters) > 1]
 
-    @cached_property
+    @property
+    def ordered_sets(self) -> list[list[int]]:
+        """The indices of each vector that must rise."""
+        return [list(vector.indices) for vector in self._ordered]
+
+    @property
     def log_chance_of_order(self) -> float:
-        return sum(log_chance_of_order(self._priors(members)) for members in self.ordered_sets)
+        """The log of the mass that independent priors give to all those vectors being in order."""
+        return sum(vector.log_chance_of_order for vector in self._ordered)
 
     @property
     def flat(self) -> list[Parameter]:
         return [
             parameter for parameter in self.parameters if parameter.prior.is_flat and not parameter.is_datum
         ]
-
-    def _priors(self, indices: list[int]) -> list[Prior]:
-        return [self.parameters[index].prior for index in indices]
 
     def scales(self, values: Array) -> Array:
         """(S, P): each parameter's own Prior is that of its value over this."""
@@ -72,7 +76,18 @@ class JointPrior:
             densities[:, indices] += prior.log_density(values[:, indices] / scales[:, indices])
         return densities
 
+    def natural_log_densities(self, values: Array) -> Array:
+        """(S, P) terms whose sum over a variable is its log density on its natural scale, less any ordering.
+
+        They give a simplex its Dirichlet density and a correlation matrix its LKJ density.
+        """
+        densities = self.log_densities(values)
+        for variable in self.variables:
+            densities[:, variable.span] -= variable.log_jacobians(values)
+        return densities
+
     def log_density(self, values: Array) -> Array:
+        """(S,) on the flat scale, with every constant."""
         return self.log_densities(values).sum(axis=1) - self.log_chance_of_order
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -81,20 +96,21 @@ class JointPrior:
         for prior, indices in self._alike.items():
             if not prior.is_flat:
                 values[:, indices] = prior.quantile(rng.random((count, len(indices))))
-        for members in self.ordered_sets:
-            values[:, members] = self._put_in_order(values[:, members], self._priors(members), rng)
+        for vector in self._ordered:
+            values[:, vector.span] = self._put_in_order(values[:, vector.span], vector, rng)
         values[:, list(self.divisors)] *= values[:, list(self.divisors.values())]
         for shrinkage in self.shrinkages:
             values[:, list(shrinkage.coefficients)] *= shrinkage.scales(values)
         return values
 
     @staticmethod
-    def _put_in_order(draws: Array, priors: list[Prior], rng: np.random.Generator) -> Array:
+    def _put_in_order(draws: Array, vector: Ordered, rng: np.random.Generator) -> Array:
+        priors = [parameter.prior for parameter in vector.parameters]
         if any(prior.is_flat for prior in priors):
             return np.full_like(draws, np.nan)
         if len({(prior.kernel, prior.arguments) for prior in priors}) == 1:
             return np.sort(draws, axis=1)
-        if log_chance_of_order(priors) < np.log(_LEAST_CHANCE_OF_ORDER):
+        if vector.log_chance_of_order < np.log(_LEAST_CHANCE_OF_ORDER):
             remedy = "Give all thresholds one prior, or priors that rise with them."
             raise InputError("the thresholds' priors seldom put them in order", remedy=remedy)
         while (again := (np.diff(draws, axis=1) <= 0).any(axis=1)).any():

@@ -22,6 +22,7 @@ from bglm_cli.terms.columns import Encoder
 from bglm_cli.terms.linear import Linear
 from bglm_cli.terms.measurement import TrueValues
 from bglm_cli.terms.parameters import Parameter, Quantity, Shrinkage
+from bglm_cli.terms.variables import Variable
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Model:
     spec: Spec
     dataset: Dataset
     encoder: Encoder
-    parameters: tuple[Parameter, ...]
+    variables: tuple[Variable, ...]
     quantities: tuple[Quantity, ...]
     shrinkages: tuple[Shrinkage, ...]
     predictors: Mapping[str, Linear]
@@ -56,6 +57,15 @@ class Model:
     @property
     def memory(self) -> Memory:
         return self.encoder.memory
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The flat view of the variables: the scalars that `State.values` holds, in its order."""
+        return self.prior.parameters
+
+    def variable_of(self, name: str) -> Variable | None:
+        """The variable that holds the parameter with this name."""
+        return next((each for each in self.variables if any(p.name == name for p in each.parameters)), None)
 
     @property
     def blocks(self) -> tuple[EffectBlock, ...]:
@@ -76,7 +86,7 @@ class Model:
 
     @cached_property
     def prior(self) -> JointPrior:
-        return JointPrior(self.parameters, self.shrinkages)
+        return JointPrior(self.variables, self.shrinkages)
 
     @cached_property
     def rows(self) -> Rows:
@@ -118,8 +128,9 @@ class Model:
 
     def with_priors(self, priors: Mapping[int, Prior]) -> "Model":
         """The same model with other priors, by the index of the parameter."""
-        changed = (replace(p, prior=priors.get(i, p.prior)) for i, p in enumerate(self.parameters))
-        return replace(self, parameters=tuple(changed), subset=self.rows)
+        changed = tuple(replace(p, prior=priors.get(i, p.prior)) for i, p in enumerate(self.parameters))
+        variables = tuple(replace(each, parameters=changed[each.span]) for each in self.variables)
+        return replace(self, variables=variables, subset=self.rows)
 
     def constrained(self, *constraints: Constraint) -> "Model":
         return replace(self, constraints=constraints, subset=self.rows)

@@ -46,11 +46,15 @@ def correlation_root(values: Array, partials: tuple[int, ...], size: int) -> Arr
     return root
 
 
-def lkj_partial(text: str, where: Where, size: int, column: int) -> Prior:
-    """The prior of a partial correlation in `column`. Column 0 gives that of any correlation by itself."""
+def lkj_shape(text: str, where: Where) -> float:
+    """The eta of a prior written lkj(eta)."""
     call = prior_call(text, where)
     if call.function != "lkj":
         raise InputError(f"'{text}' is not a prior for correlations", where, "Write lkj(eta), as in lkj(2).")
-    (eta,) = numeric_arguments(call, ("eta",), text, where)
+    return numeric_arguments(call, ("eta",), text, where)[0]
+
+
+def lkj_partial(text: str, eta: float, size: int, column: int) -> Prior:
+    """The prior of a partial correlation in `column`. Column 0 gives that of any correlation by itself."""
     shape = eta + (size - 2 - column) / 2
     return Prior(text, BETA, (shape, shape, -1.0, 1.0), -1.0, 1.0)

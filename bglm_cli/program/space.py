@@ -75,7 +75,9 @@ class Space:
     @cached_property
     def ranges(self) -> Array:
         ranges = ABOVE * np.isfinite(self.bounds[0]) + BELOW * np.isfinite(self.bounds[1])
-        return np.where([p.follows for p in self.prior.parameters], FOLLOWING, ranges)
+        for members in self.prior.ordered_sets:
+            ranges[members[1:]] = FOLLOWING
+        return ranges
 
     @cached_property
     def is_sampled(self) -> Array:

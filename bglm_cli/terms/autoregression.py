@@ -24,6 +24,7 @@ from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection, Slopes, 
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.scope import joined
 from bglm_cli.terms.stan_columns import stan_predictor
+from bglm_cli.terms.variables import Variable
 
 _HIGHEST_ORDER = 12
 
@@ -116,9 +117,11 @@ def build_autoregression(call: Call, site: Site, builder: ModelBuilder) -> Autor
     order = settings.positive("p", 1)
     if order not in range(1, _HIGHEST_ORDER + 1):
         raise settings.error(f"p must be a whole number from 1 to {_HIGHEST_ORDER}")
-    indices, default = [], "normal(0, 1)" if builder.spec.default_priors == "rstanarm" else "flat"
+    lags, default = [], "normal(0, 1)" if builder.spec.default_priors == "rstanarm" else "flat"
     for lag in range(1, int(order) + 1):
         name = f"{joined('ar', scope.label)}[{lag}]"
         prior = builder.prior(name, [Key(name, "one lag"), *scope.class_keys("ar")], default)
-        indices.append(builder.add(Parameter(name, prior, 0.0, 0.3), Quantity(name, "term", scope=scope)))
-    return Autoregression(settings, site.residual_of, tuple(indices))
+        lags.append(Parameter(name, prior, 0.0, 0.3))
+    vector = Variable(name=joined("ar", scope.label), parameters=tuple(lags))
+    indices = builder.add_variable(vector, Quantity("", "term", scope=scope)).indices
+    return Autoregression(settings, site.residual_of, indices)

@@ -5,16 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from bglm_cli.arrays import Array
 from bglm_cli.data.memory import Memory
 from bglm_cli.errors import NOWHERE, InputError, Where
 from bglm_cli.formula.syntax import Node
-from bglm_cli.priors.correlation import correlation_root, lkj_partial, pairs
+from bglm_cli.priors.correlation import pairs
 from bglm_cli.priors.keys import Choice, Key, PriorBook
 from bglm_cli.priors.prior import Prior
 from bglm_cli.spec.schema import Spec
@@ -22,6 +21,9 @@ from bglm_cli.terms.blocks import EffectBlock, Varying
 from bglm_cli.terms.covariance import Covariance
 from bglm_cli.terms.parameters import KINDS, Parameter, Quantity, Shrinkage
 from bglm_cli.terms.scope import Scope
+from bglm_cli.terms.variables import Correlation, Scalar, Variable
+
+V = TypeVar("V", bound=Variable)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class ModelBuilder:
         self.memory = memory
         self.contrasts = spec.data.contrasts
         self.book = PriorBook(spec)
-        self.parameters: list[Parameter] = []
+        self.variables: list[Variable] = []
+        self.parameters: list[Parameter] = []  # the flat view of the variables
         self.quantities: list[Quantity] = []
         self.shrinkages: list[Shrinkage] = []
         self.pending: dict[str, PendingBlock] = {}
@@ -76,29 +79,29 @@ class ModelBuilder:
         return self.choose(name, keys, default).scalar(lower, upper)
 
     def add(self, parameter: Parameter, report: Quantity | None = None) -> int:
-        """Adds a parameter; `report` describes it as a quantity in its own right."""
-        index = len(self.parameters)
-        self.parameters.append(parameter)
-        if report:
-            self.quantities.append(replace(report, weights={index: 1.0}))
-        return index
+        """Adds a scalar and returns its index; `report` describes it as a quantity in its own right."""
+        return self.add_variable(Scalar(name=parameter.name, parameters=(parameter,)), report).first
+
+    def add_variable(self, variable: V, report: Quantity | None = None) -> V:
+        """Gives it its place in the flat view. `report` describes each of its parameters, but for the name."""
+        placed = replace(variable, first=len(self.parameters))
+        self.variables.append(placed)
+        self.parameters += placed.parameters
+        for index in placed.indices if report else ():
+            assert report
+            self.quantities.append(replace(report, name=self.parameters[index].name, weights={index: 1.0}))
+        return placed
 
     def add_correlations(
         self, prefix: str, labels: Sequence[str], keys: Sequence[Key], kind: str = "cor"
     ) -> tuple[int, ...]:
-        """The partial correlations of an LKJ matrix, reported as the correlations `prefix__a__b`."""
-        choice = self.book.choose(keys, "lkj(1)")
-        choice.refuse_options()
-        size, first = len(labels), len(self.parameters)
-        indices = tuple(range(first, first + len(pairs(size))))
-        for row, column in pairs(size):
-            name = f"{prefix}__{labels[column]}__{labels[row]}"
-            prior = replace(lkj_partial(choice.text, choice.where, size, column), origin=choice.origin)
-            self.add(Parameter(name, prior, start=0.0, is_spread=True))
-            compute = partial(_correlation, indices, size, row, column)
-            marginal = replace(lkj_partial(choice.text, choice.where, size, 0), origin=choice.origin)
-            self.quantities.append(Quantity(name, kind, compute=compute, marginal_prior=marginal))
-        return indices
+        """Adds an LKJ matrix, reported as `prefix__a__b`; returns the indices of its partial correlations."""
+        matrix = self.add_variable(Correlation.lkj(prefix, labels, self.book.choose(keys, "lkj(1)")))
+        marginal = matrix.parameters[0].prior  # the first partial correlation is a plain one
+        for (row, column), own in zip(pairs(matrix.size), matrix.parameters, strict=True):
+            compute = partial(matrix.entry, row, column)
+            self.quantities.append(Quantity(own.name, kind, compute=compute, marginal_prior=marginal))
+        return matrix.indices
 
     def close_blocks(self) -> dict[str, EffectBlock]:
         """Blocks by label. Groupings come last and the largest of them last of all, as programs expect."""
@@ -139,8 +142,3 @@ class ModelBuilder:
                 remedy = "Remove the repeated term, or rename a column with data.derive."
                 raise InputError(f"two parameters would both be named {name}", where, remedy)
         return tuple(sorted(self.quantities, key=lambda quantity: KINDS.index(quantity.kind)))
-
-
-def _correlation(partials: tuple[int, ...], size: int, row: int, column: int, values: Array) -> Array:
-    root = correlation_root(values, partials, size)
-    return np.einsum("sk,sk->s", root[:, row], root[:, column])

@@ -19,6 +19,7 @@ from bglm_cli.terms.calls import Settings
 from bglm_cli.terms.columns import Columns, Encoder, no_columns
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.products import FactorKind, Lookup, Product
+from bglm_cli.terms.variables import Variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +66,15 @@ def add_missing_values(response: Response, builder: ModelBuilder) -> Completed:
     y, support = response.read(builder.frame, builder.memory).y, response.family.support
     prior = Prior("flat", lower=support.lower, upper=support.upper, origin="its own likelihood")
     start, unit = float(np.nanmedian(y)), float(np.nanstd(y)) or 1.0
-    indices = []
-    for row in np.flatnonzero(np.isnan(y)):
-        name = f"Ymi_{label(response.node)}[{row + 1}]"
-        indices.append(
-            builder.add(Parameter(name, prior, start, unit, is_datum=True), Quantity(name, "imputed"))
-        )
-    completed = Completed(response.node, builder.frame.index[np.isnan(y)], tuple(indices), builder.memory)
+    name = f"Ymi_{label(response.node)}"
+    values = (
+        Parameter(f"{name}[{row + 1}]", prior, start, unit, is_datum=True)
+        for row in np.flatnonzero(np.isnan(y))
+    )
+    indices = builder.add_variable(
+        Variable(name=name, parameters=tuple(values)), Quantity("", "imputed")
+    ).indices
+    completed = Completed(response.node, builder.frame.index[np.isnan(y)], indices, builder.memory)
     builder.shared["mi", response.node] = completed
     return completed
 

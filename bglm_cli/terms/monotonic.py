@@ -22,7 +22,7 @@ from bglm_cli.terms.calls import Settings
 from bglm_cli.terms.columns import Encoder
 from bglm_cli.terms.parameters import Quantity, State
 from bglm_cli.terms.products import FactorKind, Lookup
-from bglm_cli.terms.simplex import STAN_BROKEN_STICK, add_simplex, beta_prior, broken_stick
+from bglm_cli.terms.variables import STAN_BROKEN_STICK, Simplex, beta_prior
 
 _MOST_STEPS = 200
 
@@ -33,7 +33,7 @@ class Monotonic:
 
     variable: Node
     levels: tuple[str, ...]
-    parameters: tuple[int, ...]
+    steps: Simplex
     memory: Memory
     first_effect: None = None
 
@@ -49,13 +49,15 @@ class Monotonic:
         return Lookup(self, self.rough(frame) - 1, np.zeros(len(frame)))
 
     def entries(self, state: State, indices: Array) -> Array:
-        steps = broken_stick(state.values, self.parameters)
+        steps = self.steps.natural(state.values)
         return steps.shape[1] * steps.cumsum(axis=1)[:, indices]
 
     def stan(self, suffix: str) -> tuple[Fragment, str]:
         data = (
             Datum("int", f"n_steps{suffix}", len(self.levels) - 1),
-            Datum(f"array[n_steps{suffix} - 1] int", f"shares{suffix}", np.array(self.parameters, int) + 1),
+            Datum(
+                f"array[n_steps{suffix} - 1] int", f"shares{suffix}", np.array(self.steps.indices, int) + 1
+            ),
         )
         table = f"n_steps{suffix} * cumulative_sum(broken_stick(value[shares{suffix}]))"
         return Fragment((STAN_BROKEN_STICK,), data), table
@@ -99,17 +101,17 @@ def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Monotonic
     name = scope.name("simo", use)
     choice = builder.choose(name, scope.keys("simo", use), "dirichlet(1)")
     concentrations = _concentrations(choice, len(levels) - 1)
-    shares = add_simplex(name, concentrations, choice, builder)
-    for step, own in enumerate(concentrations if shares else ()):
+    steps = builder.add_variable(Simplex.dirichlet(name, concentrations, choice))
+    for step, own in enumerate(concentrations if steps.parameters else ()):
         prior = beta_prior(own, sum(concentrations) - own, choice)
         builder.quantities.append(
-            Quantity(f"{name}[{step + 1}]", "term", None, partial(_step, shares, step), prior, scope)
+            Quantity(f"{name}[{step + 1}]", "term", None, partial(_step, steps, step), prior, scope)
         )
-    return Monotonic(settings.nodes["x"], tuple(levels), shares, builder.memory)
+    return Monotonic(settings.nodes["x"], tuple(levels), steps, builder.memory)
 
 
-def _step(shares: tuple[int, ...], step: int, values: Array) -> Array:
-    return broken_stick(values, shares)[:, step]
+def _step(steps: Simplex, step: int, values: Array) -> Array:
+    return steps.natural(values)[:, step]
 
 
 MONOTONIC = FactorKind(lambda call: "mo" + label(Settings(call, ("x",), 1).nodes["x"]), _build)

@@ -14,14 +14,13 @@ from bglm_cli.terms.scope import Scope
 
 @dataclass(frozen=True)
 class Parameter:
-    """A scalar with its own prior. Correlation matrices and simplexes are built from such scalars."""
+    """A scalar with its own prior: one entry of the flat view of a model's typed parameters."""
 
     name: str
     prior: Prior
     start: float | None = None  # a rough value; None leaves it to the prior
     unit: float = 1.0  # roughly how far it moves before the likelihood changes much
     is_spread: bool = False  # an SD, correlation or family parameter: biased if fitted jointly with effects
-    follows: bool = False  # lies above the parameter before it, as ordered thresholds do
     is_datum: bool = False  # a missing value: its density is part of the likelihood
 
 

@@ -16,7 +16,7 @@ from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import Settings
 from bglm_cli.terms.parameters import Parameter, Quantity, Shrinkage
 from bglm_cli.terms.scope import joined
-from bglm_cli.terms.simplex import STAN_BROKEN_STICK, add_simplex, broken_stick
+from bglm_cli.terms.variables import STAN_BROKEN_STICK, Simplex, Variable
 
 
 def _indices(name: str, count: str, indices: tuple[int, ...]) -> Datum:
@@ -57,19 +57,19 @@ class Horseshoe:
 @dataclass(frozen=True)
 class R2D2:
     coefficients: tuple[int, ...]
-    shares: tuple[int, ...]
+    shares: Simplex
     r2: int
     sigma: int  # -1 for none
 
     def scales(self, values: Array) -> Array:
         r2, sigma = values[:, [self.r2]], values[:, [self.sigma]] if self.sigma >= 0 else 1.0
-        return sigma * np.sqrt(broken_stick(values, self.shares) * r2 / (1 - r2))
+        return sigma * np.sqrt(self.shares.natural(values) * r2 / (1 - r2))
 
     def stan(self, suffix: str) -> Fragment:
         data = (
             Datum("int", f"n_shrunk{suffix}", len(self.coefficients)),
             _indices(f"shrunk{suffix}", f"n_shrunk{suffix}", self.coefficients),
-            _indices(f"shares{suffix}", f"n_shrunk{suffix} - 1", self.shares),
+            _indices(f"shares{suffix}", f"n_shrunk{suffix} - 1", self.shares.indices),
             _indices(f"r2_and_sigma{suffix}", "2", (self.r2, self.sigma)),
         )
         statement = f"""\
@@ -82,9 +82,14 @@ class R2D2:
         return Fragment((STAN_BROKEN_STICK,), data, (statement,))
 
 
+def _scale(name: str, text: str, choice: Choice, scale_by: str | None = None) -> Parameter:
+    return Parameter(
+        name, replace(read_prior(text, choice.where, lower=0), origin=choice.origin, scale_by=scale_by)
+    )
+
+
 def _add(name: str, text: str, choice: Choice, builder: ModelBuilder, scale_by: str | None = None) -> int:
-    prior = replace(read_prior(text, choice.where, lower=0), origin=choice.origin, scale_by=scale_by)
-    return builder.add(Parameter(name, prior), None if name.endswith("]") else Quantity(name, "term"))
+    return builder.add(_scale(name, text, choice, scale_by), Quantity(name, "term"))
 
 
 def _horseshoe(coefficients: tuple[int, ...], choice: Choice, site: Site, builder: ModelBuilder) -> Horseshoe:
@@ -101,12 +106,11 @@ def _horseshoe(coefficients: tuple[int, ...], choice: Choice, site: Site, builde
         settings.positive("df_slab", 4) / 2,
     )
     overall = f"student_t({settings.positive('df_global', 1):.12g}, 0, {scale:.12g})"
+    name = joined("hs_local", own)
+    scales = tuple(_scale(f"{name}[{k + 1}]", local, choice) for k in range(len(coefficients)))
     return Horseshoe(
         coefficients,
-        tuple(
-            _add(f"{joined('hs_local', own)}[{k + 1}]", local, choice, builder)
-            for k in range(len(coefficients))
-        ),
+        builder.add_variable(Variable(name=name, parameters=scales)).indices,
         _add(joined("hs_global", own), overall, choice, builder, sigma),
         _add(joined("hs_slab", own), f"inv_gamma({half_df:.12g}, {half_df:.12g})", choice, builder),
         settings.positive("scale_slab", 2),
@@ -123,7 +127,7 @@ def _r2d2(coefficients: tuple[int, ...], choice: Choice, site: Site, builder: Mo
     concentrations = [settings.positive("cons_D2", 0.5)] * len(coefficients)
     return R2D2(
         coefficients,
-        add_simplex(joined("R2D2_phi", own), concentrations, choice, builder),
+        builder.add_variable(Simplex.dirichlet(joined("R2D2_phi", own), concentrations, choice)),
         _add(
             joined("R2D2_R2", own),
             f"beta({mean * precision:.12g}, {(1 - mean) * precision:.12g})",

@@ -15,6 +15,7 @@ from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement
 from bglm_cli.analysis.monte_carlo.estimate import Estimate, Unreliable, mean_of
 from bglm_cli.terms.parameters import Quantity
+from bglm_cli.terms.variables import Correlation
 
 SCALES = {"half": 0.5, "double": 2.0, "tenfold": 10.0}
 
@@ -64,8 +65,8 @@ def _lone_correlation(statement: Statement, quantities: Quantities) -> tuple[Qua
     """Raises NoBayesFactor for any other equality that is not linear in the parameters."""
     (first, *others), known = statement.comparisons, quantities.fit.quantities
     quantity, value = known.get(first.left.name or ""), first.right.number
-    prior = quantity.marginal_prior if quantity else None
-    if quantity and prior and prior.text.startswith("lkj") and value is not None and not others:
+    is_correlation = quantity and isinstance(quantities.fit.model.variable_of(quantity.name), Correlation)
+    if quantity and is_correlation and value is not None and not others:
         return quantity, value
     if any(name in quantities.group_effects for name in statement.names):
         raise NoBayesFactor(

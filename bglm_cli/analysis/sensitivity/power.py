@@ -11,11 +11,9 @@ from scipy.special import xlogy
 from bglm_cli.analysis.monte_carlo.estimate import weights_are_sound
 from bglm_cli.analysis.monte_carlo.psis import smooth_ratios
 from bglm_cli.arrays import Array
-from bglm_cli.errors import NOWHERE
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.prediction import row_blocks
-from bglm_cli.priors.distributions import numeric_arguments, prior_call
 from bglm_cli.program.collapse import collapse
 
 THRESHOLD = 0.05
@@ -31,12 +29,7 @@ class Reweighting:
 
 def log_priors(model: Model, values: Array, blocks: Mapping[str, list[int]]) -> dict[str, Array]:
     """(S,) for each block, up to a constant."""
-    densities = model.prior.log_densities(values)
-    for index, parameter in enumerate(model.parameters):
-        if parameter.prior.text.startswith("lkj"):
-            # A partial correlation's beta density holds a Jacobian as well, which must not be scaled.
-            (eta,) = numeric_arguments(prior_call(parameter.prior.text, NOWHERE), ("eta",), "", NOWHERE)
-            densities[:, index] = (eta - 1) * np.log1p(-(values[:, index] ** 2))
+    densities = model.prior.natural_log_densities(values)  # a Jacobian must not be scaled
     return {label: densities[:, indices].sum(axis=1) for label, indices in blocks.items()}
 
 

@@ -1,0 +1,163 @@
+"""A model's typed parameters: scalars, vectors, ordered vectors, simplexes and correlation matrices.
+
+Each is made of scalar `Parameter`s with independent priors. End to end they are the model's flat view,
+`model.parameters`, which is the order of `State.values` and what the fast path samples.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import lgamma
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.priors.correlation import correlation_root, lkj_partial, lkj_shape, pairs
+from bglm_cli.priors.kernels import BETA
+from bglm_cli.priors.keys import Choice
+from bglm_cli.priors.prior import Prior
+from bglm_cli.terms.parameters import Parameter
+
+STAN_BROKEN_STICK = """\
+// A simplex: each piece takes its share of what the pieces before it left.
+vector broken_stick(vector share) {
+  vector[size(share) + 1] piece;
+  real left = 1;
+  for (k in 1:size(share)) {
+    piece[k] = left * share[k];
+    left *= 1 - share[k];
+  }
+  piece[size(share) + 1] = left;
+  return piece;
+}"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variable:
+    """A typed parameter. This base class is a vector, whose natural scale is that of the flat view."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    first: int = 0  # the index of its first parameter in the flat view
+
+    @property
+    def indices(self) -> tuple[int, ...]:
+        """Those of its parameters in the flat view."""
+        return tuple(range(self.first, self.first + len(self.parameters)))
+
+    @property
+    def span(self) -> slice:
+        """The same indices, as a slice."""
+        return slice(self.first, self.first + len(self.parameters))
+
+    def natural(self, values: Array) -> Array:
+        """(S, ...) its value on its natural scale, from the model's (S, P) flat values."""
+        return values[:, self.span]
+
+    def log_jacobians(self, values: Array) -> Array:
+        """(S, its parameters) terms that add up to log |d natural / d flat|."""
+        return np.zeros((len(values), len(self.parameters)))
+
+
+class Scalar(Variable):
+    """One number."""
+
+    def natural(self, values: Array) -> Array:
+        return values[:, self.first]
+
+
+class Ordered(Variable):
+    """A rising vector. Its prior is that of independent elements, given that they come out in order."""
+
+    @cached_property
+    def log_chance_of_order(self) -> float:
+        """log P(x1 < x2 < ...) under the independent priors: what ordering takes from their mass."""
+        priors = [parameter.prior for parameter in self.parameters]
+        if any(prior.is_flat for prior in priors):
+            return 0.0
+        if len({(prior.kernel, prior.arguments) for prior in priors}) == 1:
+            return -lgamma(len(priors) + 1)
+        # P(x1 < ... < xk < t) is the integral of P(x1 < ... < x(k-1) < s) dFk(s) up to t.
+        shares = 1 / (1 + np.exp(np.linspace(-25, 25, 5001)))
+        grid = np.unique(np.concatenate([prior.quantile(shares) for prior in priors]))
+        below = priors[0].cdf(grid)
+        for prior in priors[1:]:
+            below = np.concatenate([[0], np.cumsum((below[1:] + below[:-1]) / 2 * np.diff(prior.cdf(grid)))])
+        return float(np.log(below[-1]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simplex(Variable):
+    """Positive numbers that add up to 1, with a Dirichlet prior.
+
+    The flat view holds the shares of a broken stick, which are independent betas (Connor and Mosimann, 1969).
+    """
+
+    concentrations: tuple[float, ...]
+
+    @classmethod
+    def dirichlet(cls, name: str, concentrations: Sequence[float], choice: Choice) -> "Simplex":
+        """The simplex whose prior has these concentrations."""
+        shapes = [(own, sum(concentrations[k:])) for k, own in enumerate(concentrations[:-1], 1)]
+        shares = tuple(
+            Parameter(f"{name}[{k}]", beta_prior(own, rest, choice), own / (own + rest))
+            for k, (own, rest) in enumerate(shapes, 1)
+        )
+        return cls(name=name, parameters=shares, concentrations=tuple(concentrations))
+
+    def natural(self, values: Array) -> Array:
+        taken, ones = values[:, self.span], np.ones((len(values), 1))
+        return np.hstack([taken, ones]) * np.hstack([ones, np.cumprod(1 - taken, axis=1)])
+
+    def log_jacobians(self, values: Array) -> Array:
+        return np.arange(len(self.parameters))[::-1] * np.log1p(-values[:, self.span])
+
+
+def beta_prior(a: float, b: float, choice: Choice) -> Prior:
+    """A beta distribution that goes by the text of the joint prior which implies it."""
+    return Prior(choice.text, BETA, (a, b, 0.0, 1.0), 0.0, 1.0, origin=choice.origin)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Correlation(Variable):
+    """A correlation matrix with an LKJ prior.
+
+    The flat view holds its partial correlations, which are independent betas (Lewandowski, Kurowicka and
+    Joe, 2009). Each has the name of the correlation in the same place.
+    """
+
+    size: int
+    eta: float
+
+    @classmethod
+    def lkj(cls, name: str, labels: Sequence[str], choice: Choice) -> "Correlation":
+        """The correlations `name__a__b` between the things with these labels."""
+        choice.refuse_options()
+        size, eta = len(labels), lkj_shape(choice.text, choice.where)
+        partials = tuple(
+            Parameter(
+                f"{name}__{labels[column]}__{labels[row]}",
+                replace(lkj_partial(choice.text, eta, size, column), origin=choice.origin),
+                start=0.0,
+                is_spread=True,
+            )
+            for row, column in pairs(size)
+        )
+        return cls(name=name, parameters=partials, size=size, eta=eta)
+
+    def root(self, values: Array) -> Array:
+        """(S, size, size) Cholesky factors."""
+        return correlation_root(values, self.indices, self.size)
+
+    def natural(self, values: Array) -> Array:
+        root = self.root(values)
+        return root @ root.mT
+
+    def entry(self, row: int, column: int, values: Array) -> Array:
+        """(S,) one correlation."""
+        root = self.root(values)
+        return np.einsum("sk,sk->s", root[:, row], root[:, column])
+
+    def log_jacobians(self, values: Array) -> Array:
+        powers = np.array([self.size - 2 - column for _, column in pairs(self.size)]) / 2
+        return powers * np.log1p(-(values[:, self.span] ** 2))

@@ -83,7 +83,7 @@ class ModelBuilder:
         return self.add_variable(Scalar(name=parameter.name, parameters=(parameter,)), report).first
 
     def add_variable(self, variable: V, report: Quantity | None = None) -> V:
-        """Gives it its place in the flat view. `report` describes each of its parameters, but for the name."""
+        """Places it in the flat view. `report` describes each of its parameters, but for the name."""
         placed = replace(variable, first=len(self.parameters))
         self.variables.append(placed)
         self.parameters += placed.parameters

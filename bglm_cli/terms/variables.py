@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import lgamma
+from typing import ClassVar
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class Variable:
     name: str
     parameters: tuple[Parameter, ...]
     first: int = 0  # the index of its first parameter in the flat view
+
+    has_joint_prior: ClassVar[bool] = False  # which a spec sets under the variable's own name
 
     @property
     def indices(self) -> tuple[int, ...]:
@@ -94,6 +97,7 @@ class Simplex(Variable):
     """
 
     concentrations: tuple[float, ...]
+    has_joint_prior = True
 
     @classmethod
     def dirichlet(cls, name: str, concentrations: Sequence[float], choice: Choice) -> "Simplex":
@@ -128,6 +132,7 @@ class Correlation(Variable):
 
     size: int
     eta: float
+    has_joint_prior = True
 
     @classmethod
     def lkj(cls, name: str, labels: Sequence[str], choice: Choice) -> "Correlation":

@@ -4,7 +4,13 @@ from scipy import integrate, stats
 
 from bglm_cli.errors import InputError
 from bglm_cli.priors.distributions import read_prior, widened
-from bglm_cli.terms.thresholds import log_chance_of_order
+from bglm_cli.terms.parameters import Parameter
+from bglm_cli.terms.variables import Ordered
+
+
+def log_chance_of_order(priors):
+    return Ordered(name="", parameters=tuple(Parameter("", prior) for prior in priors)).log_chance_of_order
+
 
 TRUTH = {
     "normal(1, 2)": stats.norm(1, 2),

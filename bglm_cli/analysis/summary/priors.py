@@ -44,16 +44,12 @@ class PriorSummary(Result):
             written = given.model_dump(exclude_none=True)
             section[key] = written["prior"] if list(written) == ["prior"] else written
         kinds = {quantity.name: quantity.kind for quantity in model.quantities}
-        for parameter in model.parameters:
-            name, prior = parameter.name, parameter.prior
-            if prior.origin.startswith("default") and not prior.is_flat:
-                if kinds.get(name) == "centered":
-                    name = "".join(name.rsplit("_centered", 1))
-                elif prior.text.startswith("lkj"):
-                    name = name.partition("__")[0]
-                elif prior.text.startswith("dirichlet"):
-                    name = name.rpartition("[")[0]
-                section[name] = prior.text
+        for variable in model.variables:
+            for parameter in variable.parameters:
+                name, prior = variable.name if variable.has_joint_prior else parameter.name, parameter.prior
+                if prior.origin.startswith("default") and not prior.is_flat:
+                    key = "".join(name.rsplit("_centered", 1)) if kinds.get(name) == "centered" else name
+                    section[key] = prior.text
         return section
 
 

@@ -23,14 +23,16 @@ from bglm_cli.formula.terms import Term, term_label
 
 @dataclass(frozen=True)
 class Design:
+    """The columns that a formula's terms make of a table."""
+
     matrix: Array  # N x K, column by column in memory, with no intercept column
     names: tuple[str, ...]
     terms: tuple[Term, ...]  # the term of each column
-    is_contrast: tuple[bool, ...]  # whether a column is made of factors alone
+    parts: tuple[tuple["Part", ...], ...]  # of each term, in the order of their columns
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
     """One variable within one term."""
 
     node: Node
@@ -39,6 +41,7 @@ class _Part:
 
     @property
     def width(self) -> int:
+        """The number of its columns."""
         if self.vector.kind == "number":
             return self.vector.data.shape[1] if self.vector.data.ndim == 2 else 1
         if self.contrast is None or isinstance(self.contrast, str):
@@ -46,6 +49,7 @@ class _Part:
         return self.coding().matrix.shape[1]
 
     def coding(self) -> Coding:
+        """The numbers that stand for a factor's levels."""
         if self.contrast is None:
             return indicators(self.vector.levels)
         return contrast_coding(self.contrast, self.vector.levels, label(self.node), self.node.where)
@@ -80,8 +84,7 @@ def design_matrix(
             owners[name] = term
         if any(part.vector.data.ndim == 2 for part in parts) or len(term) > 1:
             _refuse_overflow(block, term, frame)
-    is_contrast = (all(vectors[node].kind == "factor" for node in term) for term in owners.values())
-    return Design(matrix, tuple(owners), tuple(owners.values()), tuple(is_contrast))
+    return Design(matrix, tuple(owners), tuple(owners.values()), tuple(map(tuple, plan)))
 
 
 def _varying(node: Node, vector: Vector) -> Vector:
@@ -96,7 +99,7 @@ def _varying(node: Node, vector: Vector) -> Vector:
 
 def _plan(
     terms: Sequence[Term], intercept: bool, vectors: Mapping[Node, Vector], contrasts: Mapping[str, Choice]
-) -> list[list[_Part]]:
+) -> list[list[Part]]:
     """R's marginality rule: a factor takes contrasts where an earlier term holds the rest of its term.
 
     Otherwise it takes a column for every level, as does the first factor of a model with no intercept.
@@ -112,13 +115,13 @@ def _plan(
                 if has_constant and (rest in earlier or any(rest & other == rest for other in earlier)):
                     contrast = contrasts.get(label(node)) or ("poly" if vector.ordered else "treatment")
                 has_constant = True
-            parts.append(_Part(node, vector, contrast))
+            parts.append(Part(node, vector, contrast))
         earlier.add(whole)
         plan.append(parts)
     return plan
 
 
-def _fill(block: Array, parts: list[_Part]) -> list[str]:
+def _fill(block: Array, parts: list[Part]) -> list[str]:
     """Write a term's columns, the first variable's varying fastest, and return their names."""
     names, filled = [], 0
     for part in parts:

@@ -21,6 +21,8 @@ WEAK_INTERCEPT_PRIOR = "student_t(3, 0, 2.5)"
 
 @dataclass(frozen=True)
 class Dpar:
+    """One parameter of a family's distribution."""
+
     name: str
     meaning: str
     links: tuple[Link, ...]  # the default first
@@ -31,10 +33,22 @@ class Dpar:
     intercept_prior: str = WEAK_INTERCEPT_PRIOR  # with a formula; "" likewise
     fixed: float | None = None  # the value without a formula
     rstanarm_prior: str = ""  # without a formula; "" is an exponential scaled to the data
+    measure: str = "value"  # what exp() of its predictor is called, where that undoes a log
+    subject: str = ""  # what that, or its odds, are of; {y} is the response, and "" the parameter itself
 
 
-def mean(links: tuple[Link, ...], lower: float = -inf, upper: float = inf, meaning: str = "mean") -> Dpar:
-    return Dpar("mu", meaning, links, lower, upper, is_mean=True, intercept_prior="")
+def mean(
+    links: tuple[Link, ...],
+    lower: float = -inf,
+    upper: float = inf,
+    meaning: str = "mean",
+    measure: str = "mean",
+    subject: str = "{y}",
+) -> Dpar:
+    """The parameter that takes the main formula."""
+    return Dpar(
+        "mu", meaning, links, lower, upper, is_mean=True, intercept_prior="", measure=measure, subject=subject
+    )
 
 
 def positive(name: str, meaning: str, prior: str = "gamma(0.01, 0.01)") -> Dpar:
@@ -53,6 +67,6 @@ def probability(name: str, meaning: str) -> Dpar:
 LOCATION_LINKS = (IDENTITY, LOG, INVERSE, SOFTPLUS, SQUAREPLUS)
 REAL_MEAN = mean((*LOCATION_LINKS, *PROBABILITY_LINKS))
 POSITIVE_MEAN = mean((*POSITIVE_LINKS, INVERSE), 0)
-COUNT_MEAN = mean((*POSITIVE_LINKS, SQRT), 0)
+COUNT_MEAN = mean((*POSITIVE_LINKS, SQRT), 0, measure="rate")
 UNIT_MEAN = mean((*PROBABILITY_LINKS, IDENTITY, LOG), 0, 1)
-SUCCESS_CHANCE = mean(UNIT_MEAN.links, 0, 1, "probability of success")
+SUCCESS_CHANCE = mean(UNIT_MEAN.links, 0, 1, "probability of success", "risk", "a success in {y}")

@@ -44,7 +44,11 @@ class WithZeros(Family):
         base = cls.base
         mean, *others = base.parameters
         cls.parameters = (
-            replace(mean, meaning=f"{mean.meaning}, in the {base.name} part"),
+            replace(
+                mean,
+                meaning=f"{mean.meaning}, in the {base.name} part",
+                subject=f"{mean.subject}, in the {base.name} part",
+            ),
             *others,
             cls.chance,
         )

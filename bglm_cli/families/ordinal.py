@@ -85,8 +85,9 @@ def normalised(log_weights: Array) -> Array:
     return shifted - np.log(np.exp(shifted).sum(axis=0))
 
 
-def latent_mean(links: tuple[Link, ...]) -> Dpar:
-    return dpars.mean(links, meaning="position on the latent scale")
+def latent_mean(links: tuple[Link, ...], odds_of: str = "{y} being above any given category") -> Dpar:
+    """The mean of an ordinal family. `odds_of` is the event whose odds a coefficient multiplies."""
+    return dpars.mean(links, meaning="position on the latent scale", subject=odds_of)
 
 
 class Ordinal(Categories):
@@ -131,7 +132,10 @@ class Ordinal(Categories):
 class Sequential(Ordinal):
     """At each category in turn the response stops there or goes on."""
 
-    parameters = (latent_mean((LOGIT, PROBIT, CLOGLOG, CAUCHIT)), DISC)
+    parameters = (
+        latent_mean((LOGIT, PROBIT, CLOGLOG, CAUCHIT), "{y} passing a category once it is reached"),
+        DISC,
+    )
     models_stopping: ClassVar[
         bool
     ]  # F(threshold - mu) is the chance to stop; else F(mu - threshold) to go on

@@ -1,10 +1,12 @@
 """A linear predictor: the sum of the terms on a formula's right side."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pandas as pd
 
 from bglm_cli.errors import InputError
+from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call
 from bglm_cli.formula.terms import RightSide, term_label
 from bglm_cli.terms.autoregression import Autoregression, build_autoregression
@@ -12,14 +14,15 @@ from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import is_call
 from bglm_cli.terms.columns import Columns, Encoder, Term, no_columns
 from bglm_cli.terms.groups import build_group
+from bglm_cli.terms.meaning import Meaning, coefficient_meanings
 from bglm_cli.terms.measurement import MEASURED
 from bglm_cli.terms.missing import MISSING
 from bglm_cli.terms.monotonic import MONOTONIC
 from bglm_cli.terms.offset import Offset
 from bglm_cli.terms.population import Population, build_population
-from bglm_cli.terms.products import build_products
+from bglm_cli.terms.products import Products, build_products
 from bglm_cli.terms.shrinkage import close_shrinkages
-from bglm_cli.terms.smooth import build_smooth
+from bglm_cli.terms.smooth import Smooth, build_smooth
 
 FACTORS = {"mo": MONOTONIC, "mi": MISSING, "me": MEASURED}
 SMOOTHS = ("s", "t2", "te", "ti")
@@ -43,6 +46,28 @@ class Linear:
     @property
     def population(self) -> Population | None:
         return next((term for term in self.terms if isinstance(term, Population)), None)
+
+    @cached_property
+    def meanings(self) -> dict[int, Meaning]:
+        """What each coefficient but the intercept measures, by the index of its parameter."""
+        if not (population := self.population):
+            return {}
+        right = population.right
+        products = [term for term in self.terms if isinstance(term, Products)]
+        smooths = [term for term in self.terms if isinstance(term, Smooth)]
+        found = coefficient_meanings(
+            population.fitted[1],
+            [parts for term in products for parts in term.parts],
+            [smooth.call for smooth in smooths],
+            right.intercept or right.literal_intercept,
+            bool(right.offsets),
+        )
+        indices = [*population.slopes, *(index for term in products for index in term.coefficients)]
+        return dict(zip(indices, found, strict=True)) | {
+            index: Meaning(deparse(smooth.call), "the unpenalised part of a smooth", 1, stands_alone=False)
+            for smooth in smooths
+            for index in smooth.coefficients
+        }
 
 
 def build_linear(right: RightSide, site: Site, builder: ModelBuilder) -> Linear:

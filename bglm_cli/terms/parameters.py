@@ -25,15 +25,6 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Covariate:
-    """The design column behind a coefficient."""
-
-    sd: float
-    is_contrast: bool  # made of factors alone
-    gap: float | None  # between its values, if it has just two
-
-
-@dataclass(frozen=True)
 class Quantity:
     """A reported number, under brms's name: a weighted sum of parameters, or else `compute(values)`."""
 
@@ -43,7 +34,6 @@ class Quantity:
     compute: Callable[[Array], Array] | None = None
     marginal_prior: Prior | None = None  # of a computed quantity, where it is known exactly
     scope: Scope | None = None
-    covariate: Covariate | None = None
 
     def evaluate(self, values: Array) -> Array:
         if self.compute:

@@ -1,6 +1,6 @@
 """Population-level terms: the intercept and the coefficients of the design matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from bglm_cli.priors.keys import Choice
 from bglm_cli.priors.prior import Prior
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.columns import Columns, Encoder
-from bglm_cli.terms.parameters import Covariate, Parameter, Quantity
+from bglm_cli.terms.parameters import Parameter, Quantity
 from bglm_cli.terms.scope import joined
 
 
@@ -57,8 +57,7 @@ def build_population(right: RightSide, site: Site, builder: ModelBuilder) -> Pop
     is_centred = right.intercept and not right.literal_intercept and not scope.nlpar
     has_ones = (right.intercept or right.literal_intercept) and not site.has_thresholds
     ones = [_add_intercept(is_centred, site, builder)] if has_ones else []
-    covariates = [describe(*column) for column in zip(design.matrix.T, design.is_contrast, strict=True)]
-    slopes = add_coefficients("b", design.names, covariates, site, builder)
+    slopes = add_coefficients("b", design.names, design.matrix.T, site, builder)
     centres = None
     if is_centred:
         means = builder.memory.recall(f"centres of b_{scope.label}", design.matrix.mean(axis=0).tolist)
@@ -84,14 +83,6 @@ def _add_intercept(is_centred: bool, site: Site, builder: ModelBuilder) -> int:
     return builder.add(Parameter(name, prior, site.start, site.scale), Quantity(name, kind, scope=scope))
 
 
-def describe(column: Array, is_contrast: bool = False) -> Covariate:
-    column = np.ascontiguousarray(column)
-    low, high = column.min(), column.max()
-    is_two_valued = low < high and bool(((column == low) | (column == high)).all())
-    sd = float(column.std(ddof=1)) if low < high else 0.0
-    return Covariate(sd, is_contrast, float(high - low) if is_two_valued else None)
-
-
 def choose_coefficient(prefix: str, column: str, unit: float, site: Site, builder: ModelBuilder) -> Choice:
     scope = site.scope
     is_proper = builder.spec.default_priors == "rstanarm" and not scope.nlpar
@@ -101,17 +92,18 @@ def choose_coefficient(prefix: str, column: str, unit: float, site: Site, builde
 
 
 def add_coefficients(
-    prefix: str, columns: Sequence[str], covariates: Sequence[Covariate], site: Site, builder: ModelBuilder
+    prefix: str, names: Sequence[str], columns: Iterable[Array], site: Site, builder: ModelBuilder
 ) -> list[int]:
     """Coefficients named `prefix_column`, all of which the class `b` reaches."""
     indices = []
-    for column, covariate in zip(columns, covariates, strict=True):
-        name, unit = site.scope.name(prefix, column), site.scale / (covariate.sd or 1.0)
+    for column, values in zip(names, columns, strict=True):
+        sd = float(values.std(ddof=1)) if np.ptp(values) else 1.0
+        name, unit = site.scope.name(prefix, column), site.scale / sd
         choice = choose_coefficient(prefix, column, unit, site, builder)
         parameter = Parameter(name, _prior(choice, builder), None if site.scope.nlpar else 0.0, unit)
         if choice in builder.shrunk:
             parameter = replace(parameter, start=0.0, unit=1.0)
-        indices.append(builder.add(parameter, Quantity(name, "b", scope=site.scope, covariate=covariate)))
+        indices.append(builder.add(parameter, Quantity(name, "b", scope=site.scope)))
     return indices
 
 

@@ -10,14 +10,15 @@ import pandas as pd
 from scipy import sparse
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.design import design_matrix
+from bglm_cli.data.design import Part, design_matrix
+from bglm_cli.data.vectors import Vector
 from bglm_cli.formula.syntax import Call, Name, Node
 from bglm_cli.formula.terms import Term
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.columns import GIVEN, Columns, Encoder, Groups, Selection, Slopes, no_columns
 from bglm_cli.terms.parameters import State
-from bglm_cli.terms.population import add_coefficients, describe
+from bglm_cli.terms.population import add_coefficients
 
 
 class Table(Protocol):
@@ -135,6 +136,7 @@ class Products:
     stand_ins: tuple[str, ...]
     coefficients: tuple[int, ...]
     factors: tuple[tuple[Factor, ...], ...]  # for each coefficient
+    parts: tuple[tuple[Part, ...], ...]  # of each term, with the special calls at their rough values
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
         padded = frame.assign(**dict.fromkeys(self.stand_ins, 1.0))
@@ -152,7 +154,7 @@ def build_products(
     terms: Sequence[Term], kinds: Mapping[str, FactorKind], site: Site, builder: ModelBuilder
 ) -> Products:
     calls = [node for term in terms for node in term if isinstance(node, Call) and node.function in kinds]
-    stand_ins = {call: f".special{number}." for number, call in enumerate(dict.fromkeys(calls))}
+    stand_ins = {call: f".special{place}." for place, call in enumerate(dict.fromkeys(calls))}
     call_of: dict[Node, Call] = {Name(name): call for call, name in stand_ins.items()}
     name_of = {call: name for name, call in call_of.items()}
     plain = tuple(tuple(name_of.get(node, node) for node in term) for term in terms)  # type: ignore[call-overload]
@@ -161,7 +163,7 @@ def build_products(
     names = list(design.names)
     for call, stand_in in stand_ins.items():
         names = [name.replace(stand_in, kinds[call.function].label(call)) for name in names]
-    factors, covariates = [], []
+    factors, covariates, rough = [], [], dict[Call, Array]()
     for name, term, column in zip(names, design.terms, design.matrix.T, strict=True):
         own = [call_of[node] for node in term if node in call_of]
         uses = [
@@ -171,6 +173,11 @@ def build_products(
             kinds[c.function].build(c, use, site, builder) for c, use in zip(own, uses, strict=True)
         )
         factors.append(built)
-        covariates.append(describe(column * prod(factor.rough(builder.frame) for factor in built)))
+        rough |= {call: factor.rough(builder.frame) for call, factor in zip(own, built, strict=True)}
+        covariates.append(column * prod(rough[call] for call in own))
     coefficients = add_coefficients("bsp", names, covariates, site, builder)
-    return Products(plain, tuple(stand_ins.values()), tuple(coefficients), tuple(factors))
+    special = {
+        name: Part(call, Vector("number", rough[call].astype(float)), None) for name, call in call_of.items()
+    }
+    parts = tuple(tuple(special.get(part.node, part) for part in term) for term in design.parts)
+    return Products(plain, tuple(stand_ins.values()), tuple(coefficients), tuple(factors), parts)

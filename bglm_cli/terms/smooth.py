@@ -15,7 +15,7 @@ from bglm_cli.terms.builder import ModelBuilder, PendingBlock, Site
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection
 from bglm_cli.terms.groups import default_sd_prior
 from bglm_cli.terms.parameters import Parameter, Quantity, State
-from bglm_cli.terms.population import add_coefficients, describe
+from bglm_cli.terms.population import add_coefficients
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +54,7 @@ class Smooth:
 def build_smooth(call: Call, site: Site, builder: ModelBuilder) -> Smooth:
     scope, coefficients, blocks = site.scope, [], []
     for curve in smooth_basis(call, builder.frame, builder.memory):
-        covariates = [describe(column) for column in curve.unpenalised.T]
-        coefficients += add_coefficients("bs", curve.names, covariates, site, builder)
+        coefficients += add_coefficients("bs", curve.names, curve.unpenalised.T, site, builder)
         own = f"{curve.label}_1"
         name, unit = (
             scope.name("sds", own),

@@ -42,11 +42,10 @@ ANALYSES = (
 
 def check_declared(job: Job) -> None:
     """A misspelt name must be found before the sampling, not after it."""
-    from bglm_cli.analysis.summary.ratios import ratio_kinds
-    from bglm_cli.analysis.summary.rope import declared_ropes
+    from bglm_cli.analysis.summary.coefficients import declared_ropes, ratio_coefficients
 
     declared_ropes(job.model)
-    ratio_kinds(job.model)
+    ratio_coefficients(job.model)
     for analysis in ANALYSES:
         if analysis.declaration(job.written):
             analysis.module.check(analysis.job(job))

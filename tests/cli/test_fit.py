@@ -94,9 +94,7 @@ def test_odds_ratios_are_exponentiated_draws_labelled_per_unit(project, fit, mon
     assert ratio["mean"] == pytest.approx(np.exp(saved_fit(project, monkeypatch).draws(["b_x"])).mean())
     assert (ratio["kind"], ratio["per"]) == ("odds ratio", "per 1 unit")
     assert any("2 apart" in note for note in ran.json["notes"])
-    assert by_name(ran)["b_x"]["rope_high"] == pytest.approx(
-        0.18 / (2 * pd.read_csv(project / "mtcars.csv").vs.std())
-    )
+    assert by_name(ran)["b_x"]["rope_high"] == pytest.approx(0.18 / 2)
     assert "the probability that am is manual" in fit(spec).stdout
     assert (
         "not a ratio"

@@ -52,7 +52,6 @@ def test_names_keep_the_users_text_and_columns_know_their_terms():
     )
     made = design("é * `dose (mg)`", frame)
     assert made.names == ("éa b", "é<ü>", "dose (mg)", "éa b:dose (mg)", "é<ü>:dose (mg)")
-    assert made.is_contrast == (True, True, False, False, False)
     assert made.terms[1:3] == ((Name("é"),), (Name("dose (mg)"),))
 
 

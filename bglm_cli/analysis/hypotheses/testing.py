@@ -17,7 +17,7 @@ from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement
 from bglm_cli.analysis.monte_carlo.estimate import Unreliable
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, rope_share, summarise
-from bglm_cli.analysis.summary.rope import Rope, ropes
+from bglm_cli.analysis.summary.coefficients import Rope, ropes
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from bglm_cli.analysis import summarise as statistics
 from bglm_cli.analysis.result import Result, Summary, record, summaries
+from bglm_cli.analysis.summary.coefficients import Ratio, Rope, coefficients, exponentiate, ratio_notes, ropes
 from bglm_cli.analysis.summary.conflict import prior_conflicts
 from bglm_cli.analysis.summary.description import Description, describe_model
 from bglm_cli.analysis.summary.diagnostics import (
@@ -18,8 +19,6 @@ from bglm_cli.analysis.summary.diagnostics import (
     pooled,
 )
 from bglm_cli.analysis.summary.r_squared import bayes_r2
-from bglm_cli.analysis.summary.ratios import Ratio, exponentiate, gap_notes
-from bglm_cli.analysis.summary.rope import Rope, ropes
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.convergence import mcse_mean
 from bglm_cli.posterior.fit import Fit
@@ -46,6 +45,7 @@ class ParameterSummary:
     ess_tail: float
     mcse_mean: float
     kind: str  # that of its Quantity, or "r" for a group effect
+    meaning: str | None  # what a coefficient measures
 
 
 @dataclass(frozen=True)
@@ -92,11 +92,11 @@ def summarise_fit(fit: Fit, diagnosis: Diagnosis, group_effects: bool = False, c
         fit,
         describe_model(model),
         tuple(_parameters(fit, names, mixing, cores)),
-        exponentiate(fit),
+        tuple(exponentiate(fit)),
         r2,
         tuple(conflicts),
         diagnosis,
-        notes=(*gap_notes(model), *_r2_notes(fit, r2), *model.notes),
+        notes=(*ratio_notes(model), *_r2_notes(fit, r2), *model.notes),
         warnings=(*model.dataset.notes, *conflicts.values(), *diagnosis.warnings, *effect_warnings),
         failures=diagnosis.failures,
     )
@@ -104,13 +104,14 @@ def summarise_fit(fit: Fit, diagnosis: Diagnosis, group_effects: bool = False, c
 
 def _parameters(fit: Fit, names: Sequence[str], mixing: Array, cores: int) -> Iterator[ParameterSummary]:
     regions = ropes(fit.model)
+    meanings = {name: each.meaning.text for name, each in coefficients(fit.model).items()}
     blocks = _in_blocks(lambda some: _summarise_block(fit, some, regions), fit, names, cores)
     columns = {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]} | pooled(mixing)
     for name, *numbers in zip(names, *(column.tolist() for column in columns.values()), strict=True):
         cells = dict(zip(columns, numbers, strict=True))
         estimate = Summary(*(cells.pop(key) for key in statistics.SUMMARY_FIELDS))
         kind = fit.quantities[name].kind if name in fit.quantities else "r"
-        yield ParameterSummary(name, estimate, kind=kind, **cells)
+        yield ParameterSummary(name, estimate, kind=kind, meaning=meanings.get(name), **cells)
 
 
 def _mixing_of(fit: Fit, names: Sequence[str], cores: int) -> Array:

@@ -16,14 +16,20 @@ ROUNDING = 1e-11
 DEFINED_FOR = ("continuous", "count", "binary")
 
 
+def has_r2(model: Model, submodel: Submodel) -> bool:
+    """Whether the response is an uncensored number. Estimates with known errors have I² instead."""
+    outcome = model.rows.outcomes[submodel.name]
+    is_censored = outcome.censoring is not None and outcome.censoring.any()
+    return submodel.response.family.kind in DEFINED_FOR and not is_censored and outcome.se is None
+
+
 def bayes_r2(model: Model, state: State, submodel: Submodel) -> Array | None:
     """One value for each draw used, with group effects in the fit and every row counted once.
 
-    None where the response is not a fully observed number.
+    None where `has_r2` says so, or the response is partly missing.
     """
     outcome = model.rows.outcomes[submodel.name]
-    is_censored = outcome.censoring is not None and outcome.censoring.any()
-    if submodel.response.family.kind not in DEFINED_FOR or is_censored or np.isnan(outcome.y).any():
+    if not has_r2(model, submodel) or np.isnan(outcome.y).any():
         return None
     is_large = len(outcome) * len(state) > MOST_CELLS
     if is_large and (columns := _linear_mean(model, submodel)):

@@ -5,8 +5,9 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.families.links import (
     LOGIT,
+    PROBABILITY_LINKS,
 )
-from bglm_cli.families.ordinal import Ordinal, normalised
+from bglm_cli.families.ordinal import DISC, Ordinal, latent_mean, normalised
 from bglm_cli.families.stan_run import Run
 from bglm_cli.families.stan_syntax import Expr, Lines, call, loop
 from bglm_cli.families.values import Value, Values
@@ -14,6 +15,7 @@ from bglm_cli.families.values import Value, Values
 
 class Acat(Ordinal):
     name = "acat"
+    parameters = (latent_mean(PROBABILITY_LINKS, "{y} being in a category and not the one below"), DISC)
     log_concave_links = ("logit",)
 
     def log_chances(self, p: Values) -> Array:

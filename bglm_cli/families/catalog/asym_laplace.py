@@ -24,7 +24,7 @@ class AsymLaplace(Family):
     name = "asym_laplace"
     log_concave_links = ("identity",)
     parameters = (
-        dpars.mean(dpars.LOCATION_LINKS, meaning="the given quantile of y"),
+        dpars.mean(dpars.LOCATION_LINKS, meaning="the given quantile of y", measure="quantile"),
         dpars.scale("scale"),
         dpars.probability("quantile", "the share of y below mu"),
     )

@@ -38,7 +38,11 @@ class Categorical(Categories):
         }
 
     def dpars(self, least_y: Callable[[], float]) -> tuple[Dpar, ...]:
-        return tuple(replace(self.parameters[0], name=name) for name in self.means)
+        labels, reference = self.categories, self.categories[self.reference_index]
+        return tuple(
+            replace(self.parameters[0], name=name, subject=f"{{y}} = {labels[index]} against {reference}")
+            for name, index in self.means.items()
+        )
 
     def log_chances(self, p: Values) -> Array:
         log_odds = [p[name].linear for name in self.means]

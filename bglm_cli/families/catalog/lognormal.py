@@ -28,7 +28,10 @@ NORMAL = Gaussian()
 class Lognormal(Family):
     name = "lognormal"
     log_concave_links = ("identity",)
-    parameters = (dpars.mean((IDENTITY, INVERSE), meaning="mean of log(y)"), dpars.scale("SD of log(y)"))
+    parameters = (
+        dpars.mean((IDENTITY, INVERSE), meaning="mean of log(y)", measure="median"),
+        dpars.scale("SD of log(y)"),
+    )
     support = POSITIVE
     on_log_scale = True
 

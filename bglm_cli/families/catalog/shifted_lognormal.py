@@ -41,7 +41,9 @@ NDT = Dpar(
 class ShiftedLognormal(Family):
     name = "shifted_lognormal"
     parameters = (
-        dpars.mean((IDENTITY, INVERSE), meaning="mean of log(y - ndt)"),
+        dpars.mean(
+            (IDENTITY, INVERSE), meaning="mean of log(y - ndt)", measure="median", subject="{y} less ndt"
+        ),
         dpars.scale("SD of log(y - ndt)"),
         NDT,
     )

@@ -24,7 +24,7 @@ BETWEEN, ZERO, ONE = range(3)
 class ZeroOneInflatedBeta(Family):
     name = "zero_one_inflated_beta"
     parameters = (
-        replace(dpars.UNIT_MEAN, meaning="mean of the values between 0 and 1"),
+        replace(dpars.UNIT_MEAN, meaning="mean of the values between 0 and 1", subject="{y} between 0 and 1"),
         *Beta.parameters[1:],
         dpars.probability("zoi", "probability of 0 or 1"),
         dpars.probability("coi", "probability of 1, given 0 or 1"),

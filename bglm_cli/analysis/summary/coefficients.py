@@ -1,0 +1,182 @@
+"""What follows from a coefficient's meaning and scale: its region of practical equivalence, and its exp()."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bglm_cli.analysis.result import Summary, summaries
+from bglm_cli.errors import InputError, listing, suggest
+from bglm_cli.families.outcome import INTERVAL, RIGHT
+from bglm_cli.model.model import Model
+from bglm_cli.model.submodel import Submodel
+from bglm_cli.posterior.fit import Fit
+from bglm_cli.terms.meaning import Meaning
+from bglm_cli.terms.scope import Scope
+
+Rope = tuple[float, float]
+
+# A tenth of the SD of the link's latent error; on the log scale, a change of about 10%.
+HALF_WIDTHS = {"logit": 0.18, "probit": 0.1, "probit_approx": 0.1, "cloglog": 0.128, "log": 0.1}
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The scale of one linear predictor. `measure` is what exp() of it is, or None if that has no name."""
+
+    subject: str  # as in "died = yes" or "sigma"
+    link: str
+    measure: str | None
+    is_time: bool = False  # a coefficient stretches every quantile of a time to an event
+
+    def kind(self, differences: int) -> str:
+        """The name of exp() of a level, a difference or an interaction, such as odds or an odds ratio."""
+        ratio = "time ratio" if self.is_time else f"{self.measure} ratio".removeprefix("value ")
+        if differences < 2:
+            return ratio if differences else str(self.measure)
+        return f"ratio of {'ratios of ' * (differences - 2)}{ratio}s"
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    """A population-level coefficient, with what it measures and on which scale."""
+
+    name: str
+    scope: Scope
+    meaning: Meaning
+    scale: Scale | None  # None for one of a non-linear parameter
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """One exponentiated coefficient. `kind` says whether it is a ratio or a level, such as a cell's odds."""
+
+    name: str
+    kind: str
+    per: str
+    estimate: Summary
+    of: str
+    meaning: str
+
+
+def coefficients(model: Model) -> dict[str, Coefficient]:
+    """Every coefficient but the intercepts, by name."""
+    meanings = {
+        model.parameters[index].name: meaning
+        for predictor in model.predictors.values()
+        for index, meaning in predictor.meanings.items()
+    }
+    scopes = {q.name: q.scope for q in model.quantities if q.scope and q.name in meanings}
+    scales = {scope: scale_of(model, scope) for scope in set(scopes.values())}
+    return {name: Coefficient(name, scope, meanings[name], scales[scope]) for name, scope in scopes.items()}
+
+
+def scale_of(model: Model, scope: Scope) -> Scale | None:
+    """From the link, and from what the family declares of the parameter."""
+    if scope.nlpar:
+        return None
+    submodel = _submodel(model, scope)
+    response, outcome = submodel.response, model.rows.outcomes[submodel.name]
+    family, dpar = response.family, next(each for each in response.dpars if each.name == scope.dpar)
+    link = (family.link if scope.is_mean else response.link(dpar.name)).name
+    if scope.is_mean and family.on_log_scale:
+        link = "log" if link == "identity" else f"{link} log"
+    measure = {"logit": "odds", "log": dpar.measure}.get(link)
+    if not scope.is_mean:
+        return Scale(f"{scope.label} ({dpar.meaning.partition(':')[0]})", link, measure)
+    subject = dpar.subject.replace("{y}", submodel.name, 1) or submodel.name
+    if family.kind == "binary":
+        subject = f"{submodel.name} = {response.categories[1] if response.categories else 1}"
+    if family.kind == "ordinal" and len(submodel.predicted) > 1:
+        subject += ", where disc = 1"
+    is_followed_up = outcome.censoring is not None and np.isin(outcome.censoring, (RIGHT, INTERVAL)).any()
+    is_positive = family.support.lower == 0 and family.support.upper == np.inf and not family.discrete
+    is_time = bool(link == "log" and is_followed_up and is_positive and len(submodel.predicted) == 1)
+    return Scale(subject + ", before truncation" * outcome.truncated, link, measure, is_time)
+
+
+def ropes(model: Model) -> dict[str, Rope]:
+    """By parameter name. Only the differences and slopes of a mean have a default, which is free of units."""
+    widths = {submodel.name: _half_width(model, submodel) for submodel in model.submodels}
+    defaults = {}
+    for name, each in coefficients(model).items():
+        unit, width = each.meaning.unit, widths[_submodel(model, each.scope).name]
+        if unit and width and each.scope.is_mean:
+            defaults[name] = (-width / unit, width / unit)
+    return defaults | declared_ropes(model)
+
+
+def declared_ropes(model: Model) -> dict[str, Rope]:
+    """Those under `summary.rope`, by the parameter's full name."""
+    found = {}
+    if model.spec.summary.rope:
+        names = [quantity.name for quantity in model.quantities]
+        known = {*names, *(name for block in model.blocks for name in block.effect_names)}
+    for key, limits in model.spec.summary.rope.items():
+        name = key if key in known else f"b_{key}"
+        if name not in known:
+            where = model.spec.where("summary", "rope", key)
+            short = [name.removeprefix("b_") for name in names]
+            raise InputError(f"The ROPE for '{key}' matches no parameter.", where, suggest(key, short))
+        found[name] = limits
+    return found
+
+
+def _submodel(model: Model, scope: Scope) -> Submodel:
+    return next((each for each in model.submodels if each.name == scope.response), model.submodels[0])
+
+
+def _half_width(model: Model, submodel: Submodel) -> float | None:
+    family, outcome = submodel.response.family, model.rows.outcomes[submodel.name]
+    if family.link.name != "identity":
+        return HALF_WIDTHS.get(family.link.name)
+    y = outcome.y if outcome.trials is None else outcome.y / np.maximum(outcome.trials, 1)
+    y = np.log(y[y > 0]) if family.on_log_scale else y[~np.isnan(y)]
+    return 0.1 * float(y.std(ddof=1)) if len(y) > 1 else None
+
+
+def ratio_coefficients(model: Model) -> list[Coefficient]:
+    """The coefficients to exponentiate, if the spec asks for that."""
+    if not model.spec.summary.exponentiate:
+        return []
+    if found := [each for each in coefficients(model).values() if each.scale and each.scale.measure]:
+        return found
+    raise InputError(
+        "No coefficient of this model is on a log or logit scale, so exp() of it is not a ratio.",
+        model.spec.where("summary", "exponentiate"),
+        "Remove 'exponentiate'. For log(y), use y with the family lognormal.",
+    )
+
+
+def exponentiate(fit: Fit) -> Iterator[Ratio]:
+    """The summary of exp() of each coefficient's draws. One of the columns of a curve has no such meaning."""
+    for each in ratio_coefficients(fit.model):
+        if each.scale and (meaning := each.meaning).stands_alone:
+            with np.errstate(over="ignore"):
+                (estimate,) = summaries(
+                    np.exp(fit.draws([each.name])).ravel(), fit.model.spec.summary.interval
+                )
+            kind = each.scale.kind(meaning.differences)
+            yield Ratio(each.name, kind, meaning.per, estimate, each.scale.subject, meaning.text)
+
+
+def ratio_notes(model: Model) -> Iterator[str]:
+    """What a reader must know so as not to misread the exponentiated coefficients."""
+    chosen = ratio_coefficients(model)
+    for each in chosen:
+        if (gap := each.meaning.gap) and each.scale and not np.isclose(gap, 1):
+            yield (
+                f"The two values behind {each.name} are {gap:.3g} apart, not 1: the {each.scale.kind(1)} "
+                f"between them is the one shown to the power {gap:.3g}."
+            )
+    if curves := dict.fromkeys(each.meaning.term for each in chosen if not each.meaning.stands_alone):
+        yield (
+            f"No ratio is given for {listing(curves)}: such columns make a curve only together. "
+            "`bglm effects` shows the curve."
+        )
+    groupings = [block.label for block in model.blocks if block.is_grouping]
+    if groupings and any(each.scale and each.scale.measure == "odds" for each in chosen):
+        yield (
+            f"Odds and their ratios are conditional on the effects of {listing(groupings)}: they are not "
+            "those of the population as a whole."
+        )

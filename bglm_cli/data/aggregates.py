@@ -64,10 +64,10 @@ def _quantile(arguments: Arguments) -> Vector:
 def _standardize(arguments: Arguments, scaled: bool) -> Vector:
     x = arguments.column(basis=True)
 
-    def setting(name: str, default: bool, learned: Callable[[], Array], neutral: float) -> Array | float:
+    def setting(name: str, default: bool, from_data: Callable[[], Array], neutral: float) -> Array | float:
         if name in arguments and arguments.vector(name).kind == "number":
             return arguments.scalar(name, neutral)
-        return learned() if arguments.flag(name, default) else neutral
+        return from_data() if arguments.flag(name, default) else neutral
 
     def learn() -> list[Any]:
         seen = arguments.observed(x)

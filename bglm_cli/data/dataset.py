@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from bglm_cli.data.columns.inference import kind_of
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.files.read import read_table
 from bglm_cli.data.files.table import Table, cell_place
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.pipeline import build_frame, file_columns
 from bglm_cli.data.recipe import Recipe, read_recipe
 from bglm_cli.errors import NOWHERE, InputError, Where
@@ -52,7 +52,7 @@ class Dataset:
         spec, recipe, table = self._reopen()
         witnesses = [known for known in self.frame if known not in recipe.derived and table.has(known)]
         needed = dict.fromkeys(witnesses, NOWHERE) | {name: named_at}
-        again = build_frame(spec, recipe, table, needed, Memory()).frame.reindex(self.frame.index)
+        again = build_frame(spec, recipe, table, needed, EncoderState()).frame.reindex(self.frame.index)
         numeric = [known for known in witnesses if kind_of(self.frame[known]) == "number"]
         if not again[numeric].equals(self.frame[numeric]):
             raise self._changed()

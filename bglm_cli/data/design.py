@@ -10,9 +10,9 @@ import pandas as pd
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.contrasts import Choice, Coding, contrast_coding, indicators
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import quiet_arithmetic
 from bglm_cli.data.limits import refuse_large_matrix
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.predictors import predictor
 from bglm_cli.data.vectors import Vector
 from bglm_cli.errors import InputError, listing
@@ -60,7 +60,7 @@ def design_matrix(
     terms: Sequence[Term],
     intercept: bool,
     frame: pd.DataFrame,
-    memory: Memory,
+    learned: EncoderState,
     contrasts: Mapping[str, Choice],
 ) -> Design:
     """Factors are coded as if an intercept column were present when `intercept`."""
@@ -68,7 +68,7 @@ def design_matrix(
     vectors: dict[Node, Vector] = {}
     held = 0
     for node in nodes:
-        vectors[node] = _varying(node, predictor(node, frame, memory))
+        vectors[node] = _varying(node, predictor(node, frame, learned))
         held += prod(vectors[node].data.shape[1:])
         refuse_large_matrix(len(frame), held, node)
     plan = _plan(terms, intercept, vectors, contrasts)

@@ -11,9 +11,9 @@ from bglm_cli.data import operators
 from bglm_cli.data.aggregates import AGGREGATES, quantiles
 from bglm_cli.data.calls import Arguments, Learned, bind
 from bglm_cli.data.elementwise import ELEMENTWISE
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.factoring import FACTORING
 from bglm_cli.data.levels import level_label
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.polynomials import POLYNOMIALS
 from bglm_cli.data.splines import SPLINES
 from bglm_cli.data.vectors import Vector, from_series, logical, number, text
@@ -37,10 +37,10 @@ _OPERATOR_REMEDIES = {
 @dataclass(frozen=True)
 class TableEvaluator:
     frame: pd.DataFrame
-    memory: Memory
+    learned: EncoderState
 
     def recall(self, node: Node, learn: Callable[[], Learned]) -> Learned:
-        return self.memory.recall(f"call {deparse(node)}", learn)
+        return self.learned.calls.recall(deparse(node), learn)
 
     def vector(self, node: Node, *, basis: bool = False) -> Vector:
         match node:

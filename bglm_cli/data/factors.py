@@ -9,18 +9,18 @@ import pandas as pd
 
 from bglm_cli.data.columns.column import Kind, quoted
 from bglm_cli.data.columns.inference import kind_of
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.files.table import tidy
 from bglm_cli.data.levels import as_factor
-from bglm_cli.data.memory import Memory
 from bglm_cli.errors import InputError, Where, listing, suggest
 from bglm_cli.spec.data import FactorSpec
 
 _LOGICALS = {"true": True, "t": True, "false": False, "f": False}
 
 
-def has_stated_order(name: str, memory: Memory) -> bool:
+def has_stated_order(name: str, learned: EncoderState) -> bool:
     """Whether the spec or the file orders a factor's levels. If not, they are merely alphabetical."""
-    return bool(memory.learned.get(f"stated order:{name}"))
+    return name in learned.stated_orders
 
 
 def declare(

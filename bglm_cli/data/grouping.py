@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import complete
 from bglm_cli.data.levels import sort_levels
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.vectors import Vector, to_factor
 from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import deparse
@@ -24,14 +24,14 @@ class GroupCodes:
     new_levels: tuple[str, ...]
 
 
-def group_codes(grouping: tuple[Node, ...], frame: pd.DataFrame, memory: Memory) -> GroupCodes:
-    codes, cells = _cells([_factor(node, frame, memory) for node in grouping])
+def group_codes(grouping: tuple[Node, ...], frame: pd.DataFrame, learned: EncoderState) -> GroupCodes:
+    codes, cells = _cells([_factor(node, frame, learned) for node in grouping])
     name = ":".join(map(deparse, grouping))
     labels = ["_".join(cell) for cell in cells]
-    levels = memory.recall(f"groups {name}", lambda: labels if len(grouping) == 1 else sort_levels(labels))
+    levels = learned.groups.recall(name, lambda: labels if len(grouping) == 1 else sort_levels(labels))
     if len(grouping) > 1:
         # ("a_b", "c") and ("a", "b_c") share a label, and brms would merge them into one group.
-        fitted = memory.recall(f"cells {name}", lambda: [list(c) for c in cells if "_" in "".join(c)])
+        fitted = learned.group_cells.recall(name, lambda: [list(c) for c in cells if "_" in "".join(c)])
         owners = {"_".join(cell): tuple(cell) for cell in fitted}
         for text, cell in zip(labels, cells, strict=True):
             if owners.setdefault(text, cell) != cell:
@@ -45,8 +45,8 @@ def group_codes(grouping: tuple[Node, ...], frame: pd.DataFrame, memory: Memory)
     return GroupCodes(tuple(levels), indices[codes], tuple(position)[len(levels) :])
 
 
-def _factor(node: Node, frame: pd.DataFrame, memory: Memory) -> Vector:
-    vector = complete(node, frame, memory)
+def _factor(node: Node, frame: pd.DataFrame, learned: EncoderState) -> Vector:
+    vector = complete(node, frame, learned)
     if vector.data.ndim == 2:
         raise InputError(f"'{deparse(node)}' gives several columns, so it is no grouping factor.", node.where)
     return to_factor(vector)

@@ -13,10 +13,10 @@ import pyarrow as pa
 from bglm_cli.data.columns.column import Column, Kind
 from bglm_cli.data.columns.inference import kind_of, typed_values
 from bglm_cli.data.comparisons import check_comparisons
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import evaluate
 from bglm_cli.data.factors import declare
 from bglm_cli.data.files.table import Table, cell_place
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.recipe import Recipe, label_columns
 from bglm_cli.errors import InputError, Where
 from bglm_cli.formula.syntax import Node
@@ -42,7 +42,7 @@ def file_columns(spec: Spec, recipe: Recipe, needed: Mapping[str, Where]) -> dic
 
 
 def build_frame(
-    spec: Spec, recipe: Recipe, table: Table, needed: Mapping[str, Where], memory: Memory
+    spec: Spec, recipe: Recipe, table: Table, needed: Mapping[str, Where], learned: EncoderState
 ) -> Built:
     steps, planned = recipe.plan(needed)
     sources = without_constants(planned, table)
@@ -54,12 +54,12 @@ def build_frame(
         frame = frame.loc[_passing(recipe.filter, frame, spec), sources]
     refuse_infinite(frame, sources, table)
     for name in sources:
-        memory.recall(f"file column:{name}", partial(kind_of, frame[name]))
+        learned.column_kinds.recall(name, partial(kind_of, frame[name]))
     for name in steps:
         notes += check_comparisons(recipe.derived[name], frame, spec.data, spec.where("data", "derive", name))
-        frame[name] = derive(name, recipe.derived[name], frame, memory)
+        frame[name] = derive(name, recipe.derived[name], frame, learned)
     for name in frame.columns.intersection(list(spec.data.factors)):
-        memory.recall(f"before declaring:{name}", partial(kind_of, frame[name]))
+        learned.undeclared_kinds.recall(name, partial(kind_of, frame[name]))
     frame = declare_factors(frame, spec, frame.columns, table)
     ordered = {name for name in frame if kind_of(frame[name]) == "text" and frame[name].cat.ordered}
     declared = {name for name, factor in spec.data.factors.items() if factor.levels}
@@ -92,13 +92,15 @@ def typed_frame(table: Table, columns: Collection[Column]) -> pd.DataFrame:
     return pd.DataFrame(values, index=pd.Index(table.rows, name=table.unit), copy=False)
 
 
-def fitted_kind(name: str, memory: Memory) -> Kind | None:
-    return memory.learned.get(f"file column:{name}")
+def fitted_kind(name: str, learned: EncoderState) -> Kind | None:
+    return learned.column_kinds.get(name)
 
 
 def _passing(node: Node, frame: pd.DataFrame, spec: Spec) -> Any:
     where = spec.where("data", "filter")
-    passing = evaluate(node, frame, Memory())  # its aggregates are of other rows than any that are stored
+    passing = evaluate(
+        node, frame, EncoderState()
+    )  # its aggregates are of other rows than any that are stored
     if not isinstance(passing, pd.Series) or kind_of(passing) != "logical":
         remedy = "Write a comparison, such as age >= 18 or excluded == 0."
         raise InputError(f"'{spec.data.filter}' is not true or false for each row.", where, remedy)
@@ -109,11 +111,9 @@ def _passing(node: Node, frame: pd.DataFrame, spec: Spec) -> Any:
     return passing.fillna(False).to_numpy(bool)
 
 
-def derive(name: str, node: Node, frame: pd.DataFrame, memory: Memory) -> pd.Series:
-    """Each derived column has a memory of its own: `mean(x)` in a formula is taken over fewer rows."""
-    own = Memory(memory.learned.get(f"derive:{name}"))
-    values = evaluate(node, frame, own)
-    memory.learned[f"derive:{name}"] = own.learned
+def derive(name: str, node: Node, frame: pd.DataFrame, learned: EncoderState) -> pd.Series:
+    """Each derived column has a state of its own: `mean(x)` in a formula is taken over fewer rows."""
+    values = evaluate(node, frame, learned.derived.recall(name, EncoderState))
     if not isinstance(values, pd.Series):
         raise InputError(f"'{name}' would be several columns.", node.where, "Write the term in the formula.")
     return values

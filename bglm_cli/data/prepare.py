@@ -11,11 +11,11 @@ import pyarrow as pa
 from bglm_cli.data.columns.column import Column
 from bglm_cli.data.columns.inference import kind_of, typed_values
 from bglm_cli.data.dataset import Dataset
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import learn_before_dropping
 from bglm_cli.data.factors import undeclare
 from bglm_cli.data.files.read import read_table
 from bglm_cli.data.files.table import Table
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.pipeline import (
     build_frame,
     declare_factors,
@@ -39,7 +39,7 @@ __all__ = ["Dataset", "prepare", "prepare_new", "rederive", "source_columns"]
 def prepare(
     spec: Spec,
     needed: Mapping[str, Where],
-    memory: Memory,
+    learned: EncoderState,
     *,
     may_be_missing: Collection[str] = (),
     copy: int = 0,
@@ -53,17 +53,17 @@ def prepare(
     wanted = file_columns(spec, recipe, needed)
     table = read_table(spec.data.paths[copy], spec.data, wanted, spec.where("data", "path", copy))
     _require_declared_columns(spec, table)
-    built = build_frame(spec, recipe, table, needed, memory)
+    built = build_frame(spec, recipe, table, needed, learned)
     frame, dropped = _complete_rows(
         built.frame, [name for name in needed if name not in may_be_missing], table
     )
     if dropped:
-        learn_before_dropping(formulas, built.frame, memory)
+        learn_before_dropping(formulas, built.frame, learned)
     for name in frame:
         if kind_of(frame[name]) != "text":
             continue
         if name in built.stated_order:
-            memory.learned[f"stated order:{name}"] = True
+            learned.stated_orders.recall(name, lambda: True)
         else:
             frame[name] = frame[name].cat.remove_unused_categories()
     count = len(table.rows)
@@ -76,7 +76,7 @@ def prepare_new(
     spec: Spec,
     path: str | Path,
     needed: Mapping[str, Where],
-    memory: Memory,
+    learned: EncoderState,
     *,
     may_be_missing: Collection[str] = (),
     ids: Collection[str] = (),
@@ -101,7 +101,7 @@ def prepare_new(
     columns = []
     for name in sources:
         cells = table.cells(table.position(name, Where(shown(table.source))))
-        kind = None if name in given else fitted_kind(name, memory)
+        kind = None if name in given else fitted_kind(name, learned)
         if name in options.factors and options.factors[name].labels:
             kind = "text" if kind == "text" else None  # either the levels or their labels may be written
         column = Column(name, cells, table, options, kind != "number", kind)
@@ -111,23 +111,24 @@ def prepare_new(
     refuse_infinite(frame, sources, table)
     for name in frame.columns.intersection(list(options.factors)):
         frame[name] = _as_levels(frame[name], spec)
-    memory = Memory(memory.learned)
     for name in steps:
-        frame[name] = derive(name, recipe.derived[name], _undeclared(frame, spec, memory, False), memory)
+        frame[name] = derive(name, recipe.derived[name], _undeclared(frame, spec, learned, False), learned)
     frame = declare_factors(frame, spec, frame.columns, table)
     frame, dropped = _complete_rows(frame, [name for name in needed if name not in may_be_missing], table)
     return Dataset(frame, dropped, len(table.rows), 0, table.source, spec, table.notes)
 
 
-def rederive(spec: Spec, frame: pd.DataFrame, memory: Memory, keep: Collection[str] = ()) -> pd.DataFrame:
+def rederive(
+    spec: Spec, frame: pd.DataFrame, learned: EncoderState, keep: Collection[str] = ()
+) -> pd.DataFrame:
     """The frame with the model's derived columns computed afresh, but for those in `keep`."""
     recipe = read_recipe(spec)
-    working, changed = _undeclared(frame, spec, memory, True), []
+    working, changed = _undeclared(frame, spec, learned, True), []
     for name, node in recipe.derived.items():
-        inputs = {column for column in variables(node) if not _is_constant(column, memory)}
-        is_due = f"derive:{name}" in memory.learned and name not in keep and not recipe.replaces(name)
+        inputs = {column for column in variables(node) if not _is_constant(column, learned)}
+        is_due = name in learned.derived and name not in keep and not recipe.replaces(name)
         if is_due and inputs <= set(working):
-            working[name] = derive(name, node, working, memory)
+            working[name] = derive(name, node, working, learned)
             changed.append(name)
     frame = frame.copy(deep=False)
     for name in changed:
@@ -145,8 +146,8 @@ def source_columns(spec: Spec, names: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(source for name in names for source in recipe.plan([name], replacing)[1]))
 
 
-def _is_constant(name: str, memory: Memory) -> bool:
-    return name in SHORT_LOGICALS and fitted_kind(name, memory) is None
+def _is_constant(name: str, learned: EncoderState) -> bool:
+    return name in SHORT_LOGICALS and fitted_kind(name, learned) is None
 
 
 def _numbered_or_named(column: Column) -> Column:
@@ -164,11 +165,11 @@ def _as_levels(values: pd.Series, spec: Spec) -> pd.Series:
     return undeclare(values, factor, "text") if uses_labels else values
 
 
-def _undeclared(frame: pd.DataFrame, spec: Spec, memory: Memory, labelled: bool) -> pd.DataFrame:
+def _undeclared(frame: pd.DataFrame, spec: Spec, learned: EncoderState, labelled: bool) -> pd.DataFrame:
     """The frame as `derive` saw it in the fit, before its factors were declared."""
     frame = frame.copy(deep=False)
     for name, factor in spec.data.factors.items():
-        if name in frame and (kind := memory.learned.get(f"before declaring:{name}")):
+        if name in frame and (kind := learned.undeclared_kinds.get(name)):
             frame[name] = undeclare(
                 frame[name], factor if labelled else factor.model_copy(update={"labels": None}), kind
             )

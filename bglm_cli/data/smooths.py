@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import constant, numbers, quiet_arithmetic
 from bglm_cli.data.limits import refuse_large_matrix
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.predictors import predictor
 from bglm_cli.data.thin_plate import Splines, learn_splines
 from bglm_cli.data.vectors import Vector
@@ -34,11 +34,11 @@ class Smooth:
 
 
 @quiet_arithmetic
-def smooth_basis(call: Call, frame: pd.DataFrame, memory: Memory) -> tuple[Smooth, ...]:
+def smooth_basis(call: Call, frame: pd.DataFrame, learned: EncoderState) -> tuple[Smooth, ...]:
     """One curve, or one for each level of a factor `by` (but the first, if the factor is ordered)."""
     variable, size, by_node = _settings(call)
-    x = numbers(variable, frame, memory)
-    by = predictor(by_node, frame, memory) if by_node else None
+    x = numbers(variable, frame, learned)
+    by = predictor(by_node, frame, learned) if by_node else None
     if by and by.data.ndim == 2:
         raise InputError(f"In '{deparse(call)}', 'by' must be one column.", call.where)
     refuse_large_matrix(len(x), size * max(1, len(by.levels) if by else 1), call)
@@ -63,8 +63,8 @@ def smooth_basis(call: Call, frame: pd.DataFrame, memory: Memory) -> tuple[Smoot
         remedy = "Lower k, transform a very skewed variable, and check that 'by' is not all zero."
         raise InputError(f"The basis of '{deparse(call)}' cannot be computed.", call.where, remedy)
 
-    learned: dict[str, Any] = memory.recall(f"smooth {deparse(call)}", learn)
-    arrays: dict[str, Any] = {name: np.asarray(value) for name, value in learned.items()}
+    fitted = learned.smooths.recall(deparse(call), learn)
+    arrays: dict[str, Any] = {name: np.asarray(value) for name, value in fitted.items()}
     basis = Splines(**arrays).at(x)
     lines, stem = basis.shape[1] - (size - 2), f"s{label(variable)}"
     smooths = []

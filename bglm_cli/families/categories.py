@@ -28,7 +28,7 @@ def learn_categories(family: Family, node: Node, additions: Additions, rows: Row
             return _binary(series, node, rows)
         return _ordinal(series, node, additions, rows) if family.kind == "ordinal" else _used(series)
 
-    labels = tuple(rows.memory.recall(f"categories of {family.kind} {deparse(node)}", learn))
+    labels = tuple(rows.learned.categories.recall(f"{family.kind} {deparse(node)}", learn))
     if not 2 <= len(labels) <= MOST_CATEGORIES:
         problem = f"The {family.name} family needs from 2 to {MOST_CATEGORIES} categories, "
         problem += f"but {deparse(node)} has {len(labels)}: {listing(labels)}."
@@ -106,7 +106,7 @@ def _ordinal(series: pd.Series, node: Node, additions: Additions, rows: Rows) ->
 def _states_order(node: Node, rows: Rows) -> bool:
     if isinstance(node, Call):  # factor(y, levels = c(...))
         return node.function == "factor" and (len(node.arguments) > 1 or "levels" in dict(node.keywords))
-    return isinstance(node, Name) and has_stated_order(node.name, rows.memory)
+    return isinstance(node, Name) and has_stated_order(node.name, rows.learned)
 
 
 def _declared_count(additions: Additions) -> int | None:

@@ -42,7 +42,7 @@ def read_outcome(family: Family, node: Node, additions: Additions, rows: Rows, w
         raise InputError("Every weight is 0.", node.where, "To sample from the prior alone, use --prior.")
     if weights is not None and additions.flag("weights", "scale"):
         average = float(np.mean(weights)) or 1.0
-        weights = weights / rows.memory.recall(f"mean weight of {deparse(node)}", lambda: average)
+        weights = weights / rows.learned.mean_weights.recall(deparse(node), lambda: average)
     outcome = replace(outcome, y=_response(family, node, additions, rows), weights=weights)
     _check_limits(outcome, node, rows)
     return _with_censoring(outcome, family, node, additions, rows)

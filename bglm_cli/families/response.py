@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.errors import InputError, Where
 from bglm_cli.families.additions import Additions, bind_additions
 from bglm_cli.families.base import Family, Moments, Shape
@@ -70,8 +70,8 @@ class Response:
         """Identity for the latent mu of ordinal and categorical families, whose link is `family.link`."""
         return self.family.link_of(next(dpar for dpar in self.dpars if dpar.name == dpar_name))
 
-    def read(self, frame: pd.DataFrame, memory: Memory, with_y: bool = True) -> Outcome:
-        return read_outcome(self.family, self.node, self.additions, Rows(frame, memory), with_y)
+    def read(self, frame: pd.DataFrame, learned: EncoderState, with_y: bool = True) -> Outcome:
+        return read_outcome(self.family, self.node, self.additions, Rows(frame, learned), with_y)
 
     @quietly
     def log_likelihood(self, outcome: Outcome, values: Values, y: Array | None = None) -> Array:
@@ -230,16 +230,18 @@ def make_response(
     response: Node,
     additions: tuple[Call, ...],
     frame: pd.DataFrame,
-    memory: Memory,
+    learned: EncoderState,
 ) -> Response:
     """`where` is that of the family. Every check of the response and its additions is made here."""
     family = parse_family(family_text, where)
     bound = bind_additions(additions, family, response.where)
-    rows = Rows(frame, memory)
+    rows = Rows(frame, learned)
     if family.kind in LABELLED_KINDS:
         family = replace(family, categories=learn_categories(family, response, bound, rows))
     outcome = read_outcome(family, response, bound, rows, with_y=True)
-    dpars = family.dpars(lambda: memory.recall(f"least {deparse(response)}", lambda: float(outcome.y.min())))
+    dpars = family.dpars(
+        lambda: learned.least_responses.recall(deparse(response), lambda: float(outcome.y.min()))
+    )
     if "se" in bound and not bound.flag("se", "sigma"):
         dpars = tuple(dpar for dpar in dpars if dpar.name != "sigma")
     runs = 0 if outcome.weights is None else len(np.unique(outcome.weights))

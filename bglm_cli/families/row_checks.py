@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import evaluate, numbers
-from bglm_cli.data.memory import Memory
 from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Node
@@ -19,13 +19,13 @@ class Rows:
     """A table whose index holds each row's line in the data file."""
 
     frame: pd.DataFrame
-    memory: Memory
+    learned: EncoderState
 
     def numbers(self, node: Node, allow_missing: bool = False) -> Array:
-        return numbers(node, self.frame, self.memory, allow_missing=allow_missing)
+        return numbers(node, self.frame, self.learned, allow_missing=allow_missing)
 
     def series(self, node: Node) -> pd.Series:
-        found = evaluate(node, self.frame, self.memory)
+        found = evaluate(node, self.frame, self.learned)
         if not isinstance(found, pd.Series):
             raise InputError(f"'{deparse(node)}' gives several columns.", node.where, "One is needed here.")
         return found

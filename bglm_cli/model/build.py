@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.prepare import Dataset, prepare
 from bglm_cli.errors import InputError, Where, listing, suggest
 from bglm_cli.model.model import Model
@@ -29,14 +29,16 @@ def covariance_files(spec: Spec) -> list[Path]:
     return list(dict.fromkeys(filter(None, (covariance_file(g) for right in rights for g in right.groups))))
 
 
-def load_dataset(spec: Spec, memory: Memory, copy: int = 0, for_subset: bool = False) -> Dataset:
+def load_dataset(spec: Spec, learned: EncoderState, copy: int = 0, for_subset: bool = False) -> Dataset:
     """`for_subset` leaves a formula's scale() and the like to learn from the rows that the caller keeps."""
     outlines = outline_spec(spec)
     required = {name for outline in outlines for name in outline.complete_columns}
     optional = needed_columns(spec).keys() - required
     nodes = [] if for_subset else [node for outline in outlines for node in outline.nodes]
     try:
-        return prepare(spec, needed_columns(spec), memory, may_be_missing=optional, copy=copy, formulas=nodes)
+        return prepare(
+            spec, needed_columns(spec), learned, may_be_missing=optional, copy=copy, formulas=nodes
+        )
     except InputError as error:
         raise _with_dpar_hint(error, outlines) from None
 
@@ -53,22 +55,23 @@ def _with_dpar_hint(error: InputError, outlines: Sequence[Outline]) -> InputErro
 
 
 def load_model(
-    spec: Spec, memory: Memory | None = None, copy: int = 0, rows: Collection[int] | None = None
+    spec: Spec, learned: EncoderState | None = None, copy: int = 0, rows: Collection[int] | None = None
 ) -> Model:
-    """`memory` is that of a saved fit; `copy` picks an imputed file; `rows` keeps these lines of the data."""
-    memory = memory or Memory()
-    dataset = load_dataset(spec, memory, copy)
+    """`learned` is from a saved fit; `copy` picks an imputed file; `rows` keeps these lines of the data."""
+    learned = learned.reopened() if learned else EncoderState()
+    dataset = load_dataset(spec, learned, copy)
     if rows is not None:
         dataset = replace(dataset, frame=dataset.frame[dataset.frame.index.isin(rows)])
-    return build_model(spec, dataset, memory)
+    return build_model(spec, dataset, learned)
 
 
-def build_model(spec: Spec, dataset: Dataset, memory: Memory) -> Model:
-    outlines = outline_spec(spec)
-    builder = ModelBuilder(spec, dataset.frame, memory)
+def build_model(spec: Spec, dataset: Dataset, learned: EncoderState) -> Model:
+    """The model of these rows. What `learned` lacks is learned from them, into a copy that is then frozen."""
+    outlines, learned = outline_spec(spec), learned.reopened()
+    builder = ModelBuilder(spec, dataset.frame, learned)
     predictors: dict[str, Linear] = {}
     likelihoods = build_submodels(outlines, predictors, builder)
-    encoder = Encoder(memory, builder.contrasts, builder.close_blocks())
+    encoder = Encoder(learned, builder.contrasts, builder.close_blocks())
     quantities = builder.reported(spec.where("formula"))
     builder.book.check_keys()
     _check_parameters(builder)
@@ -76,7 +79,9 @@ def build_model(spec: Spec, dataset: Dataset, memory: Memory) -> Model:
         spec, dataset, encoder, tuple(builder.variables), quantities, tuple(builder.shrinkages), predictors,
         likelihoods, measurements(builder, encoder),
     )  # fmt: skip
-    return replace(model, notes=(*builder.notes, *check_propriety(model)), subset=model.rows)
+    model = replace(model, notes=(*builder.notes, *check_propriety(model)), subset=model.rows)
+    learned.freeze()
+    return model
 
 
 def _check_parameters(builder: ModelBuilder) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.prepare import Dataset
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.model.joint_prior import JointPrior
@@ -55,8 +55,9 @@ class Model:
     subset: Rows | None = None  # set for a refit on some of the rows
 
     @property
-    def memory(self) -> Memory:
-        return self.encoder.memory
+    def learned(self) -> EncoderState:
+        """What encoding learned from the fitted rows. It is frozen."""
+        return self.encoder.learned
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -66,6 +67,8 @@ class Model:
     def variable_of(self, name: str) -> Variable | None:
         """The variable that holds the parameter with this name."""
         return next((each for each in self.variables if any(p.name == name for p in each.parameters)), None)
+
+    memory = learned
 
     @property
     def blocks(self) -> tuple[EffectBlock, ...]:
@@ -100,7 +103,7 @@ class Model:
                 for key, predictor in self.predictors.items()
                 if with_y or key not in [submodel.imputed for submodel in self.submodels]
             },
-            {s.name: s.response.read(frame, self.memory, with_y=with_y) for s in self.submodels},
+            {s.name: s.response.read(frame, self.learned, with_y=with_y) for s in self.submodels},
         )
 
     def distributions(self, values: Array, linear: Mapping[str, Array]) -> Distributions:
@@ -159,9 +162,9 @@ class Model:
             "contrasts": {k: v for k, v in self.encoder.contrasts.items() if k in self.dataset.frame},
             "shrinkage": sorted({self.parameters[s.coefficients[0]].prior.text for s in self.shrinkages}),
             "covariances": {
-                block.label: self.memory.learned[f"covariance of {block.label}"]["digest"]
-                for block in self.blocks
-                if not block.covariance.has_independent_levels
+                label: known["digest"]
+                for label, known in self.learned.covariances.items()
+                if label in self.encoder.blocks
             },
             "priors": {p.name: _prior_signature(p.prior) for p in self.parameters},
         }

@@ -33,7 +33,7 @@ def build_submodels(
 ) -> tuple[Likelihood, ...]:
     """Adds the responses' linear predictors to `predictors` and their parameters to the builder."""
     responses = [
-        make_response(o.family, o.family_where, o.node, o.formula.additions, builder.frame, builder.memory)
+        make_response(o.family, o.family_where, o.node, o.formula.additions, builder.frame, builder.learned)
         for o in outlines
     ]
     rescor = has_rescor(builder.spec, outlines, responses)
@@ -59,13 +59,13 @@ def _build_submodel(
     predictors: dict[str, Linear],
     builder: ModelBuilder,
 ) -> Submodel:
-    main, outcome = outline.formula, response.read(builder.frame, builder.memory)
+    main, outcome = outline.formula, response.read(builder.frame, builder.learned)
     formulas = _formulas(outline, response)
     if response.thresholds and not outline.nlpars:
         _require_intercept(main)
     starts = response.start(outcome)
     offsets = () if outline.nlpars else expand(main.right).offsets
-    mean_offset = sum(float(numbers(node, builder.frame, builder.memory).mean()) for node in offsets)
+    mean_offset = sum(float(numbers(node, builder.frame, builder.learned).mean()) for node in offsets)
     defaults = response.default_priors(outcome, builder.spec.default_priors, formulas.keys(), mean_offset)
     scalars: dict[str, int] = {}
     for dpar in response.dpars:

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.prepare import Dataset
 from bglm_cli.errors import listing
+from bglm_cli.formula.parser import parse
+from bglm_cli.formula.walk import variables
 from bglm_cli.model.model import Model
 from bglm_cli.spec.schema import SamplerSpec
 from bglm_cli.store.datasets import encode_column
@@ -18,10 +21,15 @@ from bglm_cli.store.saved import SavedFit
 
 # Computed numbers, such as log(x) or a scale taken from the data, round differently on other processors.
 ROUNDING = 1e-12
+LEARNED_ROUNDING = 1e-9  # of a statistic, which gathers the rounding of all its rows
+_CANCELLING = 1e-13  # of the size of the numbers that went into a statistic: mean(x - mean(x)) is not quite 0
+
+# Linear algebra may flip or rotate these bases. Each follows from knots or a digest, which are compared.
+_BASES = ("weights", "line", "natural", "root")
 
 
 def fingerprint(model: Model, datasets: Sequence[Dataset]) -> dict[str, Any]:
-    """All but the sampler's settings, which the saved spec holds. `wording` serves only to explain."""
+    """All but the sampler's settings and the encoder state, which are saved. `wording` only explains."""
     return {
         "model": json.loads(json.dumps(model.signature())),
         "wording": {parameter.name: parameter.prior.text for parameter in model.parameters},
@@ -46,15 +54,64 @@ def changes(
     current: Mapping[str, Any],
     datasets: Sequence[Dataset],
     sampler: SamplerSpec,
-    derived: Collection[str],
+    learned: EncoderState,
 ) -> list[str]:
     """One phrase for each difference. None means that the fit is current."""
     before = saved.manifest["fingerprint"]
-    return [
-        *_data_changes(saved, current["data"], datasets, derived),
+    found = [
+        *_data_changes(saved, current["data"], datasets, learned.derived),
         *_model_changes(before, current),
-        *_sampler_changes(saved, sampler),
     ]
+    was, now = before["data"][0], current["data"][0]
+    if all(was[name] == now[name] for name in (was.keys() & now.keys()) - learned.derived.keys()):
+        # The fitted rows are the same, but scale() and its like also see rows that are then dropped.
+        relearned = _relearned(saved.encoder_state(), learned, datasets[0].frame)
+        causes = [phrase for table, phrase in relearned if table == "calls"]
+        found = causes + found or [phrase for _, phrase in relearned]
+    return [*found, *_sampler_changes(saved, sampler)]
+
+
+def _relearned(before: EncoderState, now: EncoderState, frame: pd.DataFrame) -> list[tuple[str, str]]:
+    """The table and a phrase for each subject that both states know, and of which they learned otherwise."""
+    found = []
+    for (table, old), new in zip(before.tables().items(), now.tables().values(), strict=True):
+        if table == "default_priors":  # those in force are in the model's signature
+            continue
+        for subject in (each for each in new if each in old and old[each] != new[each]):
+            if table == "derived":
+                inner = _relearned(old[subject], new[subject], frame)
+                found += [(own, f"in data.derive.{subject}, {phrase}") for own, phrase in inner]
+                continue
+            was, is_now = _leaves(old[subject]), _leaves(new[subject])
+            inputs = frame.filter(variables(parse(subject))) if table == "calls" else frame
+            if not _same_leaves(was, is_now, inputs):
+                what = subject if table == "calls" else f"{subject or 'mu'} ({table.replace('_', ' ')})"
+                then, afresh = _leaves_text(was, is_now), _leaves_text(is_now, was)
+                phrase = f"{what} learned {then} and would now learn {afresh}"
+                found.append((table, phrase + " (rows with missing values count too)" * (table == "calls")))
+    return found
+
+
+def _leaves(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        value = [inner for key, inner in value.items() if key not in _BASES]
+    return [leaf for inner in value for leaf in _leaves(inner)] if isinstance(value, list) else [value]
+
+
+def _same_leaves(before: list[Any], now: list[Any], inputs: pd.DataFrame) -> bool:
+    if len(before) != len(now) or not all(isinstance(leaf, float) for leaf in before + now):
+        return before == now
+    size = np.nanmax(np.abs(inputs.select_dtypes(float).to_numpy()), initial=np.abs(before).max(initial=0))
+    return np.allclose(before, now, rtol=LEARNED_ROUNDING, atol=_CANCELLING * size)
+
+
+def _leaves_text(leaves: list[Any], others: list[Any]) -> str:
+    """With as many digits as tell them from the others."""
+
+    def text(values: list[Any], digits: int) -> str:
+        return listing((f"{v:.{digits}g}" if isinstance(v, float) else str(v) for v in values), 6)
+
+    return text(leaves, 4 if text(leaves, 4) != text(others, 4) else 12)
 
 
 def _model_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:

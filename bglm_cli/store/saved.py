@@ -18,6 +18,7 @@ from bglm_cli.spec.text import shown
 
 if TYPE_CHECKING:
     from bglm_cli.arrays import Array
+    from bglm_cli.data.encoder_state import EncoderState
     from bglm_cli.data.prepare import Dataset
 
 FORMAT = 1
@@ -43,6 +44,15 @@ class SavedFit:
                 name: bundle[name] if file == BUNDLE else np.asarray(np.load(self.path / file, mmap_mode="r"))
                 for name, file in self.manifest["arrays"].items()
             }
+
+    def encoder_state(self) -> "EncoderState":
+        """What encoding learned from the fitted rows."""
+        from bglm_cli.data.encoder_state import EncoderState, migrate_format_1
+
+        with _reading(self.path):
+            if "memory" in self.manifest:
+                return EncoderState.from_json(migrate_format_1(self.manifest["memory"]))
+            return EncoderState.from_json(self.manifest["encoder_state"])
 
     def dataset(self, copy: int = 0, spec: Spec | None = None) -> "Dataset":
         """With the spec, it can also read the source's other columns, while that file lasts."""

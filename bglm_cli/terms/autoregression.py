@@ -75,7 +75,7 @@ class Autoregression:
     def columns(self, mean: Columns, frame: pd.DataFrame, encoder: Encoder) -> Columns:
         order, series = self._order(frame, encoder)
         y, n_effects = (
-            numbers(self.response, frame, encoder.memory),
+            numbers(self.response, frame, encoder.learned),
             sum(b.size for b in encoder.blocks.values()),
         )
         lags = []
@@ -90,13 +90,13 @@ class Autoregression:
         """The rows in order of series and time, and their series."""
         nodes, time, series = self.settings.nodes, np.arange(len(frame)), np.zeros(len(frame), dtype=int)
         if "gr" in nodes:
-            series = group_codes(tuple(operands(nodes["gr"], ":")), frame, encoder.memory).codes
+            series = group_codes(tuple(operands(nodes["gr"], ":")), frame, encoder.learned).codes
         if "time" in nodes:
             if isinstance(
-                pd.Series(evaluate(nodes["time"], frame, encoder.memory)).dtype, pd.CategoricalDtype
+                pd.Series(evaluate(nodes["time"], frame, encoder.learned)).dtype, pd.CategoricalDtype
             ):
                 raise self.settings.error("time is not a number", "Derive a numeric time.")
-            time = numbers(nodes["time"], frame, encoder.memory)
+            time = numbers(nodes["time"], frame, encoder.learned)
         order = np.lexsort([time, series])
         if (tied := (np.diff(time[order]) == 0) & (np.diff(series[order]) == 0)).any():
             first, second = frame.index[order[tied.argmax() :][:2]]

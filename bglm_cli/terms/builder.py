@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.errors import NOWHERE, InputError, Where
 from bglm_cli.formula.syntax import Node
 from bglm_cli.priors.correlation import pairs
@@ -54,10 +54,10 @@ class PendingBlock:
 
 
 class ModelBuilder:
-    def __init__(self, spec: Spec, frame: pd.DataFrame, memory: Memory) -> None:
+    def __init__(self, spec: Spec, frame: pd.DataFrame, learned: EncoderState) -> None:
         self.spec = spec
         self.frame = frame
-        self.memory = memory
+        self.learned = learned
         self.contrasts = spec.data.contrasts
         self.book = PriorBook(spec)
         self.variables: list[Variable] = []
@@ -71,7 +71,7 @@ class ModelBuilder:
 
     def choose(self, name: str, keys: Sequence[Key], default: str) -> Choice:
         """A default that depends on the data is remembered, so that refits on other rows keep it."""
-        return self.book.choose(keys, self.memory.recall(f"default prior of {name}", lambda: default))
+        return self.book.choose(keys, self.learned.default_priors.recall(name, lambda: default))
 
     def prior(
         self, name: str, keys: Sequence[Key], default: str, lower: float = -inf, upper: float = inf

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.stan import Fragment
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
@@ -135,7 +135,7 @@ def no_columns(frame: pd.DataFrame) -> Array:
 class Encoder:
     """What a term needs, beyond the rows, to encode them as the fitted ones were."""
 
-    memory: Memory
+    learned: EncoderState
     contrasts: Mapping[str, str | list[list[float]]]
     blocks: Mapping[str, EffectBlock]
 

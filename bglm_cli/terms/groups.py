@@ -73,7 +73,7 @@ class Group:
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
         block = encoder.blocks[self.term.label]
         _, covariates = _covariates(self.term, frame, encoder)
-        coded = group_codes(self.term.grouping, frame, encoder.memory)
+        coded = group_codes(self.term.grouping, frame, encoder.learned)
         positions = tuple(block.coefficients.index(varying) for varying in self.coefficients)
         part = GroupColumns(block, positions, covariates, coded.codes, coded.new_levels)
         return Columns(no_columns(frame), effects=(part,))
@@ -83,14 +83,14 @@ def _covariates(
     term: GroupTerm, frame: pd.DataFrame, source: Encoder | ModelBuilder
 ) -> tuple[list[str], Array]:
     has_ones = term.effects.intercept or term.effects.literal_intercept
-    design = design_matrix(term.effects.terms, has_ones, frame, source.memory, source.contrasts)
+    design = design_matrix(term.effects.terms, has_ones, frame, source.learned, source.contrasts)
     ones = np.ones((len(frame), int(has_ones)))
     return ["Intercept"] * has_ones + list(design.names), np.hstack([ones, design.matrix])
 
 
 def build_group(term: GroupTerm, site: Site, builder: ModelBuilder) -> Group:
-    levels = group_codes(term.grouping, builder.frame, builder.memory).levels
-    covariance = level_covariance(term, levels, builder.memory)
+    levels = group_codes(term.grouping, builder.frame, builder.learned).levels
+    covariance = level_covariance(term, levels, builder.learned)
     pending = builder.pending.setdefault(term.label, PendingBlock(levels, covariance))
     if builder.shared.setdefault(("cov", term.label), covariance_file(term)) != covariance_file(term):
         remedy = f"Give every term for {term.label} the same cov, or derive a copy of it for the others."

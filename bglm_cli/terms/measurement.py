@@ -11,8 +11,8 @@ import pandas as pd
 from scipy import sparse
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import numbers
-from bglm_cli.data.memory import Memory
 from bglm_cli.formula.deparse import label
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.priors.keys import Key
@@ -76,10 +76,10 @@ class Measured:
     mean: int
     varying: Varying
     fitted: pd.DataFrame  # the measurement and its error, by the identity of the row
-    memory: Memory
+    learned: EncoderState
 
     def rough(self, frame: pd.DataFrame) -> Array:
-        return numbers(self.variable, frame, self.memory)
+        return numbers(self.variable, frame, self.learned)
 
     def true_values(self, encoder: Encoder) -> TrueValues:
         block = encoder.blocks[_BLOCK]
@@ -88,7 +88,7 @@ class Measured:
 
     def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
         """A row that was not fitted has no estimated true value, so its x is taken as true."""
-        given = np.column_stack([self.rough(frame), numbers(self.error, frame, self.memory)])
+        given = np.column_stack([self.rough(frame), numbers(self.error, frame, self.learned)])
         indices = self.fitted.index.get_indexer(frame.index)
         was_fitted = (indices >= 0) & (self.fitted.to_numpy()[indices] == given).all(axis=1)
         return Lookup(self.true_values(encoder), np.where(was_fitted, indices, -1), given[:, 0], True)
@@ -107,7 +107,7 @@ def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Measured:
 
 def _add_true_values(settings: Settings, builder: ModelBuilder) -> Measured:
     variable, error, frame = settings.nodes["x"], settings.nodes["sdx"], builder.frame
-    x, sdx = numbers(variable, frame, builder.memory), numbers(error, frame, builder.memory)
+    x, sdx = numbers(variable, frame, builder.learned), numbers(error, frame, builder.learned)
     if (sdx <= 0).any():
         problem = f"the error is {sdx.min():g} on line {frame.index[sdx.argmin()]} of the data"
         raise settings.error(problem, "It is a standard deviation, and must be above 0.")
@@ -126,7 +126,7 @@ def _add_true_values(settings: Settings, builder: ModelBuilder) -> Measured:
     pending = builder.pending.setdefault(_BLOCK, PendingBlock(rows, is_grouping=False, correlations="corme"))
     pending.sets.setdefault(0, []).append(varying)
     return Measured(
-        variable, error, indices[0], varying, pd.DataFrame({0: x, 1: sdx}, frame.index), builder.memory
+        variable, error, indices[0], varying, pd.DataFrame({0: x, 1: sdx}, frame.index), builder.learned
     )
 
 

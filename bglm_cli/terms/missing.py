@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import numbers
-from bglm_cli.data.memory import Memory
 from bglm_cli.errors import InputError
 from bglm_cli.families.response import Response
 from bglm_cli.formula.deparse import label
@@ -27,11 +27,11 @@ class Completed:
     variable: Node
     missing_rows: pd.Index  # the identities of the rows where it is missing
     parameters: tuple[int, ...]
-    memory: Memory
+    learned: EncoderState
     first_effect: None = None
 
     def _observed(self, frame: pd.DataFrame) -> Array:
-        return numbers(self.variable, frame, self.memory, allow_missing=True)
+        return numbers(self.variable, frame, self.learned, allow_missing=True)
 
     def rough(self, frame: pd.DataFrame) -> Array:
         observed = self._observed(frame)
@@ -63,7 +63,7 @@ class Completed:
 
 def add_missing_values(response: Response, builder: ModelBuilder) -> Completed:
     """Their priors are flat over the family's support: the response's own likelihood is their density."""
-    y, support = response.read(builder.frame, builder.memory).y, response.family.support
+    y, support = response.read(builder.frame, builder.learned).y, response.family.support
     prior = Prior("flat", lower=support.lower, upper=support.upper, origin="its own likelihood")
     start, unit = float(np.nanmedian(y)), float(np.nanstd(y)) or 1.0
     name = f"Ymi_{label(response.node)}"
@@ -74,7 +74,7 @@ def add_missing_values(response: Response, builder: ModelBuilder) -> Completed:
     indices = builder.add_variable(
         Variable(name=name, parameters=tuple(values)), Quantity("", "imputed")
     ).indices
-    completed = Completed(response.node, builder.frame.index[np.isnan(y)], indices, builder.memory)
+    completed = Completed(response.node, builder.frame.index[np.isnan(y)], indices, builder.learned)
     builder.shared["mi", response.node] = completed
     return completed
 

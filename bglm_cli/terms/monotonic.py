@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import constant, evaluate
 from bglm_cli.data.factors import has_stated_order
 from bglm_cli.data.levels import as_factor
-from bglm_cli.data.memory import Memory
 from bglm_cli.errors import InputError, listing
 from bglm_cli.formula.deparse import deparse, label
 from bglm_cli.formula.syntax import Call, Name, Node
@@ -34,11 +34,11 @@ class Monotonic:
     variable: Node
     levels: tuple[str, ...]
     steps: Simplex
-    memory: Memory
+    learned: EncoderState
     first_effect: None = None
 
     def rough(self, frame: pd.DataFrame) -> Array:
-        values = as_factor(pd.Series(evaluate(self.variable, frame, self.memory)))
+        values = as_factor(pd.Series(evaluate(self.variable, frame, self.learned)))
         codes = pd.Index(self.levels).get_indexer(values.cat.categories)[values.cat.codes]
         if (codes < 0).any():
             problem = f"mo({deparse(self.variable)}) has no level '{values[codes < 0].iloc[0]}'"
@@ -65,9 +65,9 @@ class Monotonic:
 
 def _levels(settings: Settings, builder: ModelBuilder) -> list[str]:
     node = settings.nodes["x"]
-    values = pd.Series(evaluate(node, builder.frame, builder.memory))
+    values = pd.Series(evaluate(node, builder.frame, builder.learned))
     if isinstance(values.dtype, pd.CategoricalDtype):
-        if isinstance(node, Name) and not has_stated_order(node.name, builder.memory):
+        if isinstance(node, Name) and not has_stated_order(node.name, builder.learned):
             remedy = f"List its levels from lowest to highest under data.factors.{node.name}.levels."
             raise settings.error(f"the order of '{node.name}' is not known", remedy)
         levels = list(values.cat.categories)
@@ -97,7 +97,7 @@ def _concentrations(choice: Choice, count: int) -> list[float]:
 
 def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Monotonic:
     settings, scope = Settings(call, ("x",), 1), site.scope
-    levels = builder.memory.recall(f"levels of {deparse(call)}", lambda: _levels(settings, builder))
+    levels = builder.learned.monotonic_levels.recall(deparse(call), lambda: _levels(settings, builder))
     name = scope.name("simo", use)
     choice = builder.choose(name, scope.keys("simo", use), "dirichlet(1)")
     concentrations = _concentrations(choice, len(levels) - 1)
@@ -107,7 +107,7 @@ def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Monotonic
         builder.quantities.append(
             Quantity(f"{name}[{step + 1}]", "term", None, partial(_step, steps, step), prior, scope)
         )
-    return Monotonic(settings.nodes["x"], tuple(levels), steps, builder.memory)
+    return Monotonic(settings.nodes["x"], tuple(levels), steps, builder.learned)
 
 
 def _step(steps: Simplex, step: int, values: Array) -> Array:

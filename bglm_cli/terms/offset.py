@@ -14,4 +14,4 @@ class Offset:
     expression: Node
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
-        return Columns(no_columns(frame), offset=numbers(self.expression, frame, encoder.memory))
+        return Columns(no_columns(frame), offset=numbers(self.expression, frame, encoder.learned))

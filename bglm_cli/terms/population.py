@@ -48,7 +48,7 @@ class Population:
 
 def _design(right: RightSide, frame: pd.DataFrame, source: Encoder | ModelBuilder) -> Design:
     coded_with_intercept = right.intercept or right.literal_intercept
-    return design_matrix(right.terms, coded_with_intercept, frame, source.memory, source.contrasts)
+    return design_matrix(right.terms, coded_with_intercept, frame, source.learned, source.contrasts)
 
 
 def build_population(right: RightSide, site: Site, builder: ModelBuilder) -> Population:
@@ -60,7 +60,7 @@ def build_population(right: RightSide, site: Site, builder: ModelBuilder) -> Pop
     slopes = add_coefficients("b", design.names, design.matrix.T, site, builder)
     centres = None
     if is_centred:
-        means = builder.memory.recall(f"centres of b_{scope.label}", design.matrix.mean(axis=0).tolist)
+        means = builder.learned.centres.recall(scope.label, design.matrix.mean(axis=0).tolist)
         centres = np.array(means, dtype=float)
     population = Population(right, (*ones, *slopes), has_ones, centres, (builder.frame, design))
     if is_centred and has_ones:

@@ -140,7 +140,7 @@ class Products:
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
         padded = frame.assign(**dict.fromkeys(self.stand_ins, 1.0))
-        design = design_matrix(self.terms, True, padded, encoder.memory, encoder.contrasts)
+        design = design_matrix(self.terms, True, padded, encoder.learned, encoder.contrasts)
         products = (
             Product(index, covariate, tuple(factor.lookup(frame, encoder) for factor in factors))
             for index, covariate, factors in zip(
@@ -159,7 +159,7 @@ def build_products(
     name_of = {call: name for name, call in call_of.items()}
     plain = tuple(tuple(name_of.get(node, node) for node in term) for term in terms)  # type: ignore[call-overload]
     padded = builder.frame.assign(**dict.fromkeys(stand_ins.values(), 1.0))
-    design = design_matrix(plain, True, padded, builder.memory, builder.contrasts)
+    design = design_matrix(plain, True, padded, builder.learned, builder.contrasts)
     names = list(design.names)
     for call, stand_in in stand_ins.items():
         names = [name.replace(stand_in, kinds[call.function].label(call)) for name in names]

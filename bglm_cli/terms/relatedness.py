@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState, LevelCovariance
 from bglm_cli.errors import InputError, Where, listing, suggest
 from bglm_cli.formula.syntax import Name, Text
 from bglm_cli.formula.terms import GroupTerm
@@ -33,7 +33,9 @@ def covariance_file(term: GroupTerm) -> Path | None:
     ).absolute()
 
 
-def level_covariance(term: GroupTerm, levels: Sequence[str], memory: Memory) -> Callable[..., Covariance]:
+def level_covariance(
+    term: GroupTerm, levels: Sequence[str], learned: EncoderState
+) -> Callable[..., Covariance]:
     """What makes the term's covariance, once its SDs and correlations are known.
 
     A known matrix is factored by its eigenvectors, along which balanced data say independent things.
@@ -42,15 +44,15 @@ def level_covariance(term: GroupTerm, levels: Sequence[str], memory: Memory) -> 
     if path is None:
         return Covariance
 
-    def learn() -> dict[str, object]:
+    def learn() -> LevelCovariance:
         covariance = _read(path, levels, term.where)
         roots, vectors = np.linalg.eigh(covariance)
         if roots[0] <= 1e-12 * roots[-1]:
             raise InputError("the covariance matrix is not positive definite", Where(str(path)), _LAYOUT)
         digest = hashlib.sha256(covariance.tobytes()).hexdigest()[:16]
-        return {"mixing": (vectors * np.sqrt(roots)).tolist(), "digest": digest}
+        return {"root": (vectors * np.sqrt(roots)).tolist(), "digest": digest}
 
-    root = np.array(memory.recall(f"covariance of {term.label}", learn)["mixing"])
+    root = np.array(learned.covariances.recall(term.label, learn)["root"])
     return partial(KnownCovariance, level_root=root)
 
 

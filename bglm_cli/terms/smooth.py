@@ -43,7 +43,7 @@ class Smooth:
     blocks: tuple[str, ...]
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
-        curves = smooth_basis(self.call, frame, encoder.memory)
+        curves = smooth_basis(self.call, frame, encoder.learned)
         effects = (
             SmoothColumns(encoder.blocks[b], c.penalised) for b, c in zip(self.blocks, curves, strict=True)
         )
@@ -53,7 +53,7 @@ class Smooth:
 
 def build_smooth(call: Call, site: Site, builder: ModelBuilder) -> Smooth:
     scope, coefficients, blocks = site.scope, [], []
-    for curve in smooth_basis(call, builder.frame, builder.memory):
+    for curve in smooth_basis(call, builder.frame, builder.learned):
         coefficients += add_coefficients("bs", curve.names, curve.unpenalised.T, site, builder)
         own = f"{curve.label}_1"
         name, unit = (

@@ -8,7 +8,7 @@ from bglm_cli.workflow.job import Job
 
 def models_of_copies(job: Job) -> list[Model]:
     first = job.model
-    return [first, *(build_model(first.spec, dataset, first.memory) for dataset in job.loaded.datasets[1:])]
+    return [first, *(build_model(first.spec, dataset, first.learned) for dataset in job.loaded.datasets[1:])]
 
 
 def fits_of_copies(job: Job) -> list[Fit]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.prepare import Dataset
 from bglm_cli.model.build import build_model, load_dataset
 from bglm_cli.model.model import Model
@@ -28,23 +28,21 @@ class Loaded:
 def load(job: Job) -> Loaded:
     spec, copies = job.written, range(len(job.written.data.paths))
     if job.source:
-        memory = Memory(job.source.manifest["memory"])
+        learned = job.source.encoder_state()
         datasets = [job.source.dataset(copy, spec) for copy in copies]
     else:
-        memory = Memory()
-        datasets = [load_dataset(spec, memory, copy, bool(job.subset)) for copy in copies]
+        learned = EncoderState()
+        datasets = [load_dataset(spec, learned, copy, bool(job.subset)) for copy in copies]
         if job.subset:
-            datasets = [rows_of_level(dataset, *job.subset, memory) for dataset in datasets]
-    return Loaded(build_model(spec, datasets[0], memory), tuple(datasets))
+            datasets = [rows_of_level(dataset, *job.subset, learned) for dataset in datasets]
+    return Loaded(build_model(spec, datasets[0], learned), tuple(datasets))
 
 
 def restore(job: Job, saved: SavedFit) -> Fit:
     """The saved draws, with the model encoded exactly as it was when they were drawn."""
     manifest, model = saved.manifest, job.loaded.model
-    spec, learned = job.spec_with(manifest["flags"]), manifest["memory"]
-    if all(learned.get(key, value) == value for key, value in model.memory.learned.items()):
-        model.memory.learned.update(learned)
-        model = replace(model, spec=spec)
-    else:  # say, a basis that this machine's linear algebra rounds or signs differently
-        model = build_model(spec, model.dataset, Memory(learned))
+    spec, fitted = job.spec_with(manifest["flags"]), saved.encoder_state().completed_by(model.learned)
+    if fitted != model.learned:  # say, a basis that this machine's linear algebra rounds or signs differently
+        model = build_model(spec, model.dataset, fitted)
+    model = replace(model, spec=spec)
     return Fit(model, saved.arrays(), manifest["record"])

@@ -96,7 +96,7 @@ def _reuse(job: Job) -> Obtained | None:
 
 def _changes(job: Job, saved: SavedFit) -> list[str]:
     spec = job.spec_with(job.flags())
-    return changes(saved, job.loaded.fingerprint, job.loaded.datasets, spec.sampler, spec.data.derive)
+    return changes(saved, job.loaded.fingerprint, job.loaded.datasets, spec.sampler, job.loaded.model.learned)
 
 
 def _listed(differences: list[str]) -> str:
@@ -155,7 +155,7 @@ def _sample_and_save(job: Job, sample: Callable[[Resources], Fit], facts: Mappin
         **facts,
         "data_hash": data_hash(job.loaded.fingerprint),
         "fingerprint": job.loaded.fingerprint,
-        "memory": fit.model.memory.learned,
+        "encoder_state": fit.model.learned.to_json(),
         "record": fit.record,
     }
     draft = work / f"fit-{secrets.token_hex(4)}"

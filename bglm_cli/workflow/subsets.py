@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import replace
 from urllib.parse import quote
 
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.factors import has_stated_order
 from bglm_cli.data.levels import as_factor
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.prepare import Dataset
 from bglm_cli.errors import InputError, Where
 from bglm_cli.model.build import load_dataset
@@ -21,7 +21,7 @@ def split_job(job: Job, column: str) -> list[Job]:
     where = Where(key=f"--by {column}")
     if job.source:
         raise InputError("A saved fit cannot be split.", where, "Give its spec instead.")
-    labels = as_factor(load_dataset(job.written, Memory()).column(column, where))
+    labels = as_factor(load_dataset(job.written, EncoderState()).column(column, where))
     levels = [str(level) for level in labels.cat.remove_unused_categories().cat.categories]
     if not 0 < len(levels) <= MOST_SUBSETS:
         problem = f"'{column}' has {len(levels):,} different values on the model's rows."
@@ -36,12 +36,12 @@ def split_job(job: Job, column: str) -> list[Job]:
     ]
 
 
-def rows_of_level(dataset: Dataset, column: str, level: str, memory: Memory) -> Dataset:
+def rows_of_level(dataset: Dataset, column: str, level: str, learned: EncoderState) -> Dataset:
     """Derived columns keep the whole table's centres and scales, so that the subsets' estimates compare."""
     part = dataset.take((as_factor(dataset.column(column)) == level).to_numpy())
     frame = part.frame.copy()
     for name in frame.select_dtypes("category"):
-        if not has_stated_order(name, memory):
+        if not has_stated_order(name, learned):
             frame[name] = frame[name].cat.remove_unused_categories()
     return replace(part, frame=frame)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.data.design import design_matrix
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.formula.parser import parse
 from bglm_cli.formula.terms import expand
 
@@ -34,10 +34,10 @@ def digest(matrix):
     return np.array([np.sin(rows), 1 / rows]) @ matrix
 
 
-def saved(memory):
-    return Memory(json.loads(json.dumps(memory.learned, allow_nan=False)))
+def saved(learned):
+    return EncoderState.from_json(json.loads(json.dumps(learned.to_json(), allow_nan=False)))
 
 
-def design(right, frame, memory=None, contrasts=None):
+def design(right, frame, learned=None, contrasts=None):
     side = expand(parse(right))
-    return design_matrix(side.terms, side.intercept, frame, memory or Memory(), contrasts or {})
+    return design_matrix(side.terms, side.intercept, frame, learned or EncoderState(), contrasts or {})

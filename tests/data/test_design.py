@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bglm_cli.data.contrasts import contrast_coding
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.grouping import group_codes
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.smooths import smooth_basis
 from bglm_cli.errors import NOWHERE, InputError
 from bglm_cli.formula.parser import parse
@@ -23,10 +23,10 @@ from tests.data.r_encodings import design, saved, table
     ],
 )
 def test_a_row_alone_is_encoded_as_among_all(right):
-    frame, memory = table(), Memory()
-    whole = design(right, frame, memory)
+    frame, learned = table(), EncoderState()
+    whole = design(right, frame, learned)
     row = frame.iloc[[9]].assign(a=pd.Categorical(["mid"]), o=pd.Categorical([frame.o.iloc[9]]))
-    alone = design(right, row, saved(memory))
+    alone = design(right, row, saved(learned))
     assert alone.names == whole.names
     assert_allclose(alone.matrix[0], whole.matrix[9], atol=1e-14)
 
@@ -40,10 +40,10 @@ def test_shuffled_rows_give_the_same_coding():
 
 
 def test_unused_levels_are_dropped_and_unseen_ones_refused():
-    frame, memory = table(), Memory()
-    assert design("a", frame[frame.a != "lo"], memory).names == ("ahi",)
+    frame, learned = table(), EncoderState()
+    assert design("a", frame[frame.a != "lo"], learned).names == ("ahi",)
     with pytest.raises(InputError, match="on line 2 of the data, where a = lo(.|\n)*levels are: mid, hi"):
-        design("a", frame, memory)
+        design("a", frame, learned)
 
 
 def test_names_keep_the_users_text_and_columns_know_their_terms():
@@ -93,36 +93,36 @@ def test_a_matrix_past_the_memory_limit_is_refused():
 
 
 def test_groups_keep_their_codes_and_new_ones_follow():
-    grouping, memory = (Name("g"), Name("h")), Memory()
-    fitted = group_codes(grouping, pd.DataFrame({"g": list("baab"), "h": [2.0, 2, 10, 2]}), memory)
+    grouping, learned = (Name("g"), Name("h")), EncoderState()
+    fitted = group_codes(grouping, pd.DataFrame({"g": list("baab"), "h": [2.0, 2, 10, 2]}), learned)
     assert (fitted.levels, fitted.codes.tolist(), fitted.new_levels) == (
         ("a_10", "a_2", "b_2"),
         [2, 1, 0, 2],
         (),
     )
-    new = group_codes(grouping, pd.DataFrame({"g": list("cbdc"), "h": [2.0] * 4}), saved(memory))
+    new = group_codes(grouping, pd.DataFrame({"g": list("cbdc"), "h": [2.0] * 4}), saved(learned))
     assert (new.levels, new.codes.tolist(), new.new_levels) == (fitted.levels, [3, 2, 4, 3], ("c_2", "d_2"))
 
 
 def test_groups_that_would_share_a_label_are_refused():
-    grouping, memory = (Name("g"), Name("h")), Memory()
+    grouping, learned = (Name("g"), Name("h")), EncoderState()
     frame = pd.DataFrame({"g": ["a_b", "a"], "h": ["c", "b_c"]})
-    group_codes(grouping, frame[:1], memory)
-    for rows, known in ((frame, Memory()), (frame[1:], saved(memory))):
+    group_codes(grouping, frame[:1], learned)
+    for rows, known in ((frame, EncoderState()), (frame[1:], saved(learned))):
         with pytest.raises(InputError, match="labelled 'a_b_c'"):
             group_codes(grouping, rows, known)
 
 
 def test_a_stored_smooth_needs_no_decomposition(monkeypatch):
-    call, frame, memory = parse("s(x, by = b)"), table(), Memory()
-    fitted = smooth_basis(call, frame, memory)
+    call, frame, learned = parse("s(x, by = b)"), table(), EncoderState()
+    fitted = smooth_basis(call, frame, learned)
     assert [(curve.label, curve.names) for curve in fitted] == [
         ("sxbu", ("sx:bu_1",)),
         ("sxbv", ("sx:bv_1",)),
     ]
     monkeypatch.delattr(np.linalg, "eigh")
     monkeypatch.delattr(np.linalg, "qr")
-    alone = smooth_basis(call, frame.iloc[[5]], saved(memory))
+    alone = smooth_basis(call, frame.iloc[[5]], saved(learned))
     assert np.array_equal(alone[1].penalised[0], fitted[1].penalised[5])
 
 
@@ -140,4 +140,4 @@ def test_a_stored_smooth_needs_no_decomposition(monkeypatch):
 )
 def test_other_smooths_are_refused(term, message):
     with pytest.raises(InputError, match=message):
-        smooth_basis(parse(term), table(), Memory())
+        smooth_basis(parse(term), table(), EncoderState())

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import evaluate
 from bglm_cli.data.levels import sort_levels
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.smooths import smooth_basis
 from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import deparse
@@ -19,8 +19,8 @@ RENAMED_BY_BRMS = ("(x + z) %in% a", "a * b - a", "(a + b):(c + x)")
 
 @pytest.mark.parametrize("case", R["designs"], ids=lambda case: case["right"])
 def test_design_equals_model_matrix_on_fitted_and_new_rows(case):
-    memory = Memory()
-    fitted = design(case["right"], table(), memory, case["contrasts"])
+    learned = EncoderState()
+    fitted = design(case["right"], table(), learned, case["contrasts"])
     assert expand(parse(case["right"])).intercept == case["intercept"]
     order = list(range(len(fitted.names)))
     if case["right"] in RENAMED_BY_BRMS:
@@ -30,7 +30,7 @@ def test_design_equals_model_matrix_on_fitted_and_new_rows(case):
     else:
         assert list(fitted.names) == case["names"]
     assert_allclose(digest(fitted.matrix)[:, order], case["digest"], rtol=1e-9, atol=1e-9)
-    new = design(case["right"], table("new"), saved(memory), case["contrasts"])
+    new = design(case["right"], table("new"), saved(learned), case["contrasts"])
     assert_allclose(digest(new.matrix)[:, order], case["new"], rtol=1e-9, atol=1e-9)
 
 
@@ -51,7 +51,7 @@ def test_random_formulas_get_the_columns_of_brms():
 def test_expression_equals_r(case):
     frame = table("gaps")
     expected = pd.Series(as_column(case), frame.index)
-    found = evaluate(parse(case["text"]), frame, Memory())
+    found = evaluate(parse(case["text"]), frame, EncoderState())
     pd.testing.assert_series_equal(found, expected, check_names=False, rtol=1e-10, atol=1e-300)
 
 
@@ -66,8 +66,8 @@ def test_levels_sort_as_in_an_english_locale():
     assert sort_levels(plain) == plain
 
 
-def smooth_columns(term, frame, memory):
-    smooths = smooth_basis(parse(term), frame, memory)
+def smooth_columns(term, frame, learned):
+    smooths = smooth_basis(parse(term), frame, learned)
     columns = [smooth.unpenalised for smooth in smooths] + [smooth.penalised for smooth in smooths]
     return [name for smooth in smooths for name in smooth.names], digest(np.hstack(columns))
 
@@ -75,10 +75,10 @@ def smooth_columns(term, frame, memory):
 @pytest.mark.parametrize("case", R["smooths"], ids=lambda case: f"{case['term']} {case['rows']}")
 def test_smooth_equals_brms_up_to_column_signs(case):
     long = pd.DataFrame({"x": (np.arange(1, 5001) * 7919 % 3001 / 100) ** 2})  # more values than knots
-    memory = Memory()
-    names, fitted = smooth_columns(case["term"], table() if case["rows"] < 5000 else long, memory)
+    learned = EncoderState()
+    names, fitted = smooth_columns(case["term"], table() if case["rows"] < 5000 else long, learned)
     assert [name.replace("(", "").replace(")", "") for name in names] == case["names"]
     signs = np.sign(np.sum(fitted * case["digest"], axis=0))
     assert_allclose(fitted * signs, case["digest"], rtol=1e-5, atol=1e-7)
-    _, new = smooth_columns(case["term"], table("new"), saved(memory))
+    _, new = smooth_columns(case["term"], table("new"), saved(learned))
     assert_allclose(new * signs, case["new"], rtol=1e-5, atol=1e-7)

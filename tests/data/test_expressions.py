@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.evaluator import FUNCTIONS
 from bglm_cli.data.expressions import constant, evaluate, learn_before_dropping, numbers
 from bglm_cli.data.levels import as_factor, sort_levels
-from bglm_cli.data.memory import Memory
 from bglm_cli.errors import InputError, Where
 from bglm_cli.formula.parser import parse
 from tests.data.r_encodings import saved
@@ -19,8 +19,8 @@ FRAME = pd.DataFrame(
 )
 
 
-def values(text, frame=FRAME, memory=None):
-    return evaluate(parse(text, WHERE), frame, memory or Memory()).to_numpy()
+def values(text, frame=FRAME, learned=None):
+    return evaluate(parse(text, WHERE), frame, learned or EncoderState()).to_numpy()
 
 
 @pytest.mark.parametrize(
@@ -35,10 +35,10 @@ def values(text, frame=FRAME, memory=None):
     ],
 )
 def test_aggregates_skip_missing_values_and_are_replayed_on_one_row(text, expected):
-    memory = Memory()
-    np.testing.assert_allclose(values(text, FRAME, memory), expected)
+    learned = EncoderState()
+    np.testing.assert_allclose(values(text, FRAME, learned), expected)
     alone = pd.DataFrame({"x": [2.0], "g": pd.Categorical(["Yes"])})
-    np.testing.assert_allclose(values(text, alone, saved(memory)), expected[-1:])
+    np.testing.assert_allclose(values(text, alone, saved(learned)), expected[-1:])
 
 
 @pytest.mark.parametrize(
@@ -81,21 +81,21 @@ def test_bad_expression_is_a_located_error(text, message):
 
 
 def test_numbers_broadcast_and_refuse_gaps():
-    assert numbers(parse("1 + 1"), FRAME, Memory()).tolist() == [2] * 4
-    assert numbers(parse("g == 'Yes'"), FRAME, Memory()).tolist() == [0, 1, 0, 1]
-    assert np.isnan(numbers(parse("x"), FRAME, Memory(), allow_missing=True)[1])
+    assert numbers(parse("1 + 1"), FRAME, EncoderState()).tolist() == [2] * 4
+    assert numbers(parse("g == 'Yes'"), FRAME, EncoderState()).tolist() == [0, 1, 0, 1]
+    assert np.isnan(numbers(parse("x"), FRAME, EncoderState(), allow_missing=True)[1])
     with pytest.raises(InputError, match="missing on line 3"):
-        numbers(parse("x"), FRAME, Memory())
+        numbers(parse("x"), FRAME, EncoderState())
 
 
 def test_learning_from_rows_that_are_then_dropped():
-    frame, memory = pd.DataFrame({"x": [1.0, 2, 3, 10]}), Memory()
-    learn_before_dropping([parse("scale(x) + center(log(10 - x)) + (1 | g)")], frame, memory)
+    frame, learned = pd.DataFrame({"x": [1.0, 2, 3, 10]}), EncoderState()
+    learn_before_dropping([parse("scale(x) + center(log(10 - x)) + (1 | g)")], frame, learned)
     # brms: standata(y ~ scale(x), data.frame(y = c(1, 2, 3, NA), x = c(1, 2, 3, 10)))$X
     np.testing.assert_allclose(
-        values("scale(x)", frame[:3], memory), [-0.7348469, -0.4898979, -0.244949], 1e-6
+        values("scale(x)", frame[:3], learned), [-0.7348469, -0.4898979, -0.244949], 1e-6
     )
-    assert values("center(log(10 - x))", frame[:3], memory).sum() == pytest.approx(0)
+    assert values("center(log(10 - x))", frame[:3], learned).sum() == pytest.approx(0)
 
 
 def test_constants():

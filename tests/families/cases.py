@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.errors import NOWHERE
 from bglm_cli.families.registry import all_families, parse_family
 from bglm_cli.families.response import make_response
@@ -26,15 +26,15 @@ def factor(*labels, levels=None, ordered=False):
     return pd.Categorical(labels, levels, ordered)
 
 
-def response_of(family, left, memory=None, **columns):
+def response_of(family, left, learned=None, **columns):
     """The response and its outcome, from columns whose first row is line 2."""
     frame = pd.DataFrame(columns)
     frame = frame.astype(dict.fromkeys(frame.select_dtypes("integer"), float))
     frame.index = pd.RangeIndex(2, len(frame) + 2, name="line")
     node, bar, additions = left.partition("|")
-    calls, memory = parse_formula(f"y {bar} {additions} ~ 1", NOWHERE).additions, memory or Memory()
-    response = make_response(family, NOWHERE, parse(node, NOWHERE), calls, frame, memory)
-    return response, response.read(frame, memory)
+    calls, learned = parse_formula(f"y {bar} {additions} ~ 1", NOWHERE).additions, learned or EncoderState()
+    response = make_response(family, NOWHERE, parse(node, NOWHERE), calls, frame, learned)
+    return response, response.read(frame, learned)
 
 
 def _columns(family):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.errors import InputError
 from bglm_cli.families.registry import parse_family
 from bglm_cli.model.manual import manual_page
@@ -128,11 +128,14 @@ def test_an_unobserved_ordinal_category_keeps_its_place(y):
 
 
 def test_a_refit_on_fewer_rows_keeps_categories_and_bounds():
-    memory = Memory()
+    learned = EncoderState()
     for y in ([1, 2, 3], [3, 2]):
-        assert response_of("cumulative", "y", memory, y=y)[0].thresholds == 2
-        assert [dpar.name for dpar in response_of("categorical", "y", memory, y=y)[0].dpars] == ["mu2", "mu3"]
-        assert response_of("shifted_lognormal", "y", memory, y=y)[0].dpars[-1].upper == 1
+        assert response_of("cumulative", "y", learned, y=y)[0].thresholds == 2
+        assert [dpar.name for dpar in response_of("categorical", "y", learned, y=y)[0].dpars] == [
+            "mu2",
+            "mu3",
+        ]
+        assert response_of("shifted_lognormal", "y", learned, y=y)[0].dpars[-1].upper == 1
 
 
 def test_censoring_is_read_in_all_its_spellings():
@@ -156,11 +159,11 @@ def test_missing_responses_stay_missing():
 
 def test_new_rows_need_only_what_predictions_use():
     response, _ = response_of("binomial", "y | trials(n) + weights(w)", y=[1, 2], n=[3, 4], w=[1, 1])
-    outcome = response.read(pd.DataFrame({"n": [7.0]}), Memory(), with_y=False)
+    outcome = response.read(pd.DataFrame({"n": [7.0]}), EncoderState(), with_y=False)
     assert list(outcome.columns()) == ["trials"] and [node.name for node in response.prediction_nodes] == [
         "n"
     ]
-    bare = Case("gaussian").response.read(pd.DataFrame(index=range(5)), Memory(), with_y=False)
+    bare = Case("gaussian").response.read(pd.DataFrame(index=range(5)), EncoderState(), with_y=False)
     assert (len(bare), len(bare.take(slice(1, 3)))) == (5, 2)
 
 

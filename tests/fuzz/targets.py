@@ -18,10 +18,10 @@ from bglm_cli.analysis.hypotheses.null import NoBayesFactor, read_null
 from bglm_cli.analysis.hypotheses.statement import holds, read_statement
 from bglm_cli.data.dataset import Dataset
 from bglm_cli.data.design import design_matrix
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.evaluator import FUNCTIONS
 from bglm_cli.data.expressions import constant, evaluate, numbers
 from bglm_cli.data.grouping import group_codes
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.smooths import smooth_basis
 from bglm_cli.errors import InputError, Where
 from bglm_cli.families.registry import parse_family
@@ -54,10 +54,14 @@ def syntax(text):
 
 
 def expression(text):
-    node, memory = parse(text, WHERE), Memory()
-    whole = evaluate(node, TABLE, memory)
+    node, learned = parse(text, WHERE), EncoderState()
+    whole = evaluate(node, TABLE, learned)
     assert not np.isinf(pd.DataFrame(whole).select_dtypes(float)).any(axis=None)
-    alone = evaluate(node, TABLE.iloc[2:3], Memory(json.loads(json.dumps(memory.learned, allow_nan=False))))
+    alone = evaluate(
+        node,
+        TABLE.iloc[2:3],
+        EncoderState.from_json(json.loads(json.dumps(learned.to_json(), allow_nan=False))),
+    )
     assert alone.isna().to_numpy().tolist() == whole.iloc[2:3].isna().to_numpy().tolist()
 
 
@@ -66,21 +70,21 @@ def literal(text):
 
 
 def formula(text):
-    _encode(expand(parse_formula(text, WHERE).right), Memory())
+    _encode(expand(parse_formula(text, WHERE).right), EncoderState())
 
 
-def _encode(side, memory):
+def _encode(side, learned):
     smooths = [term for term in side.terms if isinstance(term[0], Call) and term[0].function == "s"]
     for term in smooths:
-        assert all(np.isfinite(curve.penalised).all() for curve in smooth_basis(term[0], TABLE, memory))
+        assert all(np.isfinite(curve.penalised).all() for curve in smooth_basis(term[0], TABLE, learned))
     plain = [term for term in side.terms if term not in smooths]
-    design = design_matrix(plain, side.intercept, TABLE, memory, {"g": "sum"})
+    design = design_matrix(plain, side.intercept, TABLE, learned, {"g": "sum"})
     assert design.matrix.shape == (len(TABLE), len(set(design.names))) and np.isfinite(design.matrix).all()
     for offset in side.offsets:
-        assert np.isfinite(numbers(offset, TABLE, memory)).all()
+        assert np.isfinite(numbers(offset, TABLE, learned)).all()
     for group in side.groups:
-        assert len(group_codes(group.grouping, TABLE, memory).codes) == len(TABLE)
-        _encode(group.effects, memory)
+        assert len(group_codes(group.grouping, TABLE, learned).codes) == len(TABLE)
+        _encode(group.effects, learned)
 
 
 def prior(text):
@@ -95,7 +99,7 @@ def _model():
     data = {"path": "table.csv", "factors": {"g": {"contrasts": "sdif"}}}
     settings = {"data": data, "formula": "y ~ x * z + g + (1 | o)", "priors": {"b": "normal(0, 1)"}}
     dataset = Dataset(TABLE.assign(y=np.sin(np.arange(12.0))), {}, 12, 0, Path("table.csv"))
-    return build_model(spec_from_mapping(settings, Path()), dataset, Memory())
+    return build_model(spec_from_mapping(settings, Path()), dataset, EncoderState())
 
 
 def hypothesis(text):

@@ -142,8 +142,8 @@ def _slope(observed: Observed, column: str) -> Array | None:
     x = frame[column].to_numpy()
 
     def response(at: Array) -> Array:
-        moved = rederive(model.spec, frame.assign(**{column: at}), model.memory)
-        return np.asarray(evaluate(observed.submodel.response.node, moved, model.memory), float).ravel()
+        moved = rederive(model.spec, frame.assign(**{column: at}), model.learned)
+        return np.asarray(evaluate(observed.submodel.response.node, moved, model.learned), float).ravel()
 
     # A step that is small beside both the value and its spread, yet not lost in rounding.
     spread = float(np.std(x)) or 1.0

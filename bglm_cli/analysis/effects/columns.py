@@ -32,7 +32,7 @@ class GridColumns:
         frame = with_fillers(model, frame.assign(**tied))
         if not self.followers:
             return frame
-        return rederive(model.spec, frame, model.memory, set(model.spec.data.derive) - set(self.followers))
+        return rederive(model.spec, frame, model.learned, set(model.spec.data.derive) - set(self.followers))
 
 
 def with_fillers(model: Model, frame: pd.DataFrame) -> pd.DataFrame:

@@ -113,7 +113,7 @@ class Estimand:
                 trials=np.ones(count) if "trials" in submodel.response.additions else None, rows=count
             )
             if is_truncated(submodel):
-                outcome = submodel.response.read(frame, model.memory, with_y=False)
+                outcome = submodel.response.read(frame, model.learned, with_y=False)
             elif (se := model.rows.outcomes[submodel.name].se) is not None:
                 outcome = replace(outcome, se=np.full(count, se.mean()))
         except InputError as error:

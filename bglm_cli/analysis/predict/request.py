@@ -67,7 +67,7 @@ def make_query(model: Model, request: Request) -> Query:
         needed = dict.fromkeys(_needed(targets, request), model.spec.where("formula"))
         groupings = (own for s in model.submodels for own in grouping_columns(s).values())
         ids = set().union(*groupings).difference(*map(predictor_columns, model.submodels))
-        dataset = prepare_new(model.spec, request.new_data, needed, model.memory, ids=ids)
+        dataset = prepare_new(model.spec, request.new_data, needed, model.learned, ids=ids)
         frame = with_fillers(model, dataset.frame)
         try:
             rows = model.encode(frame)

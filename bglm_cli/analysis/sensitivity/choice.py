@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bglm_cli.data.memory import Memory
 from bglm_cli.errors import InputError, listing, suggest
 from bglm_cli.model.build import build_model
 from bglm_cli.model.model import Model
@@ -94,7 +93,7 @@ def _alternative(model: Model, name: str, entries: dict[str, PriorSpec]) -> Alte
     spec = model.spec.model_copy(update={"priors": model.spec.priors | entries})
     where = spec.where("sensitivity", "alternatives", name)
     try:
-        other = build_model(spec, model.dataset, Memory(model.memory.learned))
+        other = build_model(spec, model.dataset, model.learned)
     except InputError as error:
         raise InputError(f"Under '{name}': {error.problem}", where, error.remedy) from None
     before, after = model.signature()["priors"], other.signature()["priors"]

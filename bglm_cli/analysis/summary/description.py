@@ -69,11 +69,7 @@ def describe_model(model: Model) -> Description:
         [_response(model, submodel) for submodel in model.submodels],
         RowCounts(dataset.source.name, len(model.spec.data.paths), *counts, dict(dataset.dropped)),
         dict(_factors(model)),
-        {
-            key.removeprefix("levels of "): levels
-            for key, levels in model.memory.learned.items()
-            if key.startswith("levels of mo(")
-        },
+        dict(model.learned.monotonic_levels),
         {block.label: len(block.levels) for block in model.blocks if block.is_grouping},
         [_relation(a, groupings[a], b, groupings[b]) for a, b in combinations(groupings, 2)],
     )
@@ -90,13 +86,12 @@ def _response(model: Model, submodel: Submodel) -> ResponseDescription:
 
 
 def _factors(model: Model) -> Iterator[tuple[str, FactorCoding]]:
-    for key, learned in model.memory.learned.items():
-        if key.startswith("levels ") and isinstance(learned, dict):
-            name = key.removeprefix("levels ")
+    for name, factor in model.learned.factors.items():
+        if factor:
             coding = model.encoder.contrasts.get(name.strip("`")) or (
-                "poly" if learned["ordered"] else "treatment"
+                "poly" if factor["ordered"] else "treatment"
             )
-            yield name, FactorCoding(learned["levels"], coding if isinstance(coding, str) else "custom")
+            yield name, FactorCoding(factor["levels"], coding if isinstance(coding, str) else "custom")
 
 
 def _groupings(model: Model) -> dict[str, Array]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.prepare import prepare
 from bglm_cli.errors import InputError
 from bglm_cli.formula.parser import parse
@@ -20,9 +20,9 @@ def needed_by(spec):
     return dict.fromkeys(variables(parse(spec.formula[0])), spec.where("formula", 0))
 
 
-def read(path, formula, memory=None, **options):
+def read(path, formula, learned=None, **options):
     spec = spec_from_mapping({"data": {"path": path, **options}, "formula": formula})
-    return prepare(spec, needed_by(spec), Memory() if memory is None else memory)
+    return prepare(spec, needed_by(spec), EncoderState() if learned is None else learned)
 
 
 def refusal(path, formula, **options):

@@ -4,8 +4,8 @@ import pickle
 import pandas as pd
 import pytest
 
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.factors import has_stated_order
-from bglm_cli.data.memory import Memory
 from bglm_cli.data.prepare import prepare, prepare_new, rederive, source_columns
 from bglm_cli.errors import InputError
 from bglm_cli.spec.load import load_spec, spec_from_mapping
@@ -32,9 +32,9 @@ def trial(tmp_path):
 
 @pytest.fixture
 def fitted(trial):
-    memory = Memory()
-    dataset = read(trial, "y ~ age2 + half + sync", memory, **DERIVED)
-    return dataset, Memory(json.loads(json.dumps(memory.learned)))
+    learned = EncoderState()
+    dataset = read(trial, "y ~ age2 + half + sync", learned, **DERIVED)
+    return dataset, EncoderState.from_json(json.loads(json.dumps(learned.to_json())))
 
 
 def test_aggregates_come_after_the_filter_and_before_dropping(fitted):
@@ -53,7 +53,12 @@ def test_a_filter_s_aggregate_is_not_a_derived_column_s(trial):
 def test_missing_values_are_counted_by_column(trial):
     assert read(trial, "y ~ age + sync").dropped == {"y": 1, "age": 1, "sync": 1}
     spec = spec_from_mapping({"data": trial, "formula": "y ~ age"})
-    assert list(prepare(spec, needed_by(spec), Memory(), may_be_missing=["age"]).frame.index) == [2, 3, 5, 6]
+    assert list(prepare(spec, needed_by(spec), EncoderState(), may_be_missing=["age"]).frame.index) == [
+        2,
+        3,
+        5,
+        6,
+    ]
     assert len(read(trial, "y ~ a", derive={"a": "ifelse(is.na(age), 0, age)"}).frame) == 4
     assert "None of the 1 rows is complete" in refusal(trial, "y ~ age", filter='arm == "other"')
 
@@ -65,17 +70,17 @@ def test_shuffled_rows_give_the_same_coding(tmp_path, trial):
 
 
 def test_declared_levels_are_kept_unobserved_and_others_are_not(tmp_path, trial):
-    memory = Memory()
+    learned = EncoderState()
     dataset = read(
         save(tmp_path, "y\n1\n4\n2.0\n", "scale.csv"),
         "y ~ 1",
-        memory,
+        learned,
         factors={"y": {"levels": [1, 2, 3, 4]}},
     )
     assert (levels(dataset, "y"), list(dataset.frame["y"])) == (["1", "2", "3", "4"], ["1", "4", "2"])
-    assert has_stated_order("y", memory) and not dataset.frame["y"].cat.ordered
-    assert levels(read(trial, "y ~ arm", memory, filter='arm != "other"'), "arm") == ["drug", "placebo"]
-    assert not has_stated_order("arm", memory)
+    assert has_stated_order("y", learned) and not dataset.frame["y"].cat.ordered
+    assert levels(read(trial, "y ~ arm", learned, filter='arm != "other"'), "arm") == ["drug", "placebo"]
+    assert not has_stated_order("arm", learned)
 
 
 def test_only_rows_past_the_filter_must_have_declared_levels(trial):
@@ -119,49 +124,49 @@ def test_a_misspelt_column_is_located_in_the_spec(tmp_path, trial):
         save(tmp_path, "data:\n  path: data.csv\n  derive:\n    a: agee / 2\nformula: y ~ a\n", "m.yaml")
     )
     with pytest.raises(InputError, match=r"(?s)line 4, data.derive.a: There is no column 'agee'.*'age'"):
-        prepare(spec, needed_by(spec), Memory())
+        prepare(spec, needed_by(spec), EncoderState())
 
 
 def test_a_grid_takes_derived_columns_with_it(fitted):
-    dataset, memory = fitted
+    dataset, learned = fitted
     assert source_columns(dataset.spec, ["age2", "half", "y"]) == ("age", "sync", "y")
     grid = pd.DataFrame({"age": [41.0, 43.0], "sync": pd.Categorical(["Sync", "Async"])})
-    assert rederive(dataset.spec, grid, memory).to_dict("list") == {
+    assert rederive(dataset.spec, grid, learned).to_dict("list") == {
         **grid.to_dict("list"),
         "age_c": [1, 3],
         "age2": [1, 9],
         "half": [0.5, -0.5],
     }
-    assert list(rederive(dataset.spec, grid.assign(age_c=5.0), memory, keep=["age_c"])["age2"]) == [25, 25]
-    pd.testing.assert_frame_equal(rederive(dataset.spec, dataset.frame, memory), dataset.frame)
+    assert list(rederive(dataset.spec, grid.assign(age_c=5.0), learned, keep=["age_c"])["age2"]) == [25, 25]
+    pd.testing.assert_frame_equal(rederive(dataset.spec, dataset.frame, learned), dataset.frame)
 
 
 def test_a_replaced_column_is_transformed_once(tmp_path, trial):
-    memory = Memory()
-    dataset = read(trial, "y ~ age + twice", memory, derive={"age": "age / 10", "twice": "2 * age"})
+    learned = EncoderState()
+    dataset = read(trial, "y ~ age + twice", learned, derive={"age": "age / 10", "twice": "2 * age"})
     assert dataset.frame[["age", "twice"]].to_dict("list") == {"age": [1, 2, 7], "twice": [2, 4, 14]}
-    pd.testing.assert_frame_equal(rederive(dataset.spec, dataset.frame, memory), dataset.frame)
-    new = prepare_new(dataset.spec, save(tmp_path, "age\n50\n", "new.csv"), {"twice": None}, memory)
+    pd.testing.assert_frame_equal(rederive(dataset.spec, dataset.frame, learned), dataset.frame)
+    new = prepare_new(dataset.spec, save(tmp_path, "age\n50\n", "new.csv"), {"twice": None}, learned)
     assert list(new.frame["twice"]) == [10]
 
 
 @pytest.mark.parametrize("content", ["age,sync\n12,1\n", "age,sync\n12,Sync\n", "age_c,sync\n-28,1\n"])
 def test_one_new_row_is_derived_as_the_fitted_ones_were(tmp_path, fitted, content):
-    dataset, memory = fitted
+    dataset, learned = fitted
     needed = dict.fromkeys(["age2", "half", "sync"], dataset.spec.where("formula"))
-    new = prepare_new(dataset.spec, save(tmp_path, content, "new.csv"), needed, memory)
+    new = prepare_new(dataset.spec, save(tmp_path, content, "new.csv"), needed, learned)
     assert new.frame[list(needed)].to_dict("list") == {"age2": [784], "half": [0.5], "sync": ["Sync"]}
 
 
 def test_new_columns_keep_their_fitted_types(tmp_path):
-    memory = Memory()
-    spec = read(save(tmp_path, "y,x,id\n1,1,01\n2,2,1\n"), "y ~ x + (1 | id)", memory).spec
+    learned = EncoderState()
+    spec = read(save(tmp_path, "y,x,id\n1,1,01\n2,2,1\n"), "y ~ x + (1 | id)", learned).spec
     needed = dict.fromkeys(["x", "id"], spec.where("formula"))
-    assert list(prepare_new(spec, save(tmp_path, "x,id\n3,1\n", "new.csv"), needed, memory).frame["id"]) == [
+    assert list(prepare_new(spec, save(tmp_path, "x,id\n3,1\n", "new.csv"), needed, learned).frame["id"]) == [
         "1"
     ]
     with pytest.raises(InputError, match="'high' is not a number"):
-        prepare_new(spec, save(tmp_path, "x,id\nhigh,1\n", "new.csv"), needed, memory)
+        prepare_new(spec, save(tmp_path, "x,id\nhigh,1\n", "new.csv"), needed, learned)
 
 
 def test_other_columns_come_on_the_same_rows(trial, fitted):
@@ -183,14 +188,14 @@ def test_other_columns_come_on_the_same_rows(trial, fitted):
 def test_imputed_copies_share_their_centres(tmp_path):
     paths = [save(tmp_path, f"y,x\n1,0\n2,{x}\n", f"copy{x}.csv") for x in (2, 4)]
     spec = spec_from_mapping({"data": {"path": paths, "derive": {"c": "center(x)"}}, "formula": "y ~ c"})
-    memory = Memory()
-    frames = [prepare(spec, needed_by(spec), memory, copy=copy).frame for copy in (0, 1)]
+    learned = EncoderState()
+    frames = [prepare(spec, needed_by(spec), learned, copy=copy).frame for copy in (0, 1)]
     assert [list(frame["c"]) for frame in frames] == [[-1, 1], [-1, 3]]
 
 
 def test_t_and_f_are_logicals_unless_they_are_columns(tmp_path):
-    memory = Memory()
+    learned = EncoderState()
     path = save(tmp_path, "y,ok,F\n1,TRUE,5\n2,FALSE,6\n")
-    dataset = read(path, "y ~ z", memory, filter="ok == T", derive={"z": "ifelse(ok == T, F, 0)"})
+    dataset = read(path, "y ~ z", learned, filter="ok == T", derive={"z": "ifelse(ok == T, F, 0)"})
     assert list(dataset.frame["z"]) == [5]
-    assert list(rederive(dataset.spec, dataset.frame.assign(F=7.0), memory)["z"]) == [7]
+    assert list(rederive(dataset.spec, dataset.frame.assign(F=7.0), learned)["z"]) == [7]

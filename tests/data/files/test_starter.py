@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from bglm_cli.data.memory import Memory
+from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.prepare import prepare
 from bglm_cli.data.starter import starter_spec
 from bglm_cli.errors import InputError
@@ -20,7 +20,7 @@ def started(path, folder, settings=()):
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.csv")), ids=lambda path: path.stem)
 def test_every_sample_is_credited_and_gets_a_spec_that_works(tmp_path, path):
     spec = started(path, tmp_path)
-    dataset = prepare(spec, needed_by(spec), Memory())
+    dataset = prepare(spec, needed_by(spec), EncoderState())
     assert f"| `{path.name}` | {dataset.rows_read} |" in (SAMPLES / "README.md").read_text()
 
 
@@ -42,7 +42,7 @@ def test_awkward_names_and_cells_stay_text(tmp_path):
     path = save(tmp_path, "Größe: cm,#2 `g`,lab\n" + rows, "my data #1.csv")
     spec = started(path, tmp_path)
     assert spec.name == "starter"
-    assert list(prepare(spec, needed_by(spec), Memory()).frame) == ["Größe: cm", "#2 `g`"]
+    assert list(prepare(spec, needed_by(spec), EncoderState()).frame) == ["Größe: cm", "#2 `g`"]
     assert "'<5' is not a number" in spec.path.read_text()
 
 

@@ -34,9 +34,9 @@ def step(job: Job, tests: Sequence[str] = (), everything: bool = False) -> Findi
         raise InputError("There is no hypothesis to test.", job.written.where("hypotheses"), remedy)
     _foretell(job, statements)
 
-    from bglm_cli.analysis.hypotheses.finding import hypothesis_finding
+    from bglm_cli.report.findings.hypotheses import hypothesis_finding
 
-    finding = hypothesis_finding(statements, tester_of(job))
+    finding = hypothesis_finding(tester_of(job).test_all(statements))
     return replace(finding, json={"name": job.written.name, **finding.json})
 
 

@@ -15,8 +15,8 @@ def check(job: Job) -> None:
 
 
 def step(job: Job, scales: Sequence[float] = ()) -> Finding:
-    from bglm_cli.analysis.sensitivity.scaling import power_scaling
-    from bglm_cli.analysis.sensitivity.side_by_side import Variant, side_by_side
+    from bglm_cli.analysis.sensitivity.scaling import Variant, power_scaling, side_by_side
+    from bglm_cli.report.findings.sensitivity import sensitivity_finding
     from bglm_cli.workflow.copies import fits_of_copies
     from bglm_cli.workflow.hypothesis import tester_of
 
@@ -27,7 +27,7 @@ def step(job: Job, scales: Sequence[float] = ()) -> Finding:
     if job.options.prior:
         note = "Draws from the prior owe everything to it. Leave out --prior to see what a posterior owes."
         return Finding("sensitivity", "Prior sensitivity", {"parameters": []}, notes=(note,))
-    finding = power_scaling(job.fit, fits_of_copies(job))
+    found = power_scaling(job.fit, fits_of_copies(job))
     if alternatives:
         jobs: list[tuple[str, dict[str, str], Job]] = [(BASELINE, {}, job)]
         jobs += [
@@ -37,6 +37,7 @@ def step(job: Job, scales: Sequence[float] = ()) -> Finding:
         for (name, changes, own), tests in zip(jobs, statements, strict=True):
             tester = tester_of(own, with_scales=False)
             failures = () if own is job else own.convergence_failures()
-            variants.append(Variant(name, changes, own.fit, [tester.row(test) for test in tests], failures))
-        finding = side_by_side(finding, variants)
+            variants.append(Variant(name, changes, own.fit, [tester.test(test) for test in tests], failures))
+        found = side_by_side(found, variants)
+    finding = sensitivity_finding(found)
     return replace(finding, json={"name": job.written.name, **finding.json})

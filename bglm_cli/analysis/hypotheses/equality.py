@@ -1,9 +1,9 @@
-"""The fields of a row for a point hypothesis: its Bayes factor, also under other scales of the prior."""
+"""The Bayes factor of a point hypothesis, also under other scales of the prior."""
 
 from collections.abc import Sequence
 
-from bglm_cli.analysis.finding import Row
-from bglm_cli.analysis.hypotheses.null import NoBayesFactor, Null, read_null
+from bglm_cli.analysis.hypotheses.factors import BayesFactor
+from bglm_cli.analysis.hypotheses.null import NoBayesFactor, read_null
 from bglm_cli.analysis.hypotheses.point import (
     CONDITIONAL,
     Baseline,
@@ -17,48 +17,37 @@ from bglm_cli.analysis.monte_carlo.estimate import Estimate, Unreliable, mean_of
 from bglm_cli.terms.parameters import Quantity
 from bglm_cli.terms.variables import Correlation
 
-SCALES = {"half": 0.5, "double": 2.0, "tenfold": 10.0}
-
 
 def weigh_equality(
     statement: Statement, quantities: Quantities, baselines: Sequence[Baseline], scales: dict[str, float]
-) -> Row:
-    """`baselines` has the fit to each imputed copy. Raises NoBayesFactor or Unreliable."""
+) -> tuple[BayesFactor, str | None]:
+    """With any note. `baselines` has each imputed copy's fit. Raises NoBayesFactor or Unreliable."""
     model = quantities.fit.model
     forms = [form for estimand in statement.estimands if (form := quantities.linear(estimand))]
     null = read_null(model, forms) if len(forms) == len(statement.estimands) else None
     correlation = None if null else _lone_correlation(statement, quantities)
     if quantities.fit.prior_only:
-        return _fields(Estimate(0.0)) | {"method": "no data"}
+        return BayesFactor(Estimate(0.0), "no data"), None
     if correlation:
         each = [correlation_log_bf10(baseline.fit, *correlation) for baseline in baselines]
-        return _fields(_pooled(each)) | {"method": CONDITIONAL}
+        return BayesFactor(_pooled(each), CONDITIONAL), None
     assert null
     tests = [PointTest(baseline, null) for baseline in baselines]
-    row = _fields(_pooled([test.log_bf10() for test in tests]))
-    row["method"] = " and ".join(sorted({test.method for test in tests}))
+    own, rescaled_logs, note = _pooled([test.log_bf10() for test in tests]), {}, None
     for name, factor in scales.items():
+        models = [rescaled(test.baseline.fit.model, null.tested, factor) for test in tests]
         try:
-            row |= _at_scale(tests, null, factor, f"_{name}")
+            if all(models):
+                rescaled_logs[name] = _pooled([t.log_bf10(m) for t, m in zip(tests, models, strict=True)])
         except (Unreliable, NoBayesFactor) as reason:
-            row["note"] = f"No Bayes factor at {factor:g} times the prior's scale: {reason}."
-    return row
-
-
-def _at_scale(tests: Sequence[PointTest], null: Null, factor: float, suffix: str) -> Row:
-    models = [rescaled(test.baseline.fit.model, null.tested, factor) for test in tests]
-    if not all(models):
-        return {}
-    return _fields(_pooled([test.log_bf10(model) for test, model in zip(tests, models, strict=True)]), suffix)
+            note = f"No Bayes factor at {factor:g} times the prior's scale: {reason}."
+    method = " and ".join(sorted({test.method for test in tests}))
+    return BayesFactor(own, method, rescaled=rescaled_logs), note
 
 
 def _pooled(log_bf10: Sequence[Estimate]) -> Estimate:
     """The pooled posterior's density at the null is the mean of the copies' densities."""
     return -mean_of([-each for each in log_bf10])
-
-
-def _fields(log_bf10: Estimate, suffix: str = "") -> Row:
-    return {f"log_bf10{suffix}": log_bf10.value + 0.0, f"log_bf10{suffix}_error": log_bf10.error}
 
 
 def _lone_correlation(statement: Statement, quantities: Quantities) -> tuple[Quantity, float]:

@@ -1,10 +1,10 @@
-"""The fields of a row for inequalities: their probability, and their odds after and before the data."""
+"""The odds of inequalities after and before the data, whose ratio is their Bayes factor."""
 
 import math
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Row
+from bglm_cli.analysis.hypotheses.factors import Odds
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor, refuse_flat
 from bglm_cli.analysis.hypotheses.prior_sums import exact_prior
 from bglm_cli.analysis.hypotheses.quantities import Quantities
@@ -16,35 +16,20 @@ from bglm_cli.posterior.convergence import ess_bulk, ess_mean
 _FEWEST_PRIOR_DRAWS = 25  # on the rarer side, for an error of 0.2 in the log odds
 
 
-def weigh_inequality(statement: Statement, quantities: Quantities) -> Row:
+def posterior_odds(statement: Statement, quantities: Quantities) -> Odds:
+    """From the share of draws in which the statement holds."""
     assert statement.logic
     fit, draws = quantities.fit, quantities.posterior(statement.names)
     inside = holds(statement.logic, draws).reshape(1, fit.n_chains, -1).astype(float)
     probability = float(inside.mean())
-    row: Row = {"probability": probability}
-    is_certain = probability in (0, 1)
-    if is_certain:
+    if probability in (0, 1):
         # The rule of three: what never came up in n effective draws has, with 95% confidence, p < 3 / n.
         parts = np.array([np.resize(e.evaluate(draws), inside.shape[1:]) for e in statement.estimands])
         least = max(_effective(ess_bulk(parts), inside.size) / 3, 1.0)
-        posterior = Estimate(math.log(least) if probability else -math.log(least))
-        side = "_above" if probability else "_below"
-    else:
-        posterior, side = _log_odds(probability, _effective(ess_mean(inside), inside.size)), ""
-        row["probability_error"] = posterior.error * probability * (1 - probability)
-    row[f"posterior_odds{side}"] = math.exp(posterior.value)
-    try:
-        prior = _prior_log_odds(statement, quantities)
-    except NoBayesFactor as reason:
-        return row | {"note": f"No Bayes factor: {reason}."}
-    odds, log_bf10 = math.exp(prior.value), posterior - prior
-    row |= {"prior_probability": odds / (1 + odds), "prior_odds": odds, "method": "ratio of odds"}
-    row[f"log_bf10{side}"] = log_bf10.value
-    if is_certain:
-        return row | {
-            "note": f"All {inside.size:,} draws agree, so the odds and the Bayes factor are bounds."
-        }
-    return row | {"log_bf10_error": log_bf10.error}
+        if probability:
+            return Odds(probability, Estimate(math.log(least)), "_above")
+        return Odds(probability, Estimate(-math.log(least)), "_below")
+    return Odds(probability, _log_odds(probability, _effective(ess_mean(inside), inside.size)))
 
 
 def _effective(sizes: Array, count: int) -> float:
@@ -56,7 +41,8 @@ def _log_odds(probability: float, draws: float = math.inf) -> Estimate:
     return Estimate(math.log(probability) - math.log1p(-probability), error)
 
 
-def _prior_log_odds(statement: Statement, quantities: Quantities) -> Estimate:
+def prior_log_odds(statement: Statement, quantities: Quantities) -> Estimate:
+    """Exact where the prior has a closed form, and otherwise counted in draws. Raises NoBayesFactor."""
     assert statement.logic
     model = quantities.fit.model
     forms = [quantities.linear(estimand) for estimand in statement.estimands]

@@ -18,12 +18,19 @@ _WITNESSES = 40  # posterior draws that a supposed linear form must reproduce
 
 
 class Quantities:
+    """The named quantities of one fit: its parameters, its group effects and the rows of its effects."""
+
     def __init__(self, fit: Fit) -> None:
         self.fit = fit
         self._forms: dict[str, LinearForm | None] = {}
         self._posterior: dict[str, Array] = {}
 
+    def draws(self, operand: Operand) -> Array:
+        """(S,) posterior draws of an expression."""
+        return operand.evaluate(self.posterior(operand.names))
+
     def posterior(self, names: Sequence[str]) -> dict[str, Array]:
+        """(S,) draws of each name."""
         if unknown := [name for name in names if name not in self._posterior]:
             self._posterior |= self._at(self.fit.state, unknown)
         return {name: self._posterior[name] for name in names}
@@ -57,6 +64,7 @@ class Quantities:
         return operand.linear(self.form, len(self.fit.model.parameters))
 
     def form(self, name: str) -> LinearForm | None:
+        """The name as a weighted sum of the parameters, if it is one."""
         if name not in self._forms:
             self._forms[name] = self._declared_form(name) or self._probed_form(name)
         return self._forms[name]
@@ -96,6 +104,7 @@ class Quantities:
 
     @cached_property
     def group_effects(self) -> dict[str, int]:
+        """Each group effect's place among the effects."""
         return {name: index for index, name in enumerate(self.fit.effect_names)}
 
     def _at(self, state: State, names: Sequence[str]) -> dict[str, Array]:

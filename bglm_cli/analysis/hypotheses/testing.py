@@ -1,24 +1,26 @@
-"""Testing statements on a fit: one row each."""
+"""Testing statements on a fit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Row, rows_of
-from bglm_cli.analysis.hypotheses.equality import SCALES, weigh_equality
+from bglm_cli.analysis.hypotheses.coding import unevenly_coded
+from bglm_cli.analysis.hypotheses.equality import weigh_equality
 from bglm_cli.analysis.hypotheses.expression import Operand
-from bglm_cli.analysis.hypotheses.factors import evidence_in_words
-from bglm_cli.analysis.hypotheses.inequality import weigh_inequality
+from bglm_cli.analysis.hypotheses.factors import SCALES, BayesFactor, Odds
+from bglm_cli.analysis.hypotheses.inequality import posterior_odds, prior_log_odds
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor
 from bglm_cli.analysis.hypotheses.point import Baseline
 from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement
 from bglm_cli.analysis.monte_carlo.estimate import Unreliable
-from bglm_cli.analysis.summarise import SUMMARY_FIELDS, rope_share, summarise
+from bglm_cli.analysis.result import Result, Summary, record, summaries
+from bglm_cli.analysis.summarise import SUMMARY_FIELDS, rope_share
 from bglm_cli.analysis.summary.coefficients import Rope, ropes
-from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 
 FIELDS = (
@@ -27,77 +29,174 @@ FIELDS = (
     *("prior_probability", "prior_odds", "bf10", "bf01", "log_bf10", "log_bf10_error"),
     *("log_bf10_above", "log_bf10_below"),
     *(f"log_bf10_{name}{suffix}" for name in SCALES for suffix in ("", "_error")),
-    *(
-        "evidence",
-        "method",
-        "prior",
-        "rope_low",
-        "rope_high",
-        "rope_share",
-        "rope_decision",
-        "note",
-        "reliable",
-    ),
+    *("evidence", "method", "prior", "rope_low", "rope_high", "rope_share", "rope_decision"),
+    *("note", "reliable"),
 )
+
+
+@dataclass(frozen=True)
+class Equivalence:
+    """A region of practical equivalence, the posterior's share in it, and Kruschke's (2018) decision."""
+
+    low: float
+    high: float
+    share: float
+    decision: str
+
+
+@dataclass(frozen=True)
+class Tested:
+    """One statement with what the fit says of it. `note` says why a Bayes factor is missing or a bound."""
+
+    statement: Statement
+    estimates: tuple[Summary, ...]  # of the statement's estimands
+    rope: Equivalence | None = None
+    prior: str | None = None
+    odds: Odds | None = None
+    factor: BayesFactor | None = None
+    note: str | None = None
+    reliable: bool = True
+
+    def parts(self) -> list[dict[str, Any]]:
+        """A row for each estimand."""
+        pairs = zip(self.statement.estimands, self.estimates, strict=True)
+        return [{"estimand": estimand.text, **record(estimate)} for estimand, estimate in pairs]
+
+    def record(self) -> dict[str, Any]:
+        """A flat row with all FIELDS, of which those that do not apply are None."""
+        text, kind, odds = self.statement.text, self.statement.kind, self.odds
+        row: dict[str, Any] = dict.fromkeys(FIELDS)
+        row |= {"hypothesis": text, "name": self.statement.name, "kind": kind}
+        row |= {"prior": self.prior, "note": self.note, "reliable": self.reliable}
+        row |= self.parts()[0] if len(self.estimates) == 1 else {}
+        row |= {f"rope_{key}": cell for key, cell in vars(self.rope).items()} if self.rope else {}
+        if kind == "point":
+            row |= {"h1": "the fitted model", "h0": text}
+        if odds:
+            row |= {"h1": text, "h0": f"not ({text})", "probability": odds.probability}
+            row |= {
+                "probability_error": odds.error,
+                f"posterior_odds{odds.bound}": math.exp(odds.log_odds.value),
+            }
+        return row | (_factor_fields(self.factor) if self.factor else {})
+
+    def document(self) -> dict[str, Any]:
+        """The row with its parts, for JSON."""
+        return self.record() | {"parts": self.parts()}
+
+
+def _factor_fields(factor: BayesFactor) -> dict[str, Any]:
+    log = factor.log.value + 0.0
+    row: dict[str, Any] = {
+        f"log_bf10{factor.bound}": log,
+        "evidence": factor.evidence,
+        "method": factor.method,
+    }
+    if odds := factor.prior_odds:
+        row |= {"prior_odds": odds, "prior_probability": odds / (1 + odds)}
+    if not factor.bound:
+        with np.errstate(over="ignore"):
+            row["bf10"], row["bf01"] = np.exp([log, -log]).tolist()
+        row["log_bf10_error"] = factor.log.error
+    for name, other in factor.rescaled.items():
+        row |= {f"log_bf10_{name}": other.value + 0.0, f"log_bf10_{name}_error": other.error}
+    return row
+
+
+@dataclass(frozen=True, eq=False)
+class Hypotheses(Result):
+    """Statements tested on one fit, whose `quantities` give the draws behind them."""
+
+    quantities: Quantities
+    tests: tuple[Tested, ...]
+
+    def records(self) -> list[dict[str, Any]]:
+        """A row for each statement."""
+        return [test.record() for test in self.tests]
 
 
 @dataclass(frozen=True, eq=False)
 class Tester:
+    """Tests statements on a fit, and shares between them what is costly to work out."""
+
     quantities: Quantities
     baselines: Sequence[Baseline]  # one for each imputed copy; none for draws from the prior
     with_scales: bool = True
 
-    def row(self, statement: Statement) -> Row:
-        row = dict.fromkeys(FIELDS) | _wording(statement) | {"reliable": True}
-        parts = [{"estimand": each.text, **self._summary(each, statement)} for each in statement.estimands]
-        if len(parts) == 1:
-            row |= parts[0] | self._equivalence(statement, parts[0])
-        try:
-            if statement.kind == "point":
-                row |= weigh_equality(
-                    statement, self.quantities, self.baselines, SCALES if self.with_scales else {}
-                )
-            elif statement.logic:
-                row |= weigh_inequality(statement, self.quantities)
-        except (NoBayesFactor, Unreliable) as reason:
-            row |= {"note": f"No Bayes factor: {reason}.", "reliable": isinstance(reason, NoBayesFactor)}
-        if statement.logic:
-            row["prior"] = self._priors(statement)
-        return row | _factors(row) | {"parts": parts}
+    def test_all(self, statements: Sequence[Statement]) -> Hypotheses:
+        """Every statement, with a failure for each whose Bayes factor could not be trusted."""
+        tests = tuple(map(self.test, statements))
+        failures = (f"{t.statement.label}: {t.note} More draws may mend it." for t in tests if not t.reliable)
+        return Hypotheses(
+            self.quantities, tests, warnings=tuple(self._coding_warnings(tests)), failures=tuple(failures)
+        )
 
-    def draws(self, estimand: Operand) -> Array:
-        return estimand.evaluate(self.quantities.posterior(estimand.names))
+    def test(self, statement: Statement) -> Tested:
+        """The estimates and ROPE of one statement, and its odds and Bayes factor where it has them."""
+        estimates = tuple(self._summary(each, statement) for each in statement.estimands)
+        rope = self._equivalence(statement, estimates[0]) if len(estimates) == 1 else None
+        if not statement.logic:
+            return Tested(statement, estimates, rope)
+        odds = None if statement.kind == "point" else posterior_odds(statement, self.quantities)
+        found = Tested(statement, estimates, rope, self._priors(statement), odds)
+        try:
+            factor, note = self._weigh(statement, odds)
+        except (NoBayesFactor, Unreliable) as why:
+            return replace(found, note=f"No Bayes factor: {why}.", reliable=isinstance(why, NoBayesFactor))
+        return replace(found, factor=factor, note=note)
+
+    def _weigh(self, statement: Statement, odds: Odds | None) -> tuple[BayesFactor, str | None]:
+        if not odds:
+            return weigh_equality(
+                statement, self.quantities, self.baselines, SCALES if self.with_scales else {}
+            )
+        prior = prior_log_odds(statement, self.quantities)
+        factor = BayesFactor(odds.log_odds - prior, "ratio of odds", odds.bound, math.exp(prior.value))
+        count = len(self.quantities.fit.state)
+        note = f"All {count:,} draws agree, so the odds and the Bayes factor are bounds."
+        return factor, note if odds.bound else None
+
+    def _coding_warnings(self, tests: Sequence[Tested]) -> Iterator[str]:
+        tested = {index for test in tests if test.factor for index in self.parameters(test.statement)}
+        for factor in unevenly_coded(self.quantities.fit.model, tested):
+            yield (
+                f"{factor} is treatment-coded, so its pairs of levels have unequal priors, and Bayes factors "
+                f"depend on which level is the reference. Set data.factors.{factor}.contrasts to equal-prior "
+                "to avoid that."
+            )
 
     def parameters(self, statement: Statement) -> list[int]:
         """Those that the statement reads, as far as its names are linear in them."""
         forms = [self.quantities.form(name) for name in statement.names]
         return sorted({int(index) for form in forms if form for index in np.flatnonzero(form.weights)})
 
-    def _summary(self, estimand: Operand, statement: Statement) -> Row:
-        draws, spec = self.draws(estimand), self.quantities.fit.model.spec
+    def _summary(self, estimand: Operand, statement: Statement) -> Summary:
+        draws, spec = self.quantities.draws(estimand), self.quantities.fit.model.spec
         if undefined := int(np.isnan(draws).sum()):
             problem = (
                 f"'{estimand.text}' in '{statement.text}' is undefined in {undefined:,} of {len(draws):,} "
                 "draws."
             )
             raise InputError(problem, remedy="Take logs and roots only of what is always positive.")
-        return rows_of(summarise(draws, spec.summary.interval))[0]
+        return summaries(draws, spec.summary.interval)[0]
 
     @cached_property
     def _ropes(self) -> dict[str, Rope]:
         return ropes(self.quantities.fit.model)
 
-    def _equivalence(self, statement: Statement, summary: Row) -> Row:
+    def _equivalence(self, statement: Statement, summary: Summary) -> Equivalence | None:
         """Kruschke's rule: the highest-density interval against the region."""
         estimand, settings = statement.estimands[0], self.quantities.fit.model.spec.summary
         if not (rope := statement.rope or self._ropes.get(estimand.name or "")):
-            return {}
+            return None
         low, high = rope
-        share = rope_share(self.draws(estimand)[None], low, high, settings.rope_of, settings.interval)
-        is_inside = low <= summary["hdi_low"] and summary["hdi_high"] <= high
-        is_outside = summary["hdi_high"] < low or summary["hdi_low"] > high
+        share = rope_share(
+            self.quantities.draws(estimand)[None], low, high, settings.rope_of, settings.interval
+        )
+        is_inside = low <= summary.hdi_low and summary.hdi_high <= high
+        is_outside = summary.hdi_high < low or summary.hdi_low > high
         decision = "equivalent" if is_inside else "not equivalent" if is_outside else "undecided"
-        return {"rope_low": low, "rope_high": high, "rope_share": float(share[0]), "rope_decision": decision}
+        return Equivalence(low, high, float(share[0]), decision)
 
     def _priors(self, statement: Statement) -> str | None:
         texts = []
@@ -108,24 +207,3 @@ class Tester:
             bounds = f" on ({prior.lower:g}, {prior.upper:g})" if is_cut else ""
             texts.append(f"{parameter.name}{ratio} ~ {prior.text}{bounds}")
         return "; ".join(texts) or None
-
-
-def _wording(statement: Statement) -> Row:
-    row = {"hypothesis": statement.text, "name": statement.name, "kind": statement.kind}
-    if statement.kind == "point":
-        return row | {"h1": "the fitted model", "h0": statement.text}
-    return row | ({"h1": statement.text, "h0": f"not ({statement.text})"} if statement.logic else {})
-
-
-def _factors(row: Row) -> Row:
-    if (log_bf10 := row["log_bf10"]) is not None:
-        with np.errstate(over="ignore"):
-            bf10, bf01 = np.exp([log_bf10, -log_bf10]).tolist()
-        return {"bf10": bf10, "bf01": bf01, "evidence": evidence_in_words(log_bf10, row["log_bf10_error"])}
-    above, below = row["log_bf10_above"] or 0.0, row["log_bf10_below"] or 0.0
-    bound = max(above, 0.0) + min(below, 0.0)  # a bound on the wrong side of 1 says nothing
-    return (
-        {"evidence": f"at least {evidence_in_words(bound, 0.0)}".replace("at least extreme", "extreme")}
-        if bound
-        else {}
-    )

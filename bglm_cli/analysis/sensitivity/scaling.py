@@ -1,11 +1,14 @@
-"""The finding of power-scaling: which parameters are sensitive, and to which prior."""
+"""Which parameters are sensitive to which prior, by power-scaling and by refits under other priors."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of
+from bglm_cli.analysis.hypotheses.testing import Tested
+from bglm_cli.analysis.result import Result, Summary, record, summaries
 from bglm_cli.analysis.sensitivity import power
 from bglm_cli.analysis.sensitivity.choice import prior_blocks
 from bglm_cli.arrays import Array
@@ -13,19 +16,74 @@ from bglm_cli.errors import listing
 from bglm_cli.posterior.fit import Fit
 
 POWERS = (0.5, 0.8, 1.25, 2.0)
-_MOST_PANELS = 12
-_HEADINGS = {"name": "Parameter", "prior": "Prior", "likelihood": "Likelihood", "diagnosis": "Diagnosis"}
 _ADVICE = {
     "prior-data conflict": "Prior and data pull {} in different directions",
     "strong prior, weak likelihood": "The data say little of {}, so the prior decides",
 }
-_CAPTION = (
-    "How each posterior mean moves, in posterior SDs, when the prior or the likelihood is given more or less "
-    "weight. A flat line for the prior means that it hardly matters. Unreliable points are left out."
-)
+_REFIT = "A Bayes factor can depend on a prior that leaves the posterior alone. Add --refit to see both."
+
+
+@dataclass(frozen=True)
+class ParameterSensitivity:
+    """How far one posterior moves per doubling of a power. None where the reweighting is unreliable."""
+
+    name: str
+    prior: float | None
+    likelihood: float | None
+    diagnosis: str | None
+    main_prior: str | None
+    by_prior: Mapping[str, float | None]
+
+
+@dataclass(frozen=True)
+class PowerShift:
+    """One posterior with the prior or the likelihood raised to a power. `shift` is in its own SDs."""
+
+    name: str
+    component: str
+    power: float
+    pareto_k: float
+    mean: float | None = None
+    sd: float | None = None
+    shift: float | None = None
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A fit under other priors, with the spec's hypotheses tested on it."""
+
+    name: str
+    changes: Mapping[str, str]
+    fit: Fit
+    hypotheses: Sequence[Tested]
+    failures: Sequence[str] = ()
+
+    @cached_property
+    def estimates(self) -> dict[str, Summary]:
+        """Of its parameters that vary."""
+        names = varying_names(self.fit)
+        draws = self.fit.draws(names).reshape(len(names), len(self.fit.state))
+        return dict(zip(names, summaries(draws, self.fit.model.spec.summary.interval), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Sensitivity(Result):
+    """What a posterior owes to its priors. Any `alternatives` start with the fit itself."""
+
+    interval: float
+    scaled: tuple[str, ...]  # the priors, by key
+    pareto_k: Mapping[str, float]  # of the prior and of the likelihood
+    parameters: tuple[ParameterSensitivity, ...]
+    powers: tuple[PowerShift, ...]
+    alternatives: tuple[Variant, ...] = ()
+
+    def records(self) -> list[dict[str, Any]]:
+        """A row for each parameter."""
+        return [{k: cell for k, cell in record(row).items() if k != "by_prior"} for row in self.parameters]
 
 
 def varying_names(fit: Fit) -> list[str]:
+    """The reported parameters that are not constant."""
     return [
         name
         for name, each in fit.quantities.items()
@@ -33,8 +91,8 @@ def varying_names(fit: Fit) -> list[str]:
     ]
 
 
-def power_scaling(fit: Fit, copies: Sequence[Fit]) -> Finding:
-    """`copies` are the fit's imputed copies, or the fit alone."""
+def power_scaling(fit: Fit, copies: Sequence[Fit]) -> Sensitivity:
+    """Reweight the draws. `copies` are the fit's imputed copies, or the fit alone."""
     names, blocks = varying_names(fit), prior_blocks(fit.model)
     draws = fit.draws(names).reshape(len(names), len(fit.state))
     by_block = power.log_priors(fit.model, fit.state.values, blocks)
@@ -60,40 +118,41 @@ def power_scaling(fit: Fit, copies: Sequence[Fit]) -> Finding:
         )
         for i, name in enumerate(names)
     ]
-    shifts = list(_shifts(names, draws, whole, len(copies)))
-    columns = columns_of({key: cell for key, cell in row.items() if key != "by_prior"} for row in rows)
-    headings = _HEADINGS | ({"main_prior": "Mostly from"} if any(row["main_prior"] for row in rows) else {})
-    pareto_k = {label: k for label, (_, k) in measured.items()}
-    return Finding(
-        "sensitivity",
-        "Prior sensitivity",
-        {"threshold": power.THRESHOLD, "pareto_k": pareto_k, "parameters": rows, "powers": shifts},
-        (
-            Table("sensitivity", "Power-scaling", columns, headings),
-            Table("sensitivity_powers", "", columns_of(shifts)),
-        ),
-        facts=(
-            ("Priors scaled", listing(blocks) or "none"),
-            ("Pareto k", ", ".join(f"{label} {k:.2f}" for label, k in pareto_k.items())),
-        ),
+    return Sensitivity(
+        fit.model.spec.summary.interval,
+        tuple(blocks),
+        {label: k for label, (_, k) in measured.items()},
+        tuple(rows),
+        tuple(_shifts(names, draws, whole, len(copies))),
         notes=tuple(_notes(fit)),
         warnings=tuple(_warnings(rows)),
-        figures=partial(_figures, rows, shifts),
     )
+
+
+def side_by_side(found: Sensitivity, variants: Sequence[Variant]) -> Sensitivity:
+    """Add refits to the result of power-scaling. The first variant is the fit itself."""
+    changes = [
+        f"{v.name}: {listing(f'{name} ~ {text}' for name, text in v.changes.items())}." for v in variants[1:]
+    ]
+    failures = [f"{v.name}: {failure}" for v in variants for failure in v.failures]
+    failures += [
+        f"{t.statement.label} ({v.name}): {t.note}" for v in variants for t in v.hypotheses if not t.reliable
+    ]
+    notes = (*(note for note in found.notes if note != _REFIT), *changes)
+    return replace(found, alternatives=tuple(variants), notes=notes, failures=tuple(failures))
 
 
 def _row(
     name: str, prior: float | None, likelihood: float | None, by_prior: Mapping[str, float | None]
-) -> Row:
+) -> ParameterSensitivity:
     verdict = "unreliable" if prior is None or likelihood is None else power.diagnosis(prior, likelihood)
     main = max(by_prior, key=lambda label: by_prior[label] or 0) if verdict in _ADVICE else None
-    row = {"name": name, "prior": prior, "likelihood": likelihood, "diagnosis": verdict, "main_prior": main}
-    return row | {"by_prior": by_prior}
+    return ParameterSensitivity(name, prior, likelihood, verdict, main, by_prior)
 
 
 def _shifts(
     names: Sequence[str], draws: Array, components: Mapping[str, Array], copies: int
-) -> Iterator[Row]:
+) -> Iterator[PowerShift]:
     """Means and SDs at larger powers, withheld where the weights are unreliable."""
     means, sds = draws.mean(axis=1), draws.std(axis=1)
     centred = draws - means[:, None]
@@ -103,42 +162,27 @@ def _shifts(
             moved = centred @ scaled.weights
             spread = np.sqrt(np.maximum(centred**2 @ scaled.weights - moved**2, 0))
             for i, name in enumerate(names):
-                found = {"mean": means[i] + moved[i], "sd": spread[i], "shift": moved[i] / sds[i]}
-                row = {"name": name, "component": label, "power": exponent, "pareto_k": scaled.pareto_k}
-                yield row | {key: float(value) if scaled.is_sound else None for key, value in found.items()}
+                found = np.array([means[i] + moved[i], spread[i], moved[i] / sds[i]]).tolist()
+                yield PowerShift(name, label, exponent, scaled.pareto_k, *found * scaled.is_sound)
 
 
 def _notes(fit: Fit) -> Iterator[str]:
-    yield (
-        f"Each figure is how far a posterior moves when a component's weight changes. {power.THRESHOLD} or "
-        "more is notable."
-    )
     if flat := fit.model.prior.flat:
         yield (
             f"A flat prior is the same at any power, so that of {listing(p.name for p in flat)} is not "
             "tested."
         )
     if fit.model.spec.hypotheses:
-        yield "A Bayes factor can depend on a prior that leaves the posterior alone. Add --refit to see both."
+        yield _REFIT
 
 
-def _warnings(rows: Sequence[Row]) -> Iterator[str]:
+def _warnings(rows: Sequence[ParameterSensitivity]) -> Iterator[str]:
     for verdict, advice in _ADVICE.items():
-        if found := [row for row in rows if row["diagnosis"] == verdict]:
-            priors = listing(dict.fromkeys(row["main_prior"] for row in found))
+        if found := [row for row in rows if row.diagnosis == verdict]:
+            priors = listing(dict.fromkeys(str(row.main_prior) for row in found))
             yield (
-                f"{advice.format(listing(row['name'] for row in found))}. See that you mean the prior of "
+                f"{advice.format(listing(row.name for row in found))}. See that you mean the prior of "
                 f"{priors}."
             )
-    if any(row["diagnosis"] == "unreliable" for row in rows):
+    if any(row.diagnosis == "unreliable" for row in rows):
         yield "Power-scaling is unreliable here, as its Pareto k shows. Add --refit, or draw more."
-
-
-def _figures(rows: Sequence[Row], shifts: Sequence[Row]) -> Iterator[Figure]:
-    most = {row["name"] for row in sorted(rows, key=lambda row: -(row["prior"] or 0))[:_MOST_PANELS]}
-    if most:
-        data = {"shifts": [row for row in shifts if row["name"] in most], "caption": _CAPTION}
-        title = "Power-scaling" + f": the {len(most)} parameters most sensitive to the prior" * (
-            len(rows) > len(most)
-        )
-        yield Figure("sensitivity_power", "power_scaling", title, data)

@@ -6,7 +6,7 @@ from bglm_cli.report.plots.style import REFERENCE_LINE, colours
 
 
 def draw(figure: Figure) -> Sheet:
-    estimates = figure.data["estimates"]
+    estimates = [row for row in figure.data["estimates"] if row["name"] in figure.data["items"]]
     names, variants = (list(dict.fromkeys(row[key] for row in estimates)) for key in ("name", "priors"))
     sheet, palette, keys = panels(len(names), height=0.3 + 0.16 * len(variants)), colours(len(variants)), {}
     for row in estimates:

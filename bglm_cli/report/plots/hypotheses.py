@@ -12,8 +12,8 @@ from bglm_cli.report.plots.style import INK, POSTERIOR, PRIOR, ROPE, tint
 
 
 def draw(figure: Figure) -> Sheet:
-    sheet = panels(len(figure.data["panels"]))
-    for ax, panel in zip(sheet.axes, figure.data["panels"], strict=True):
+    sheet = panels(len(figure.data["items"]))
+    for ax, panel in zip(sheet.axes, figure.data["items"], strict=True):
         _draw_panel(ax, panel)
     sheet.label(y="Density")
     sheet.legend()

@@ -1,89 +1,133 @@
-"""A results paragraph. It reads the findings' JSON, so it can only repeat numbers that the tables hold."""
+"""A results paragraph. It gives the numbers of the tables, each with the caveats that the tables give it."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from bglm_cli.analysis.effects.contrasts import MEASURE_NAMES
 from bglm_cli.analysis.finding import Finding
-from bglm_cli.analysis.hypotheses.finding import bayes_factor_text, factor_text
+from bglm_cli.analysis.hypotheses.factors import BayesFactor, factor_text
+from bglm_cli.analysis.hypotheses.testing import Hypotheses, Tested
+from bglm_cli.analysis.result import Summary
+from bglm_cli.analysis.sensitivity.power import THRESHOLD
+from bglm_cli.analysis.sensitivity.scaling import Sensitivity
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS
-from bglm_cli.report.prose.wording import counted, in_words, rounded, share_text, with_interval
+from bglm_cli.analysis.summary.coefficients import Coefficient, Ratio, coefficients, ratio_notes
+from bglm_cli.analysis.summary.fit import FitSummary, ParameterSummary
+from bglm_cli.analysis.summary.meta_analysis import MetaAnalysis
+from bglm_cli.report.prose.wording import in_words, percent, rounded, share_text, with_interval
 
-MOST_NAMED = 8
-
-Json = Mapping[str, Any]
+MOST_NAMED = 12  # in one list, or of one term's coefficients
 
 
 def results_text(findings: Sequence[Finding]) -> str:
-    told = (_TELLERS[name](finding.json) for name in _TELLERS for finding in findings if finding.name == name)
+    """The sentences of each finding that has any, in the order of a paper."""
+    told = (tell(finding) for name, tell in _TELLERS.items() for finding in findings if finding.name == name)
     return " ".join(sentence for sentences in told for sentence in sentences)
 
 
-def _is_number(value: Any) -> bool:
-    return value is not None and math.isfinite(value)
+def _estimate(of: Summary) -> str:
+    return with_interval(of.median, of.ci_low, of.ci_high)
 
 
-def _estimate(row: Json) -> str:
-    return with_interval(row["median"], row["ci_low"], row["ci_high"])
-
-
-def _ratio(row: Json) -> str:
+def _ratio(of: Summary) -> str:
     """A ratio's interval is lopsided, so its lower end sets the decimals."""
-    low, high = row["ci_low"], row["ci_high"]
-    return with_interval(row["median"], low, high, spread=min(abs(low), (high - low) / 2))
+    return with_interval(of.median, of.ci_low, of.ci_high, min(abs(of.ci_low), (of.ci_high - of.ci_low) / 2))
 
 
-def _each(rows: Sequence[Json], estimate: Callable[[Json], str] = _estimate) -> str:
-    named = [estimate(row) + f" for {row['name']}" * bool(row["name"]) for row in rows[:MOST_NAMED]]
-    return in_words(named, MOST_NAMED) + " (the tables give the rest)" * (len(rows) > MOST_NAMED)
+def _each(named: Sequence[tuple[str, Summary]], estimate: Callable[[Summary], str] = _estimate) -> str:
+    texts = [estimate(summary) + f" for {name}" * bool(name) for name, summary in named[:MOST_NAMED]]
+    return in_words(texts, MOST_NAMED) + " (the tables give the rest)" * (len(named) > MOST_NAMED)
 
 
-def _fit(fit: Json) -> Iterator[str]:
-    def of_kind(*kinds: str) -> list[Json]:
-        """Without constants, or the linear part of a smooth, which means nothing by itself."""
-        rows = (row for row in fit["parameters"] if row["kind"] in kinds)
-        return [row for row in rows if row["sd"] != 0 and not row["name"].startswith("bs_")]
+def _in_rope(share: float, low: float, high: float, rope_of: str) -> str:
+    ends = " to ".join(rounded(low, high, spread=(high - low) / 2))
+    whole = "draws" if rope_of == "posterior" else "interval"
+    return f"{share_text(share)} of its {whole} in the ROPE of {ends}"
 
-    ratios, intercepts, slopes = (
-        {row["name"]: row for row in fit["ratios"]},
-        of_kind("intercept"),
-        of_kind("b"),
-    )
-    if [row["name"] for row in intercepts] == ["b_Intercept"]:
-        yield f"The intercept was {_estimate(intercepts[0])}."
+
+def _fit(finding: Finding) -> Iterator[str]:
+    summary: FitSummary = finding.result
+
+    def of_kind(kind: str) -> list[tuple[str, Summary]]:
+        return [
+            (row.name, row.estimate) for row in summary.parameters if row.kind == kind and row.estimate.sd
+        ]
+
+    if summary.fit.prior_only:
+        yield "These values come from the prior alone."
+    intercepts = of_kind("intercept")
+    if [name for name, _ in intercepts] == ["b_Intercept"]:
+        yield f"The intercept was {_estimate(intercepts[0][1])}."
     elif intercepts:
-        yield f"The intercepts were {_each(intercepts)}."
-    yield from (_coefficient(row, ratios.get(row["name"]), fit["rope_of"]) for row in slopes[:MOST_NAMED])
-    if len(slopes) > MOST_NAMED:
-        yield f"The tables give {counted(len(slopes) - MOST_NAMED, 'more coefficient')}."
-    if others := of_kind("sd", "cor", "family"):
-        yield f"We also estimated {_each(others)}."
-    for row in (
-        row for row in fit["r2"] if row["ci_high"] > 1e-9
-    ):  # with no predictor it is 0 but for rounding
-        included = ", group effects included," * bool(row["group_effects"])
-        yield f"The residual-based Bayesian R² of {row['response']}{included} was {_estimate(row)}."
+        is_ordinal = all(each.kind == "ordinal" for each in summary.description.responses)
+        noun = "threshold" if is_ordinal else "intercept"
+        yield f"The {noun}{'s were' if len(intercepts) > 1 else ' was'} {_each(intercepts)}."
+    yield from _coefficients(summary)
+    yield from ratio_notes(summary.fit.model)
+    for named in filter(None, map(of_kind, ("sd", "cor", "term", "family"))):
+        yield f"We estimated {_each(named)}."
+    for row in summary.r2:
+        if row.estimate.ci_high > 1e-9:  # with no predictor it is 0 but for rounding
+            caveats = ["group effects included"] * bool(row.group_effects)
+            caveats += ["in the first imputed data set"] * (summary.fit.n_imputations > 1)
+            caveats += [
+                "unweighted" for r in summary.description.responses if r.name == row.response and r.weighted
+            ]
+            aside = f" ({', '.join(caveats)})" * bool(caveats)
+            yield f"The residual-based Bayesian R² of {row.response}{aside} was {_estimate(row.estimate)}."
+    if summary.prior_conflicts:
+        yield f"The data conflicted with the prior of {in_words(summary.prior_conflicts)}."
 
 
-def _coefficient(row: Json, ratio: Json | None, rope_of: str) -> str:
-    text = f"The coefficient {row['name']} was {_estimate(row)}"
+def _coefficients(summary: FitSummary) -> Iterator[str]:
+    """Every term is told: any of them may be the one that the study is about."""
+    model, ratios = summary.fit.model, {ratio.name: ratio for ratio in summary.ratios}
+    rows = {row.name: row for row in summary.parameters if row.estimate.sd}
+    free = [each for each in coefficients(model).values() if each.name in rows]
+    has_several = len({each.scope for each in free}) > 1
+    for scale, of_predictor in groupby(free, key=lambda each: each.scale):
+        if scale and (scale.link != "identity" or has_several):
+            link = (
+                "log odds"
+                if scale.measure == "odds"
+                else "original"
+                if scale.link == "identity"
+                else scale.link
+            )
+            yield f"Coefficients for {scale.subject}{',' * (',' in scale.subject)} are on the {link} scale."
+        for term, group in groupby(of_predictor, key=lambda each: each.meaning.term):
+            members = list(group)
+            if not members[0].meaning.stands_alone:
+                yield f"The tables give the coefficients of {term}, which are to be read as part of a curve."
+            elif len(members) > MOST_NAMED:
+                medians = [rows[each.name].estimate.median for each in members]
+                ends = " to ".join(rounded(min(medians), max(medians), spread=max(medians) - min(medians)))
+                yield f"The tables give the {len(members)} coefficients of {term}: medians from {ends}."
+            else:
+                rope_of = model.spec.summary.rope_of
+                yield from (
+                    _coefficient(each, rows[each.name], ratios.get(each.name), rope_of) for each in members
+                )
+
+
+def _coefficient(coefficient: Coefficient, row: ParameterSummary, ratio: Ratio | None, rope_of: str) -> str:
+    text = f"The coefficient {row.name} ({coefficient.meaning.text}) was {_estimate(row.estimate)}"
     if ratio:
-        text += f" ({ratio['kind']} {_ratio(ratio)} {ratio['per']})"
-    sign = "positive" if row["median"] > 0 else "negative"
-    text += f", and {sign} with probability {share_text(row['p_direction'])}"
-    if _is_number(row["rope_share"]):
-        low, high = rounded(
-            row["rope_low"], row["rope_high"], spread=(row["rope_high"] - row["rope_low"]) / 2
-        )
-        whole = "draws" if rope_of == "posterior" else "interval"
-        text += f", with {share_text(row['rope_share'])} of its {whole} in the ROPE of {low} to {high}"
+        text += f" ({ratio.kind} {_ratio(ratio.estimate)}{f' {ratio.per}' * bool(ratio.per)})"
+    if coefficient.meaning.differences:  # the sign of a level says nothing of an effect
+        sign = "positive" if row.estimate.median > 0 else "negative"
+        text += f", and {sign} with probability {share_text(row.p_direction)}"
+    if math.isfinite(row.rope_share):
+        text += f", with {_in_rope(row.rope_share, row.rope_low, row.rope_high, rope_of)}"
     return f"{text}."
 
 
-def _meta_analysis(json: Json) -> Iterator[str]:
-    rows = {row["quantity"]: _estimate(row) for row in json["overall"]}
-    averaged, left = (", averaged over the moderators,", "residual ") if json["moderated"] else ("", "")
+def _meta_analysis(finding: Finding) -> Iterator[str]:
+    pooled: MetaAnalysis = finding.result
+    rows = {name: _estimate(summary) for name, summary in pooled.overall.items()}
+    averaged, left = (", averaged over the moderators,", "residual ") if pooled.is_moderated else ("", "")
     yield f"The pooled effect{averaged} was {rows['Pooled effect']}."
     if "τ" in rows:
         share = f", with I² = {rows['I² (%)']} percent" if "I² (%)" in rows else ""
@@ -91,19 +135,19 @@ def _meta_analysis(json: Json) -> Iterator[str]:
         yield f"The predicted true effect in a new study{averaged} was {rows['Effect in a new study']}."
 
 
-def _effects(json: Json) -> Iterator[str]:
+def _effects(finding: Finding) -> Iterator[str]:
     """Contrasts and slopes. Means are too many for a sentence."""
-    for effect in json["effects"]:
+    for effect in finding.json["effects"]:
         rows, measure = effect.get("contrasts"), effect.get("measure", "")
         if not rows and effect["kind"] != "slopes":
             continue
         what = MEASURE_NAMES[measure] if rows else "slope"
-        named = [{**row, "name": _grid_point(row)} for row in rows or effect["rows"]]
+        named = [(_grid_point(row), Summary(*map(row.get, SUMMARY_FIELDS))) for row in rows or effect["rows"]]
         estimand = effect["estimand"].partition(" [average")[0]
         yield f"The {what} ({estimand}) was {_each(named, _ratio if 'ratio' in measure else _estimate)}."
 
 
-def _grid_point(row: Json) -> str:
+def _grid_point(row: Mapping[str, Any]) -> str:
     """As in `OJ - VC at dose = 0.5`."""
     labels = {key: value for key, value in row.items() if key not in (*SUMMARY_FIELDS, "name", "pd")}
     contrast = labels.pop("contrast", "")
@@ -111,26 +155,54 @@ def _grid_point(row: Json) -> str:
     return " at ".join(filter(None, (contrast, values)))
 
 
-def _hypotheses(json: Json) -> Iterator[str]:
-    for row in json["hypotheses"][:MOST_NAMED]:
-        factor, typed = bayes_factor_text(row), row["hypothesis"]
-        if row["kind"] == "estimate":
-            yield f"The quantity {typed} was {_estimate(row)}."
-        elif row["kind"] == "point" and factor:
-            yield f"The Bayes factor of the fitted model against {typed} was {factor}{_robustness(row)}."
-        elif row["probability"] is not None:
-            against = f", and its Bayes factor against its complement was {factor}" if factor else ""
-            yield f"The probability that {typed} was {share_text(row['probability'])}{against}."
+def _hypotheses(finding: Finding) -> Iterator[str]:
+    found: Hypotheses = finding.result
+    settings = found.quantities.fit.model.spec.summary
+    for test in found.tests:
+        statement, rope = test.statement, test.rope
+        named = f"“{statement.name}” ({statement.text})" if statement.name else statement.text
+        if statement.kind == "estimate":
+            yield f"The quantity {named} was {_estimate(test.estimates[0])}."
+        else:
+            pairs = zip(statement.estimands, test.estimates, strict=True)
+            estimates = in_words([f"{each.text} was {_estimate(summary)}" for each, summary in pairs], 100)
+            yield f"For the hypothesis {named}, {estimates}."
+            yield from _evidence(test)
+        if rope and statement.kind != "interval":
+            yield (
+                f"The estimate had {_in_rope(rope.share, rope.low, rope.high, settings.rope_of)}, and by its "
+                f"{percent(settings.interval)} highest-density interval the decision was “{rope.decision}”."
+            )
 
 
-def _robustness(row: Json) -> str:
-    half, double = row.get("log_bf10_half"), row.get("log_bf10_double")
-    if half is None or double is None:
-        return ""
-    return f" ({factor_text(half)} with the prior's scale halved, {factor_text(double)} with it doubled)"
+def _evidence(test: Tested) -> Iterator[str]:
+    if odds := test.odds:
+        error = f" (Monte Carlo error {100 * odds.error:.1g} percentage points)" if odds.error else ""
+        if odds.bound:  # as few effective draws may not support "> 99.9%"
+            yield f"It held in {'every' if odds.probability else 'no'} draw, for posterior odds {odds.text}."
+        else:
+            yield f"Its posterior probability was {share_text(odds.probability)}{error}."
+    if factor := test.factor:
+        sides = (
+            "of the hypothesis against its complement" if odds else "of the fitted model against this null"
+        )
+        yield f"The Bayes factor {sides} was {factor.text} ({'; '.join(_caveats(factor))})."
+    if test.note and not (factor and factor.bound):
+        yield f"{test.note.split('. ')[0].rstrip('.')}."  # the reason, without the remedy
 
 
-def _checks(json: Json) -> Iterator[str]:
+def _caveats(factor: BayesFactor) -> Iterator[str]:
+    if factor.bound:
+        yield "a bound set by the number of draws"
+    else:
+        yield f"Monte Carlo error of its log {float(f'{factor.log.error:.1g}'):g}"
+    if {"half", "double"} <= factor.rescaled.keys():
+        half, double = (factor_text(factor.rescaled[name].value) for name in ("half", "double"))
+        yield f"{half} with the prior's scale halved, {double} with it doubled"
+
+
+def _checks(finding: Finding) -> Iterator[str]:
+    json = finding.json
     stage = "Prior" if json["prior"] else "Posterior"
     judged = [row for row in json["checks"] if row["tail_probability"] is not None]
     poor = [row["check"] for row in judged if row["flagged"] or row["passed"] is False]
@@ -141,17 +213,33 @@ def _checks(json: Json) -> Iterator[str]:
         yield f"{stage} predictive checks ({checks}) flagged no misfit."
 
 
-def _sensitivity(json: Json) -> Iterator[str]:
-    rows = json["parameters"]
-    unknown = [row["name"] for row in rows if row["diagnosis"] == "unreliable"]
-    moved = [row["name"] for row in rows if row["prior"] is not None and row["prior"] >= json["threshold"]]
-    if len(unknown) < len(rows):
-        yield f"Power-scaling found {in_words(moved) or 'no parameter'} to be sensitive to the priors."
+def _sensitivity(finding: Finding) -> Iterator[str]:
+    found: Sensitivity | None = finding.result
+    if not found:
+        return
+    unknown = [row.name for row in found.parameters if row.diagnosis == "unreliable"]
+    moved = [row.name for row in found.parameters if (row.prior or 0) >= THRESHOLD]
+    if found.scaled and len(unknown) < len(found.parameters):
+        yield (
+            f"Power-scaling the priors of {in_words(found.scaled)} found {in_words(moved) or 'no parameter'} "
+            "to be sensitive to them."
+        )
     if unknown:
         yield f"Power-scaling was unreliable for {in_words(unknown)}."
+    for variant in found.alternatives[1:]:
+        shifts = {
+            name: abs(own.mean - base.mean) / base.sd
+            for name, base in found.alternatives[0].estimates.items()
+            if (own := variant.estimates.get(name))
+        }
+        if name := max(shifts, key=shifts.__getitem__, default=""):
+            yield (
+                f"Under the priors “{variant.name}”, the mean that moved most was that of {name}, by "
+                f"{shifts[name]:.2f} posterior SDs."
+            )
 
 
-_TELLERS: dict[str, Callable[[Json], Iterator[str]]] = {
+_TELLERS: dict[str, Callable[[Finding], Iterator[str]]] = {
     "fit": _fit,
     "meta_analysis": _meta_analysis,
     "effects": _effects,

@@ -10,10 +10,10 @@ from bglm_cli.arrays import Array
 from bglm_cli.families.dpars import Dpar
 from bglm_cli.families.links import Link
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines
+from bglm_cli.families.stan_run import BuiltIn, Row, Run
 from bglm_cli.families.support import REAL, Support
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, Lines
 
 Shape = tuple[int, ...]
 Moments = tuple[Array, Array]  # mean and variance
@@ -52,6 +52,8 @@ class Family:
     log_concave_links: ClassVar[tuple[str, ...]] = ()
     discounts_outliers: ClassVar[bool] = False  # far rows lose their pull, so subsets have their own modes
     stan_functions: ClassVar[tuple[str, ...]] = ()  # only those called are written
+    stan_name: ClassVar[str] = ""  # of its own `_lpdf` and `_rng`, if Stan has other ones under its name
+    stan_comment: ClassVar[str] = ""  # what the readable program says above them
 
     @property
     def discrete(self) -> bool:
@@ -146,9 +148,21 @@ class Family:
     def fuses(self, predicted: Collection[str]) -> bool:
         return False
 
+    def stan_built_in(self, run: Run) -> BuiltIn | None:
+        """Stan's own distribution, if one serves. A family with none defines `stan` and `stan_draw`."""
+        return None
+
     def stan(self, run: Run) -> Lines:
-        """Statements that add the run's log density to the target."""
-        raise NotImplementedError
+        """Statements that add the run's log density to the target. They may be quicker than the built-in."""
+        built_in = self.stan_built_in(run)
+        assert built_in
+        return run.add(built_in.density(run.counts if self.discrete else run.y))
+
+    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+        """A random value for one row, after any statements that it adds to `lines`."""
+        built_in = self.stan_built_in(row)
+        assert built_in
+        return built_in.draw
 
     def stan_log_zero(self, run: Run) -> Expr:
         """log P(Y = 0) for each row of a run of counts, for zero inflation and hurdles."""

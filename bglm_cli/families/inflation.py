@@ -22,11 +22,11 @@ from bglm_cli.families.log_space import (
     log1p_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, choose, either
+from bglm_cli.families.stan_run import Row, Run
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.families.window_draws import draw_within
 from bglm_cli.families.windows import window_of
+from bglm_cli.stan.syntax import Expr, Lines, call, choose, either
 
 POSITIVE_ROWS, ZEROS = 0, 1  # branches
 
@@ -53,6 +53,8 @@ class WithZeros(Family):
             cls.chance,
         )
         cls.kind, cls.on_log_scale, cls.stan_functions = base.kind, base.on_log_scale, base.stan_functions
+        rest = "cut to positive values" if base.discrete and not cls.keeps_base_zeros else "as it stands"
+        cls.stan_comment = f"0 with probability {cls.chance.name}, and otherwise {base.name}, {rest}."
         cls.additions = tuple(name for name in base.additions if name != "mi")
         if base.discrete:
             cls.support = base.support
@@ -131,9 +133,31 @@ class WithZeros(Family):
         if self._renormalises:
             factor = factor - run.total(call("log1m_exp", self.base.stan_log_zero(run)))
         return choose(
-            (f"{run.branch} == {ZEROS}", "zeros", run.add(zeros)),
-            ("", "positive values", run.add(factor) + self.base.stan(run)),
+            (run.is_branch(ZEROS, 0), "zeros", run.add(zeros)),
+            (
+                "",
+                "positive values",
+                run.add(factor) + run.add_density(self.base.stan, self.base.stan_built_in),
+            ),
         )
+
+    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+        lines.append(f"if (bernoulli_rng({row[self.chance.name].value})) return 0;")
+        drawn = self.base.stan_draw(row, lines)
+        if not self._renormalises:
+            return drawn
+        log_chance = row.own_density(Expr("y"))
+        lines += [
+            f"int y = {drawn};",
+            "if (y > 0) return y;",
+            "// Otherwise count up until the positive values' probability passes a uniform draw.",
+            f"real left = uniform_rng(0, 1) * (1 - {row[self.chance.name].value});",
+            "while (left > 0 && y < 1e7) {",
+            "  y += 1;",
+            f"  left -= exp({log_chance});",
+            "}",
+        ]
+        return Expr("y")
 
     def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
         above = self.base.stan_log_survival(y, p)

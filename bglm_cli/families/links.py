@@ -8,7 +8,7 @@ from scipy import special
 
 from bglm_cli.arrays import Array
 from bglm_cli.families.log_space import log1m_exp, log1p_exp
-from bglm_cli.families.stan_syntax import Expr, call
+from bglm_cli.stan.syntax import Expr, call
 
 Numeric = Callable[[Array], Array]
 Symbolic = Callable[[Expr], Expr]
@@ -79,7 +79,7 @@ PROBIT = Link(
     "the standard normal CDF",
     special.ndtri,
     special.ndtr,
-    lambda x: call("exp", call("log_Phi", x)),
+    lambda x: call("Phi", x),
     log=special.log_ndtr,
     stan_log=lambda x: call("log_Phi", x),
     log1m=lambda x: special.log_ndtr(-x),

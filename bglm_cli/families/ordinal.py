@@ -22,10 +22,10 @@ from bglm_cli.families.links import (
     Link,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, choose, loop
+from bglm_cli.families.stan_run import Row, Run
 from bglm_cli.families.support import CATEGORIES
 from bglm_cli.families.values import Term, Value, Values
+from bglm_cli.stan.syntax import Expr, Lines, choose, loop
 
 DISC = Dpar(
     "disc",
@@ -123,6 +123,14 @@ class Ordinal(Categories):
 
     def stan(self, run: Run) -> Lines:
         return [f"int category = {run.branch};", *self.stan_category(run)]
+
+    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+        count = f"{self.stan_threshold_count(row)} + 1"
+        lines += [
+            f"vector[{count}] chances;",
+            f"for (k in 1:({count})) chances[k] = exp({row.own_density(Expr('k'))});",
+        ]
+        return Expr("categorical_rng(chances / sum(chances))")
 
     def stan_category(self, run: Run) -> Lines:
         """For a run whose rows are all in `category`."""

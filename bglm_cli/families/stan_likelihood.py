@@ -5,12 +5,35 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.families.base import Family
 from bglm_cli.families.outcome import OBSERVED, RIGHT, Outcome
-from bglm_cli.families.stan_library import called_functions
 from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, call, choose
 from bglm_cli.families.values import Term
 from bglm_cli.families.windows import censoring_window, truncation_window
-from bglm_cli.stan import Fragment
+from bglm_cli.stan import Fragment, called_functions
+from bglm_cli.stan.syntax import Expr, call, choose
+
+_LOG_PHI = """\
+// Log of the standard normal CDF. erfc underflows past 37 SDs, where the asymptotic series takes over.
+real log_Phi(real x) {
+  if (x > -37) return log(0.5 * erfc(-x / sqrt2()));
+  real u = inv_square(x);
+  return std_normal_lpdf(x) - log(-x) + log1m(u * (1 - 3 * u * (1 - 5 * u)));
+}
+vector log_Phi(vector x) {
+  if (min(x) > -37) return log(erfc(-sqrt(0.5) * x)) - log2();
+  vector[rows(x)] result;
+  for (i in 1:rows(x)) result[i] = log_Phi(x[i]);
+  return result;
+}"""
+
+_SQUAREPLUS = """\
+real squareplus(real x) {
+  return (x + sqrt(square(x) + 4)) / 2;
+}
+vector squareplus(vector x) {
+  return (x + sqrt(square(x) + 4)) / 2;
+}"""
+
+SHARED = (_LOG_PHI, _SQUAREPLUS)
 
 CENSORED, SURVIVING = -1, -2  # branches; a family's own are not negative
 
@@ -26,9 +49,9 @@ def row_branches(family: Family, outcome: Outcome) -> Array:
 def likelihood_fragment(family: Family, run: Run) -> Fragment:
     outcome = run.outcome
     body = family.stan(run)
-    definitions = family.stan_functions
+    definitions = (*SHARED, *family.stan_functions)
     if outcome.censoring is not None or outcome.truncated:
-        definitions += (_log_mass_functions(family),)
+        definitions += log_mass_functions(family)
     if outcome.censoring is not None:
         mass = _log_mass(family, run, "censored", *censoring_window(family, outcome))
         cases = [(f"{run.branch} < 0", "censored", run.for_each_row(run.add(mass))), ("", "observed", body)]
@@ -45,37 +68,42 @@ def likelihood_fragment(family: Family, run: Run) -> Fragment:
     return Fragment(called_functions(code, definitions), tuple(run.data.values()), (code,))
 
 
-def _argument_names(family: Family) -> list[str]:
+def argument_names(family: Family) -> list[str]:
+    """What the family's tail functions take after y."""
     return [dpar.name for dpar in family.parameters] + (["trials"] if "trials" in family.additions else [])
 
 
-def _stem(family: Family) -> str:
+def stem_of(family: Family) -> str:
+    """What the names of the family's Stan functions start with."""
     return family.name.replace(".", "_")
 
 
 def _log_mass(family: Family, run: Run, label: str, start: Array, end: Array) -> Expr:
     comment = f"a {label} row lies in (from, to]"
     return call(
-        f"{_stem(family)}_log_mass",
+        f"{stem_of(family)}_log_mass",
         run.column(f"{label}_from", start, comment, rows=run.row),
         run.column(f"{label}_to", end, rows=run.row),
-        *(run.term(name, run.row).value for name in _argument_names(family)),
+        *(run.term(name, run.row).value for name in argument_names(family)),
     )
 
 
-def _log_mass_functions(family: Family) -> str:
-    """One definition, for the three are always used together."""
-    p = {name: Term(Expr(name)) for name in _argument_names(family)}
-    stem, declared, passed = _stem(family), ", ".join(f"real {name}" for name in p), ", ".join(p)
+def log_mass_functions(family: Family) -> tuple[str, ...]:
+    """The Stan functions for the family's two tails, and for the mass between two values."""
+    p = {name: Term(Expr(name)) for name in argument_names(family)}
+    stem, declared, passed = stem_of(family), ", ".join(f"real {name}" for name in p), ", ".join(p)
     below, above = (f"{stem}_log_{side}({{}}, {passed})".format for side in ("below", "above"))
-    return f"""\
-// log P(Y <= y) and log P(Y > y).
+    text = f"""\
+// log P(Y <= y)
 real {stem}_log_below(real y, {declared}) {{
   return {family.stan_log_cdf(Expr("y"), p)};
 }}
+
+// log P(Y > y)
 real {stem}_log_above(real y, {declared}) {{
   return {family.stan_log_survival(Expr("y"), p)};
 }}
+
 // log P(from < Y <= to), from whichever tail keeps its precision.
 real {stem}_log_mass(real from, real to, {declared}) {{
   if (is_inf(from) && is_inf(to)) return 0;
@@ -85,3 +113,4 @@ real {stem}_log_mass(real from, real to, {declared}) {{
   if (above < log(0.5)) return log_diff_exp(above, {above("to")});
   return log_diff_exp({below("to")}, {below("from")});
 }}"""
+    return tuple(text.split("\n\n"))

@@ -1,17 +1,38 @@
-"""What a family sees when it writes Stan: one run of rows that share a weight and a branch."""
+"""What a family sees when it writes Stan: a run of rows that share a weight and a branch, or one row."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families.links import LOGIT
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_syntax import PRODUCT, Expr, Lines, call, density, loop, reduce
 from bglm_cli.families.values import StanValue, Term
 from bglm_cli.stan import Datum
+from bglm_cli.stan.syntax import PRODUCT, Expr, Lines, call, density, loop, reduce
 
 SLICE = "first:last"
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """One of Stan's own distributions, with its arguments."""
+
+    name: str
+    arguments: tuple[Expr, ...]
+    is_discrete: bool = False
+    is_vectorised: bool = True  # one call can take all the rows
+    other_draw: Expr | None = None  # where its `_rng` is missing, or takes other arguments
+
+    def density(self, y: Expr) -> Expr:
+        """The log density of y, with every constant."""
+        return density(f"{self.name}_{'lpmf' if self.is_discrete else 'lpdf'}", y, *self.arguments)
+
+    @property
+    def draw(self) -> Expr:
+        """A random value."""
+        return self.other_draw or call(f"{self.name}_rng", *self.arguments)
 
 
 class Run:
@@ -94,6 +115,10 @@ class Run:
         codes = self.branches[self.starts]
         return Expr(self.declare(f"array[{self.run_count}] int", "branch", codes) + "[run]")
 
+    def is_branch(self, code: int, y: int) -> str:
+        """The condition that the rows are in this branch, which is that of this value of the response."""
+        return f"{self.branch} == {code}"
+
     @property
     def y(self) -> Expr:
         if self.y_variable:
@@ -171,6 +196,12 @@ class Run:
             summed = density("bernoulli_lpmf", int(happened), chance.value)
         return summed if chance.is_vector else self.total(summed)
 
+    def add_density(
+        self, own: Callable[["Run"], Lines], built_in: Callable[["Run"], BuiltIn | None]
+    ) -> Lines:
+        """Statements that add a family's log density, given its `stan` and its `stan_built_in`."""
+        return own(self)
+
     def local(self, lines: Lines, name: str, value: Expr) -> Expr:
         """Adds the declaration of a variable to `lines`."""
         lines.append(f"{f'vector[{self.size.text[1:-1]}]' if value.is_vector else 'real'} {name} = {value};")
@@ -187,3 +218,45 @@ class Run:
 
     def add(self, log_density: Expr) -> Lines:
         return [f"target += {self.weight} * {log_density.bound(PRODUCT)};"]
+
+
+class Row(Run):
+    """A response and its parameters as the readable program names them, with no data prepared beforehand.
+
+    Given scalars, a family's `stan` writes the body of its `_lpdf` or `_lpmf` function.
+    """
+
+    by_row = True
+    own_density: Callable[[Expr], Expr]  # a call of that function, for the family's `_rng` to use
+    _TOTAL = "log_density"
+
+    def __init__(self, values: Mapping[str, StanValue], y: Expr) -> None:
+        self.values, self._y = values, y
+
+    y = counts = branch = property(lambda self: self._y)
+    log_y = sum_log_y = property(lambda self: call("log", self._y))
+
+    def is_branch(self, code: int, y: int) -> str:
+        return f"{self.y} == {y}"
+
+    def term(self, name: str, rows: str = "") -> Term:
+        given = self.values[name]
+        return Term(Expr(given.linear, given.is_vector), given.link)
+
+    def log_chance(self, chance: Term, happened: bool) -> Expr:
+        if chance.link.gives_probability:
+            return chance.log if happened else chance.log1m
+        return super().log_chance(chance, happened)
+
+    def add_density(self, own: Callable[[Run], Lines], built_in: Callable[[Run], BuiltIn | None]) -> Lines:
+        return self.add(found.density(self.y)) if (found := built_in(self)) else own(self)
+
+    def add(self, log_density: Expr) -> Lines:
+        return [f"{self._TOTAL} += {log_density};".replace(" + -", " - ")]
+
+    def function_body(self, lines: Lines) -> Lines:
+        """Statements that return what these add up."""
+        *others, last = lines
+        if last.startswith(self._TOTAL) and not any(self._TOTAL in line for line in others):
+            return [*others, last.replace(f"{self._TOTAL} +=", "return")]
+        return [f"real {self._TOTAL} = 0;", *lines, f"return {self._TOTAL};"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families.links import IDENTITY, Link
-from bglm_cli.families.stan_syntax import Expr, call
+from bglm_cli.stan.syntax import Expr, call
 
 
 @dataclass(frozen=True, eq=False)

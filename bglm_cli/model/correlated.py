@@ -9,7 +9,6 @@ from scipy.special import gammaln
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.families.response import Response
-from bglm_cli.families.stan_syntax import Expr
 from bglm_cli.families.values import StanValue, Term
 from bglm_cli.model.likelihood import Distributions
 from bglm_cli.model.outline import Outline
@@ -18,6 +17,7 @@ from bglm_cli.model.submodel import IMPUTED, Submodel
 from bglm_cli.priors.correlation import STAN_CORRELATION_ROOT, correlation_root
 from bglm_cli.spec.schema import Spec
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.stan.syntax import Expr
 
 
 def has_rescor(spec: Spec, outlines: Sequence[Outline], responses: Sequence[Response]) -> bool:

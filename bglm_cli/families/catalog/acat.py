@@ -9,12 +9,13 @@ from bglm_cli.families.links import (
 )
 from bglm_cli.families.ordinal import DISC, Ordinal, latent_mean, normalised
 from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, loop
 from bglm_cli.families.values import Value, Values
+from bglm_cli.stan.syntax import Expr, Lines, call, loop
 
 
 class Acat(Ordinal):
     name = "acat"
+    stan_comment = "Adjacent categories: P(y = k + 1 | y is k or k + 1) = F(disc * (mu - thresholds[k]))."
     parameters = (latent_mean(PROBABILITY_LINKS, "{y} being in a category and not the one below"), DISC)
     log_concave_links = ("logit",)
 

@@ -15,9 +15,9 @@ from bglm_cli.families.log_space import (
     log1m_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, either
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, Lines, call, either
 
 
 class AsymLaplace(Family):
@@ -68,6 +68,11 @@ class AsymLaplace(Family):
 
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         return {"mu": float(np.median(outcome.y)), "sigma": spread(outcome.y) / 3, "quantile": 0.5}
+
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        return BuiltIn(
+            "skew_double_exponential", (run["mu"].value, 2 * run["sigma"].value, run["quantile"].value)
+        )
 
     def stan(self, run: Run) -> Lines:
         sigma, quantile = run["sigma"], run["quantile"]

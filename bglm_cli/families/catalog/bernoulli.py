@@ -15,10 +15,10 @@ from bglm_cli.families.links import (
     LOGIT,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Lines, choose, density
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import Support
 from bglm_cli.families.values import Value, Values
+from bglm_cli.stan.syntax import Lines, choose, density
 
 
 class Bernoulli(Family):
@@ -56,11 +56,17 @@ class Bernoulli(Family):
     def fuses(self, predicted: Collection[str]) -> bool:
         return self.link is LOGIT
 
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        mu = run["mu"]
+        if mu.link is LOGIT:
+            return BuiltIn("bernoulli_logit", (mu.linear,), True)
+        return BuiltIn("bernoulli", (mu.value,), True)
+
     def stan(self, run: Run) -> Lines:
         if run.glm:
             return run.add(density("bernoulli_logit_glm_lpmf", run.counts, *run.glm))
         if self.link is LOGIT:
-            return run.add(density("bernoulli_logit_lpmf", run.counts, run["mu"].linear))
+            return super().stan(run)
         return choose(
             (f"{run.branch} == 1", "successes", run.add(run.log_chance(run["mu"], True))),
             ("", "failures", run.add(run.log_chance(run["mu"], False))),

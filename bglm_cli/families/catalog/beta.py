@@ -12,10 +12,10 @@ from bglm_cli.families.base import (
     spread,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, density
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import Support
 from bglm_cli.families.values import Term, Terms, Values
+from bglm_cli.stan.syntax import Expr, density
 
 PHI = dpars.positive("phi", "precision")
 
@@ -51,8 +51,8 @@ class Beta(Family):
         mean = float(np.mean(outcome.y))
         return {"mu": mean, "phi": max(mean * (1 - mean) / spread(outcome.y) ** 2 - 1, 0.5)}
 
-    def stan(self, run: Run) -> Lines:
-        return run.add(density("beta_proportion_lpdf", run.y, run["mu"].value, run["phi"].value))
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        return BuiltIn("beta_proportion", (run["mu"].value, run["phi"].value))
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
         return density("beta_lcdf", y, *stan_beta_shapes(p["mu"], p["phi"]))

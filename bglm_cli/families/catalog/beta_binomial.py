@@ -19,10 +19,10 @@ from bglm_cli.families.links import (
     PROBABILITY_LINKS,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, density
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, Lines, call, density
 
 BINOMIAL = Binomial()
 
@@ -80,6 +80,9 @@ class BetaBinomial(Family):
 
     def escapes(self, outcome: Outcome) -> Array:
         return BINOMIAL.escapes(outcome)
+
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        return BuiltIn("beta_binomial", (run["trials"].value, *stan_beta_shapes(run["mu"], run["phi"])), True)
 
     def stan(self, run: Run) -> Lines:
         counts = run.counts, run.integers("trials", trials_of(run.outcome))

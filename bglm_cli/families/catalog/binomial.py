@@ -17,10 +17,10 @@ from bglm_cli.families.links import (
     LOGIT,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, density
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, Lines, call, density
 
 
 class Binomial(Family):
@@ -64,6 +64,13 @@ class Binomial(Family):
 
     def fuses(self, predicted: Collection[str]) -> bool:
         return self.link is LOGIT
+
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        mu, trials = run["mu"], run["trials"].value
+        plain = BuiltIn("binomial", (trials, mu.value), True)
+        if mu.link is LOGIT:
+            return BuiltIn("binomial_logit", (trials, mu.linear), True, other_draw=plain.draw)
+        return plain
 
     def stan(self, run: Run) -> Lines:
         y, trials = run.outcome.y, trials_of(run.outcome)

@@ -11,9 +11,9 @@ from bglm_cli.families.log_space import (
     log_diff_exp,
 )
 from bglm_cli.families.ordinal import Ordinal
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Lines, call, choose
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.values import Value, Values
+from bglm_cli.stan.syntax import Lines, call, choose
 
 LOG_PHI_BETWEEN = """\
 // log(Phi(high) - Phi(low)), from the nearer tail, where the difference keeps its precision.
@@ -34,6 +34,7 @@ class Cumulative(Ordinal):
     name = "cumulative"
     log_concave_links = ("logit", "probit", "cloglog")
     ordered_thresholds = True
+    stan_comment = "Ordered categories: P(y <= k) = F(disc * (thresholds[k] - mu)), with F the inverse link."
     stan_functions = (LOG_PHI_BETWEEN,)
 
     def _log_between(self, low: Array, high: Array) -> Array:
@@ -59,6 +60,12 @@ class Cumulative(Ordinal):
 
     def start_thresholds(self, counts: Array) -> Array:
         return self.link.forward(np.cumsum(counts)[:-1] / counts.sum())
+
+    def stan_built_in(self, run: Run) -> BuiltIn | None:
+        if "disc" in run.values or self.link not in (LOGIT, PROBIT):
+            return None
+        name, mu = "ordered_logistic" if self.link is LOGIT else "ordered_probit", run["mu"].linear
+        return BuiltIn(name, (mu, run["thresholds"].linear), True, is_vectorised=mu.is_vector)
 
     def stan_category(self, run: Run) -> Lines:
         below, above = self.stan_threshold(run, "category - 1"), self.stan_threshold(run, "category")

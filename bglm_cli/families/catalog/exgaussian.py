@@ -21,10 +21,10 @@ from bglm_cli.families.log_space import (
     log_diff_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call
+from bglm_cli.families.stan_run import Row, Run
 from bglm_cli.families.values import Term, Terms, Value, Values
 from bglm_cli.families.windows import window_of
+from bglm_cli.stan.syntax import Expr, Lines, call
 
 NORMAL = Gaussian()
 BETA = Dpar(
@@ -41,6 +41,7 @@ class Exgaussian(Family):
     """With f its density and G the normal part's CDF, its own CDF is G - beta f."""
 
     name = "exgaussian"
+    stan_comment = "normal(mu - beta, sigma) plus an exponential with mean beta. The built-in can underflow."
     parameters = (dpars.mean(dpars.LOCATION_LINKS), dpars.scale("SD of the normal part"), BETA)
 
     def log_density(self, y: Array, p: Values) -> Array:
@@ -72,6 +73,12 @@ class Exgaussian(Family):
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         part = 0.7 * spread(outcome.y)
         return {"mu": float(np.mean(outcome.y)), "sigma": part, "beta": part}
+
+    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+        beta = row["beta"].value
+        return call("normal_rng", row["mu"].value - beta, row["sigma"].value) + call(
+            "exponential_rng", 1 / beta
+        )
 
     def stan(self, run: Run) -> Lines:
         lines: Lines = []

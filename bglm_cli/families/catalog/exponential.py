@@ -13,10 +13,10 @@ from bglm_cli.families.log_space import (
     log1m_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, Lines, call
 
 
 class Exponential(Family):
@@ -45,6 +45,9 @@ class Exponential(Family):
 
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         return {"mu": float(np.mean(outcome.y))}
+
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        return BuiltIn("exponential", (1 / run["mu"].value,))
 
     def stan(self, run: Run) -> Lines:
         return run.add(self.stan_survivors(run) - run.total(run["mu"].log))

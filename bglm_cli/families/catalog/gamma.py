@@ -15,10 +15,10 @@ from bglm_cli.families.links import (
     LOG,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, density
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, Lines, call, density
 
 
 class Gamma(Family):
@@ -51,10 +51,13 @@ class Gamma(Family):
         mean = float(np.mean(outcome.y))
         return {"mu": mean, "shape": (mean / spread(outcome.y)) ** 2}
 
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        return BuiltIn("gamma", (run["shape"].value, run["shape"].value / run["mu"].value))
+
     def stan(self, run: Run) -> Lines:
         mu, shape = run["mu"], run["shape"]
         if mu.link is not LOG or shape.is_vector:
-            return run.add(density("gamma_lpdf", run.y, shape.value, shape.value / mu.value))
+            return super().stan(run)
         # The gamma density written out: one exp a row, where the built-in adds two logs and a division.
         misfit = run.total(mu.log) + run.dot(run.y, call("exp", -mu.log))
         constant = run.total(shape.value * shape.log - call("lgamma", shape.value))

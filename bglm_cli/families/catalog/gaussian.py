@@ -16,9 +16,9 @@ from bglm_cli.families.log_space import (
     LOG_ROOT_TWO_PI,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, density
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, call
 
 
 class Gaussian(Family):
@@ -53,8 +53,8 @@ class Gaussian(Family):
     def as_normal(self, y: Array) -> tuple[Array, Array]:
         return y, np.zeros(len(y))
 
-    def stan(self, run: Run) -> Lines:
-        return run.add(density("normal_lpdf", run.y, run["mu"].value, run["sigma"].value))
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        return BuiltIn("normal", (run["mu"].value, run["sigma"].value))
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
         return call("log_Phi", (y - p["mu"].value) / p["sigma"].value)

@@ -10,16 +10,17 @@ from bglm_cli.families.base import (
     Kernel,
     Shape,
 )
+from bglm_cli.families.catalog.negbinomial import built_in_negbinomial
 from bglm_cli.families.catalog.poisson import Poisson
 from bglm_cli.families.log_space import (
     log1m_exp,
     log1p_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, Lines, call
 
 POISSON = Poisson()
 
@@ -55,6 +56,9 @@ class Geometric(Family):
 
     def escapes(self, outcome: Outcome) -> Array:
         return POISSON.escapes(outcome)
+
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        return built_in_negbinomial(run["mu"], Expr("1"))
 
     def stan(self, run: Run) -> Lines:
         log_mu = run["mu"].log

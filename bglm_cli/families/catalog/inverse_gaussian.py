@@ -20,17 +20,18 @@ from bglm_cli.families.log_space import (
     log_normal_density,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call
+from bglm_cli.families.stan_run import Row, Run
 from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.families.windows import log_mass
+from bglm_cli.stan.syntax import Expr, Lines, call, either
 
 
 class InverseGaussian(Family):
     name = "inverse.gaussian"
     discounts_outliers = True
     aliases = ("inverse_gaussian",)
+    stan_comment = "The inverse Gaussian distribution, with mean mu and variance mu^3 / shape."
     parameters = (
         dpars.mean((INVERSE_SQUARE, *dpars.POSITIVE_MEAN.links), 0),
         dpars.positive("shape", "the variance is mu^3 / shape"),
@@ -67,6 +68,13 @@ class InverseGaussian(Family):
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         mean = float(np.mean(outcome.y))
         return {"mu": mean, "shape": mean**3 / spread(outcome.y) ** 2}
+
+    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+        mu, square = row["mu"].value, call("square", Expr("std_normal_rng()"))
+        lines.append("// The method of Michael, Schucany and Haas (1976)")
+        half = row.local(lines, "half", mu * square / (2 * row["shape"].value))
+        ratio = row.local(lines, "ratio", 1 + half + call("sqrt", half * (half + 2)))
+        return mu * either(str(call("bernoulli_rng", ratio / (1 + ratio))), 1 / ratio, ratio)
 
     def stan(self, run: Run) -> Lines:
         mu, shape = run["mu"], run["shape"]

@@ -16,11 +16,11 @@ from bglm_cli.families.links import (
     INVERSE,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, density
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Terms, Value, Values
 from bglm_cli.families.windows import log_mass
+from bglm_cli.stan.syntax import Expr, Lines, call, density
 
 NORMAL = Gaussian()
 
@@ -70,6 +70,9 @@ class Lognormal(Family):
 
     def as_normal(self, y: Array) -> tuple[Array, Array]:
         return np.log(y), -np.log(y)
+
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        return BuiltIn("lognormal", (run["mu"].value, run["sigma"].value))
 
     def stan(self, run: Run) -> Lines:
         return run.add(density("normal_lpdf", run.log_y, run["mu"].value, run["sigma"].value) - run.sum_log_y)

@@ -11,10 +11,10 @@ from bglm_cli.families.base import (
 )
 from bglm_cli.families.catalog.categorical import Categorical
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Lines
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Values
+from bglm_cli.stan.syntax import Lines, call
 
 
 class Multinomial(Categorical):
@@ -41,6 +41,11 @@ class Multinomial(Categorical):
 
     def branches(self, y: Array) -> Array:
         return np.zeros(len(y), int)
+
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        log_odds = self.stan_log_odds(run)
+        draw = call("multinomial_logit_rng", log_odds, run["trials"].value)
+        return BuiltIn("multinomial_logit", (log_odds,), True, is_vectorised=False, other_draw=draw)
 
     def stan(self, run: Run) -> Lines:
         lines: Lines = []

@@ -19,10 +19,10 @@ from bglm_cli.families.log_space import (
     log1p_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, density, reduce
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import COUNTS
-from bglm_cli.families.values import Terms, Values
+from bglm_cli.families.values import Term, Terms, Values
+from bglm_cli.stan.syntax import Expr, Lines, call, density, reduce
 
 POISSON = Poisson()
 
@@ -68,13 +68,13 @@ class Negbinomial(Family):
     def escapes(self, outcome: Outcome) -> Array:
         return POISSON.escapes(outcome)
 
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        return built_in_negbinomial(run["mu"], run["shape"].value)
+
     def stan(self, run: Run) -> Lines:
         mu, shape = run["mu"], run["shape"]
-        shape_varies = run.values["shape"].is_vector
-        if shape_varies and mu.link is LOG:
-            return run.add(density("neg_binomial_2_log_lpmf", run.counts, mu.linear, shape.value))
-        if shape_varies:
-            return run.add(density("neg_binomial_2_lpmf", run.counts, mu.value, shape.value))
+        if run.values["shape"].is_vector:
+            return super().stan(run)
         # With one shape, the gamma functions are needed once for each distinct count, not for each row.
         # That takes two thirds of the time of the fused built-in, so this family does not fuse.
         counts, weights = run.tally()
@@ -100,6 +100,13 @@ class Negbinomial(Family):
     def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
         mu, shape = p["mu"].value, p["shape"].value
         return density("beta_lcdf", mu / (mu + shape), y + 1, shape)
+
+
+def built_in_negbinomial(mu: Term, shape: Expr) -> BuiltIn:
+    """Stan's negative binomial with this mean and shape."""
+    if mu.link is LOG:
+        return BuiltIn("neg_binomial_2_log", (mu.linear, shape), True)
+    return BuiltIn("neg_binomial_2", (mu.value, shape), True)
 
 
 def _log_arrangements(y: Array, shape: Array) -> Array:

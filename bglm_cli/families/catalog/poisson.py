@@ -17,10 +17,10 @@ from bglm_cli.families.links import (
     LOG,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, density
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, Lines, call, density
 
 LARGEST_RATE = 1e18  # of NumPy's generator
 
@@ -59,6 +59,12 @@ class Poisson(Family):
 
     def fuses(self, predicted: Collection[str]) -> bool:
         return self.link is LOG
+
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        mu = run["mu"]
+        if mu.link is LOG:
+            return BuiltIn("poisson_log", (mu.linear,), True)
+        return BuiltIn("poisson", (mu.value,), True)
 
     def stan(self, run: Run) -> Lines:
         comment = "the constant that _lupmf leaves out"

@@ -21,10 +21,10 @@ from bglm_cli.families.links import (
     POSITIVE_LINKS,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, density, either
+from bglm_cli.families.stan_run import Row, Run
 from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, Lines, density, either
 
 LOGNORMAL = Lognormal()
 NDT = Dpar(
@@ -40,6 +40,7 @@ NDT = Dpar(
 
 class ShiftedLognormal(Family):
     name = "shifted_lognormal"
+    stan_comment = "y - ndt is lognormal(mu, sigma)."
     parameters = (
         dpars.mean(
             (IDENTITY, INVERSE), meaning="mean of log(y - ndt)", measure="median", subject="{y} less ndt"
@@ -84,6 +85,9 @@ class ShiftedLognormal(Family):
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         ndt = float(np.min(outcome.y)) / 2
         return LOGNORMAL.start(Outcome(outcome.y - ndt)) | {"ndt": ndt}
+
+    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+        return row["ndt"].value + LOGNORMAL.stan_draw(row, lines)
 
     def stan(self, run: Run) -> Lines:
         elapsed = run.y - run["ndt"].value

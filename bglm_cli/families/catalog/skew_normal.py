@@ -24,9 +24,9 @@ from bglm_cli.families.log_space import (
     log_normal_density,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call, density
+from bglm_cli.families.stan_run import Row, Run
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, Lines, call, density
 
 ALPHA_PRIOR = "normal(0, 4)"
 ALPHA = Dpar(
@@ -76,6 +76,8 @@ real skew_normal_log_tail(real y, real mu, real sigma, real alpha) {{
 
 class SkewNormal(Family):
     name = "skew_normal"
+    stan_name = "centred_skew_normal"
+    stan_comment = "The skew-normal distribution, by its mean mu, its SD sigma and its slant alpha."
     parameters = (dpars.REAL_MEAN, dpars.scale("standard deviation"), ALPHA)
     additions = (*CONTINUOUS_ADDITIONS, "se")
     stan_functions = (LOG_BELOW,)
@@ -125,12 +127,16 @@ class SkewNormal(Family):
             "alpha": 1.0 if np.mean((outcome.y - mean) ** 3) >= 0 else -1.0,
         }
 
+    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+        offset, omega = _stan_offset_and_scale(row, lines)
+        return call(
+            "skew_normal_rng", row["mu"].value - row["sigma"].value * offset, omega, row["alpha"].value
+        )
+
     def stan(self, run: Run) -> Lines:
         alpha, sigma = run["alpha"].value, run["sigma"].value
-        lines: Lines = ["// The location xi lies offset_sds SDs below the mean; omega is the scale."]
-        spread = Expr("pi() / 2") + Expr("(pi() / 2 - 1)") * call("square", alpha)
-        offset = run.local(lines, "offset_sds", alpha * call("inv_sqrt", spread))
-        omega = run.local(lines, "skew_omega", sigma * call("sqrt", 1 + call("square", offset)))
+        lines: Lines = []
+        offset, omega = _stan_offset_and_scale(run, lines)
         gap = run.local(lines, "y_minus_xi", run.y - run["mu"].value + sigma * offset)
         slant = run.total(call("log_Phi", alpha / omega * gap)) + run.total(Expr("log2()"))
         return lines + run.add(density("normal_lpdf", gap, 0, omega) + slant)
@@ -140,6 +146,16 @@ class SkewNormal(Family):
 
     def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
         return call("skew_normal_log_tail", -y, -p["mu"].value, p["sigma"].value, -p["alpha"].value)
+
+
+def _stan_offset_and_scale(run: Run, lines: Lines) -> tuple[Expr, Expr]:
+    alpha = run["alpha"].value
+    lines.append("// The location xi lies offset_sds SDs below the mean; omega is the scale.")
+    spread = Expr("pi() / 2") + Expr("(pi() / 2 - 1)") * call("square", alpha)
+    offset = run.local(lines, "offset_sds", alpha * call("inv_sqrt", spread))
+    return offset, run.local(
+        lines, "skew_omega", run["sigma"].value * call("sqrt", 1 + call("square", offset))
+    )
 
 
 def _location_and_scale(p: Values) -> tuple[Array, Array]:

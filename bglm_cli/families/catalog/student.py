@@ -20,9 +20,9 @@ from bglm_cli.families.links import (
     LOGM1,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, density
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.values import Terms, Values
+from bglm_cli.stan.syntax import Expr, density
 
 NU_PRIOR = "gamma(2, 0.1)"
 NU = Dpar(
@@ -73,8 +73,8 @@ class Student(Family):
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         return {"mu": float(np.median(outcome.y)), "sigma": spread(outcome.y), "nu": 10.0}
 
-    def stan(self, run: Run) -> Lines:
-        return run.add(density("student_t_lpdf", run.y, run["nu"].value, run["mu"].value, run["sigma"].value))
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        return BuiltIn("student_t", (run["nu"].value, run["mu"].value, run["sigma"].value))
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
         return density("student_t_lcdf", y, p["nu"].value, p["mu"].value, p["sigma"].value)

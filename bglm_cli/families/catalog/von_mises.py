@@ -21,10 +21,10 @@ from bglm_cli.families.log_space import (
     log_normal_density,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call
+from bglm_cli.families.stan_run import Row, Run
 from bglm_cli.families.support import Support
 from bglm_cli.families.values import Values
+from bglm_cli.stan.syntax import Expr, Lines, call
 
 DIRECTION = Dpar(
     "mu", "mean direction", (TAN_HALF, IDENTITY), is_mean=True, intercept_prior="student_t(1, 0, 1)"
@@ -48,6 +48,8 @@ class VonMises(Family):
     name = "von_mises"
     discounts_outliers = True
     kind = "circular"
+    stan_name = "circular_normal"
+    stan_comment = "The von Mises distribution. The built-in's gradient overflows when kappa passes 700."
     parameters = (DIRECTION, KAPPA)
     support = Support("angles in radians from -pi to pi", -np.pi, np.pi, True, True)
     additions = ("weights",)
@@ -74,6 +76,10 @@ class VonMises(Family):
         resultant = np.mean(np.exp(1j * outcome.y))
         length = float(np.clip(abs(resultant), 0.05, 0.999))
         return {"mu": float(np.angle(resultant)), "kappa": length * (2 - length**2) / (1 - length**2)}
+
+    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+        angle = row.local(lines, "angle", call("von_mises_rng", row["mu"].value, row["kappa"].value))
+        return call("atan2", call("sin", angle), call("cos", angle))
 
     def stan(self, run: Run) -> Lines:
         # Written out, since the built-in's gradient overflows when kappa passes 700.

@@ -17,11 +17,11 @@ from bglm_cli.families.log_space import (
     log1m_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Expr, Lines, call
+from bglm_cli.families.stan_run import BuiltIn, Run
 from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Term, Terms, Value, Values
 from bglm_cli.families.windows import log_mass
+from bglm_cli.stan.syntax import Expr, Lines, call
 
 GAMMA = Gamma()
 
@@ -65,6 +65,10 @@ class Weibull(Family):
 
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         return {"mu": float(np.mean(outcome.y)), "shape": 1.28 / spread(np.log(outcome.y))}
+
+    def stan_built_in(self, run: Run) -> BuiltIn:
+        shape = run["shape"].value
+        return BuiltIn("weibull", (shape, run["mu"].value / call("tgamma", 1 + 1 / shape)))
 
     def stan(self, run: Run) -> Lines:
         lines: Lines = []

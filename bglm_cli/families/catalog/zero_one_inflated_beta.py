@@ -12,10 +12,10 @@ from bglm_cli.families.base import (
 )
 from bglm_cli.families.catalog.beta import Beta
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Run
-from bglm_cli.families.stan_syntax import Lines, choose
+from bglm_cli.families.stan_run import Row, Run
 from bglm_cli.families.support import Support
 from bglm_cli.families.values import Values
+from bglm_cli.stan.syntax import Expr, Lines, call, choose, either
 
 BETA = Beta()
 BETWEEN, ZERO, ONE = range(3)
@@ -23,6 +23,9 @@ BETWEEN, ZERO, ONE = range(3)
 
 class ZeroOneInflatedBeta(Family):
     name = "zero_one_inflated_beta"
+    stan_comment = (
+        "0 or 1 with probability zoi, and then 1 with probability coi. Otherwise beta with mean mu."
+    )
     parameters = (
         replace(dpars.UNIT_MEAN, meaning="mean of the values between 0 and 1", subject="{y} between 0 and 1"),
         *Beta.parameters[1:],
@@ -62,11 +65,15 @@ class ZeroOneInflatedBeta(Family):
     def branches(self, y: Array) -> Array:
         return np.where(y == 0, ZERO, np.where(y == 1, ONE, BETWEEN))
 
+    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+        at_end, at_one = (call("bernoulli_rng", row[name].value) for name in ("zoi", "coi"))
+        return either(str(at_end), at_one, BETA.stan_draw(row, lines))
+
     def stan(self, run: Run) -> Lines:
         zoi, coi = run["zoi"], run["coi"]
         at_end = run.log_chance(zoi, True)
         return choose(
-            (f"{run.branch} == {ZERO}", "zeros", run.add(at_end + run.log_chance(coi, False))),
-            (f"{run.branch} == {ONE}", "ones", run.add(at_end + run.log_chance(coi, True))),
+            (run.is_branch(ZERO, 0), "zeros", run.add(at_end + run.log_chance(coi, False))),
+            (run.is_branch(ONE, 1), "ones", run.add(at_end + run.log_chance(coi, True))),
             ("", "values between", run.add(run.log_chance(zoi, False)) + BETA.stan(run)),
         )

@@ -1,4 +1,4 @@
-"""Pieces of a Stan program, as families and terms contribute them."""
+"""Writing Stan. Here are the pieces of a program, as families and terms contribute them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -43,6 +43,20 @@ class Fragment:
 
 def join(fragments: Iterable[Fragment]) -> Fragment:
     return sum(fragments, Fragment())
+
+
+def function_name(definition: str) -> str:
+    """The name of the function that this text defines."""
+    return re.findall(r"^\w+ (\w+)\(", definition, re.MULTILINE)[-1]
+
+
+def called_functions(code: str, definitions: Iterable[str]) -> tuple[str, ...]:
+    """Those of `definitions` that `code` reaches. A definition may call only earlier ones."""
+    reached: list[str] = []
+    for definition in reversed(list(definitions)):
+        if re.search(rf"\b{function_name(definition)}\(", "\n".join([code, *reached])):
+            reached.append(definition)
+    return tuple(reversed(reached))
 
 
 def listed(items: Sequence[str]) -> str:

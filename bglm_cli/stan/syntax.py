@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isinf
 
 SUM, PRODUCT, ATOM = range(3)  # how tightly an expression binds
 
@@ -10,6 +11,8 @@ Lines = list[str]
 
 @dataclass(frozen=True)
 class Expr:
+    """A Stan expression. Python's arithmetic on it writes Stan's, element by element."""
+
     text: str
     is_vector: bool = False
     binding: int = ATOM
@@ -53,6 +56,26 @@ Operand = Expr | float
 
 def _lift(operand: Operand) -> Expr:
     return operand if isinstance(operand, Expr) else Expr(repr(operand))
+
+
+def literal(number: float) -> Expr:
+    """The shortest text that Stan reads as exactly this number."""
+    if isinf(number):
+        return Expr("positive_infinity()" if number > 0 else "negative_infinity()")
+    is_whole = number == int(number) and abs(number) < 1e9
+    return Expr(repr(int(number) if is_whole else float(number)))
+
+
+def vector_of(elements: Sequence[Operand]) -> Expr:
+    """A vector of these numbers."""
+    return Expr(f"[{', '.join(map(str, elements))}]'", True)
+
+
+def total_of(terms: Sequence[Expr]) -> Expr:
+    """The sum of these, or 0."""
+    if len(terms) < 2:
+        return terms[0] if terms else Expr("0")
+    return Expr(" + ".join(map(str, terms)), any(term.is_vector for term in terms), SUM)
 
 
 def _operate(first: Operand, operator: str, second: Operand) -> Expr:

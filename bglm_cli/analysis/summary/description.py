@@ -8,9 +8,20 @@ from typing import Any
 import numpy as np
 
 from bglm_cli.arrays import Array
+from bglm_cli.families.outcome import INTERVAL, LEFT, OBSERVED, RIGHT
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.terms.groups import GroupColumns
+
+
+@dataclass(frozen=True)
+class CensoringCounts:
+    """How many rows were observed exactly (the events), and how many were censored in each way."""
+
+    events: int
+    right: int
+    left: int
+    interval: int
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,8 @@ class ResponseDescription:
     categories: tuple[str, ...]
     reference: str | None
     weighted: bool
+    sum_of_weights: float | None  # after any scaling
+    censoring: CensoringCounts | None
 
 
 @dataclass(frozen=True)
@@ -79,10 +92,13 @@ def _response(model: Model, submodel: Submodel) -> ResponseDescription:
     response, family = submodel.response, submodel.response.family
     others = [dpar.name for dpar in response.dpars if not dpar.is_mean and dpar.name in submodel.predicted]
     links = {"mu": family.link.name} | {name: response.link(name).name for name in others}
-    weighted = model.rows.outcomes[submodel.name].weights is not None
-    return ResponseDescription(
-        submodel.name, family.name, links, family.kind, response.categories, family.reference, weighted
-    )
+    outcome, censoring = model.rows.outcomes[submodel.name], None
+    if outcome.censoring is not None:
+        counts = (int((outcome.censoring == code).sum()) for code in (OBSERVED, RIGHT, LEFT, INTERVAL))
+        censoring = CensoringCounts(*counts)
+    total = None if outcome.weights is None else float(outcome.weights.sum())
+    distribution = family.name, links, family.kind, response.categories, family.reference
+    return ResponseDescription(submodel.name, *distribution, total is not None, total, censoring)
 
 
 def _factors(model: Model) -> Iterator[tuple[str, FactorCoding]]:

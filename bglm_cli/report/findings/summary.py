@@ -10,12 +10,12 @@ import numpy as np
 from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of
 from bglm_cli.analysis.result import record
 from bglm_cli.analysis.summarise import summary_headings
-from bglm_cli.analysis.summary.description import Description, ResponseDescription, RowCounts
+from bglm_cli.analysis.summary.description import CensoringCounts, Description, ResponseDescription, RowCounts
 from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.analysis.summary.priors import PriorSummary
 from bglm_cli.errors import listing
 from bglm_cli.posterior.fit import Fit
-from bglm_cli.report.prose.wording import counted
+from bglm_cli.report.prose.wording import counted, in_words
 
 SECTIONS = {
     "Regression coefficients": ("intercept", "b"),
@@ -149,8 +149,17 @@ def _response_facts(response: ResponseDescription) -> Facts:
         yield "Response", f"{name}: {' < '.join(categories)}"
     elif categories:
         yield "Response", f"{name}: {listing(categories)} (reference {response.reference or categories[0]})"
+    if response.censoring:
+        yield "Censoring", f"{name}: {censoring_words(response.censoring)}"
     if response.weighted:
-        yield "Weights", f"each row's likelihood of {name} is raised to the power of its weight"
+        meaning = f"each row's likelihood of {name} is raised to the power of its weight"
+        yield "Weights", f"they sum to {response.sum_of_weights:,.8g}; {meaning}"
+
+
+def censoring_words(counts: CensoringCounts) -> str:
+    """As in `58 events and 18 right-censored rows`."""
+    kinds = [counted(n, f"{kind}-censored row") for kind, n in vars(counts).items() if n and kind != "events"]
+    return in_words([counted(counts.events, "event"), *(kinds or ["no censored rows"])])
 
 
 def _rows(data: RowCounts) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from bglm_cli.analysis.finding import Finding, Table
 from bglm_cli.report import document as parts
+from bglm_cli.report.findings.comparison import comparison_verdict
 from bglm_cli.report.prose.notation import Equation
 
 
@@ -20,7 +21,7 @@ def comparison_report(
     finding: Finding, pictures: Mapping[str, parts.Picture], models: Sequence[Compared]
 ) -> parts.Document:
     verdict = parts.messages(finding.failures, finding.warnings)
-    if result := finding.json.get("verdict"):
+    if result := comparison_verdict(finding.result):
         tone: parts.Tone = "bad" if finding.failures else "warning" if finding.warnings else "good"
         verdict.insert(0, parts.Message(tone, "Result", result))
     rest = replace(finding, facts=tuple(fact for fact in finding.facts if fact[1] != result))

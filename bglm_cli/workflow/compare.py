@@ -10,19 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from bglm_cli.analysis.comparison.contender import Contender, complete_rows
-from bglm_cli.analysis.comparison.finding import comparison_finding
-from bglm_cli.analysis.comparison.folds import assign_folds, check_fold, check_leaving_out, group_units
-from bglm_cli.analysis.comparison.marginal import check_marginal_likelihoods, marginal_finding
-from bglm_cli.analysis.comparison.matching import match_rows
+from bglm_cli.analysis.comparison.folds import (
+    assign_folds,
+    check_fold,
+    check_leaving_out,
+    group_units,
+    make_folds,
+)
+from bglm_cli.analysis.comparison.marginal import check_marginal_likelihoods, compare_marginal_likelihoods
+from bglm_cli.analysis.comparison.matching import ComparedModel, complete_rows, match_rows
 from bglm_cli.analysis.comparison.measure import log_jacobians
-from bglm_cli.analysis.comparison.predictive import predictive_finding
-from bglm_cli.analysis.comparison.scored import Scored
+from bglm_cli.analysis.comparison.predictive import Pointwise, PredictiveComparison, compare_predictions
+from bglm_cli.analysis.comparison.result import ByMethod, Comparison, join_comparisons
 from bglm_cli.analysis.finding import Finding
 from bglm_cli.analysis.monte_carlo.estimate import sampling_problems
+from bglm_cli.analysis.result import Result
 from bglm_cli.arrays import Array
 from bglm_cli.errors import BglmError, InputError, Where, listing
 from bglm_cli.model.model import Model
+from bglm_cli.report.findings.comparison import comparison_finding
 from bglm_cli.spec.text import shown
 from bglm_cli.store.files import unmark
 from bglm_cli.workflow import cross_validation
@@ -55,7 +61,7 @@ def compare(specs: Sequence[Path], options: Options, request: Request | None = N
     folder = comparison_folder([job.label for job in jobs], options)
 
     def work() -> Finding:
-        finding = with_convergence(_Comparison(jobs, request or Request()).finding(), jobs)
+        finding = with_convergence(comparison_finding(_Comparison(jobs, request or Request()).result()), jobs)
         for job in jobs:
             job.require_unreplaced()
         save_finding(folder, finding, replace(options, plots=False))
@@ -82,18 +88,18 @@ class _Comparison:
     jobs: Sequence[Job]
     request: Request
 
-    def finding(self) -> Finding:
+    def result(self) -> Comparison:
         warnings = self._check()
         jacobians, notes = log_jacobians(self.models, self.shared)
         entered = [self._enter(job, jacobians[job.label]) for job in self.jobs]
-        contenders = [contender for contender, _ in entered]
-        parts = {
-            method: marginal_finding(contenders) if method == "bridge" else self._predict(method, contenders)
-            for method in self.methods
+        compared = [each for each, _ in entered]
+        parts: ByMethod = {
+            m: compare_marginal_likelihoods(compared) if m == "bridge" else self._predict(m, compared)
+            for m in self.methods
         }
-        finding = comparison_finding(contenders, parts, notes, self._setting("group"))
-        failures = (*chain(*(own for _, own in entered)), *finding.failures)
-        return replace(finding, warnings=(*warnings, *finding.warnings), failures=failures)
+        failures = tuple(chain(*(own for _, own in entered)))
+        messages = Result(notes=tuple(notes), warnings=tuple(warnings), failures=failures)
+        return join_comparisons(compared, parts, self._setting("group"), messages)
 
     @cached_property
     def models(self) -> dict[str, Model]:
@@ -131,14 +137,14 @@ class _Comparison:
     def units(self) -> Array:
         job, group = self.jobs[0], self._setting("group")
         if not group:
-            return np.arange(self.scored.sum())
+            return np.arange(len(self.scored))
         declaring = next((each for each in self.jobs if each.written.compare.group == group), None)
         where = declaring.written.where("compare", "group") if declaring else Where(key="--group")
-        return group_units(job.model, self.shared[job.label][self.scored], group, where)
+        return group_units(job.model, self.shared[job.label], group, where)
 
     @cached_property
     def assigned(self) -> Array:
-        return assign_folds(self.units, self._setting("folds"), self.jobs[0].spec.sampler.seed)
+        return assign_folds(self.units, self.scored, self._setting("folds"), self.jobs[0].spec.sampler.seed)
 
     def _check(self) -> list[str]:
         """Raises for what cannot be done, and returns warnings."""
@@ -158,11 +164,11 @@ class _Comparison:
         for name, model in self.models.items():
             check_leaving_out(name, model, self.shared[name], request.reloo or "kfold" in self.methods)
             if "kfold" in self.methods:
-                for fold in cross_validation.make_folds(self.shared[name], self.scored, self.assigned, 1):
+                for fold in make_folds(self.shared[name], self.scored, self.assigned, 1):
                     warnings += [f"{name}: {warning}" for warning in check_fold(model, fold)]
         return warnings
 
-    def _enter(self, job: Job, log_jacobian: Array) -> tuple[Contender, list[str]]:
+    def _enter(self, job: Job, log_jacobian: Array) -> tuple[ComparedModel, list[str]]:
         fits, shared, failures = fits_of_copies(job), self.shared[job.label], []
         models = models_of_copies(job)
         if len(shared) < len(job.model.rows):
@@ -171,18 +177,22 @@ class _Comparison:
             fits = [refit(m.on_rows(kept), _COMMON_ROWS_STREAM + copy) for copy, m in enumerate(models)]
             problems = filter(None, map(sampling_problems, fits))
             failures = [cross_validation.refit_failure(job.label, "on the common rows", p) for p in problems]
-        return Contender(job.label, models, fits, shared, log_jacobian), failures
+        return ComparedModel(job.label, models, fits, shared, log_jacobian), failures
 
-    def _predict(self, method: str, contenders: Sequence[Contender]) -> Finding:
-        pairs, scored = zip(self.jobs, contenders, strict=True), self.scored
+    def _predict(self, method: str, compared: Sequence[ComparedModel]) -> PredictiveComparison:
+        pairs, scored = zip(self.jobs, compared, strict=True), self.scored
         units, unit_name = np.arange(scored.sum()), "row"
         if method == "kfold":
             results = [cross_validation.score_by_folds(*pair, scored, self.assigned) for pair in pairs]
-            units, unit_name = self.units, self._setting("group") or "row"
+            units, unit_name = (
+                np.unique(self.units[scored], return_inverse=True)[1],
+                self._setting("group") or "row",
+            )
         elif method == "loo":
             results = [cross_validation.score_by_loo(*pair, scored, self.request.reloo) for pair in pairs]
         else:
             results = [cross_validation.score_by_waic(*pair, scored) for pair in pairs]
-        everything = Scored(method, contenders, [scores for scores, _ in results], scored, units, unit_name)
-        finding = predictive_finding(everything, self.jobs[0].fit.seed)
-        return replace(finding, failures=tuple(chain(*(failures for _, failures in results))))
+        pointwise = Pointwise(method, compared, [scores for scores, _ in results], scored, units, unit_name)
+        return compare_predictions(
+            pointwise, self.jobs[0].fit.seed, list(chain(*(own for _, own in results)))
+        )

@@ -142,7 +142,7 @@ def test_the_jacobian_makes_every_spelling_of_a_lognormal_model_equal(spec, comp
     for other in others:
         assert other["elpd_loo"] == pytest.approx(first["elpd_loo"], abs=0.3)
         assert other["log_marginal_likelihood"] == pytest.approx(first["log_marginal_likelihood"], abs=0.05)
-    assert "Jacobian" in found["notes"][0]
+    assert "Jacobian" in " ".join(found["notes"])
 
 
 @pytest.mark.parametrize(
@@ -202,3 +202,20 @@ def test_weights_are_powers_and_the_note_says_so(spec, table, compared):
 def test_rows_that_predict_each_other_cannot_be_held_out(spec, bglm):
     ran = bglm("compare", spec("near ~ x + ar(w)"), "--method", "kfold", status=2)
     assert "ar() term" in ran.stderr
+
+
+def test_a_held_out_group_takes_its_incomplete_rows_with_it(spec, table, project, compared):
+    """So the values on those rows cannot move the scores of their own fold."""
+    gappy = table.assign(w=table.w.where(np.arange(30) % 5 > 1))
+    formula, scores = '["grouped ~ mi(w) + (1 | g)", "w | mi() ~ 1"]', []
+    for shift in (0, 8):
+        moved = gappy.grouped + shift * (gappy.w.isna() & (gappy.g == 0))
+        gappy.assign(grouped=moved).to_csv(project / "gappy.csv", index=False)
+        priors = {"sd": "exponential(1)", "bsp": "normal(0, 1)"}
+        compared(
+            spec(formula, rest="rescor: false", data="gappy.csv", **priors), "--group", "g", "--folds", "2"
+        )
+        rows = pd.read_csv(next(project.glob("results/compare/*/kfold_pointwise.csv")))
+        scores.append(rows.elpd[rows.fold == rows.fold[0]].sum())
+        assert len(rows) == 18
+    assert scores[0] == pytest.approx(scores[1], abs=0.3)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bglm_cli.analysis.comparison.contender import complete_rows
 from bglm_cli.analysis.comparison.scores import Scores, score_rows
 from bglm_cli.analysis.monte_carlo.estimate import sampling_problems
 from bglm_cli.arrays import Array
@@ -15,19 +14,22 @@ from bglm_cli.model.propriety import check_propriety
 from bglm_cli.posterior.fit import Refit
 
 DEFAULT_FOLDS = 10
+_FIRST_STREAM = 10_000
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
+    """One refit: the rows that it is fitted to, and those that it then predicts."""
+
     label: str  # "fold 3", or "line 17"
     number: int  # gives the refit its random stream
     copy: int  # of imputed data
-    rows: Array  # positions among the model's rows: all that the comparison uses
-    held_out: Array  # likewise
+    kept: Array  # positions among the model's rows
+    held_out: Array  # likewise. An incomplete row of a held-out group is in neither
 
     def training(self, model: Model) -> Model:
-        """Levels, centres and priors stay those of all the data. An absent group has its prior."""
-        return model.on_rows(np.setdiff1d(self.rows, self.held_out))
+        """The model to refit, with the levels, centres and priors of all the data."""
+        return model.on_rows(np.sort(self.kept))
 
 
 def check_leaving_out(name: str, model: Model, shared: Array, holds_rows_out: bool) -> None:
@@ -35,11 +37,10 @@ def check_leaving_out(name: str, model: Model, shared: Array, holds_rows_out: bo
     if model.is_autoregressive and holds_rows_out:
         problem = f"{name} has an ar() term, so a row that is held out would still predict the next ones."
         raise InputError(problem, model.spec.where("formula"), "Use --method loo without --reloo, or bridge.")
-    others = np.delete(np.arange(len(model.rows)), shared)
-    if not len(others):
+    if len(shared) == len(model.rows):
         return
-    if model.is_autoregressive or model.measurements or not complete_rows(model, others).all():
-        problem = f"{name} has mi(), me() or ar() on rows that the other models lack, and cannot drop them."
+    if model.is_autoregressive or model.measurements:
+        problem = f"{name} has me() or ar() on rows that the other models lack, and cannot drop them."
         raise InputError(problem, model.spec.where("data"), "Keep the same rows in all with data.filter.")
     check_propriety(model.on_rows(shared))
 
@@ -73,11 +74,30 @@ def group_units(model: Model, positions: Array, column: str, where: Where) -> Ar
     return codes
 
 
-def assign_folds(units: Array, count: int | None, seed: int) -> Array:
-    """(N,) each row's fold, from 0: at random, with equally many units in each, and no unit split."""
+def assign_folds(units: Array, scored: Array, count: int | None, seed: int) -> Array:
+    """(N,) each row's fold, from 0: at random, with equally many units in each, and no unit split.
+
+    A row that is not `scored` goes with its unit. A unit with no scored row is in no fold, which is -1.
+    """
+    units = pd.Index(pd.unique(units[scored])).get_indexer(units)
     n_units = int(units.max()) + 1
     count = count or min(DEFAULT_FOLDS, n_units)
     if not 2 <= count <= n_units:
         problem = f"{max(count, 2)} folds cannot be made of {n_units} rows or groups."
         raise InputError(problem, remedy="Ask for fewer folds, or group by another column.")
-    return (np.random.default_rng([seed, 6]).permutation(n_units) % count)[units]
+    return np.append(np.random.default_rng([seed, 6]).permutation(n_units) % count, -1)[units]
+
+
+def make_folds(shared: Array, scored: Array, assigned: Array, copies: int) -> list[Fold]:
+    """The refits of K-fold for each imputed copy. The arrays have an entry for each shared row."""
+    return [
+        Fold(
+            f"fold {fold + 1}",
+            _FIRST_STREAM + fold * copies + copy,
+            copy,
+            shared[assigned != fold],
+            shared[(assigned == fold) & scored],
+        )
+        for copy in range(copies)
+        for fold in range(assigned.max() + 1)
+    ]

@@ -1,6 +1,7 @@
 """Which rows of several models are the same observations. Counts are never enough."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -9,6 +10,38 @@ import pandas as pd
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, listing
 from bglm_cli.model.model import Model
+from bglm_cli.posterior.fit import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class ComparedModel:
+    """A model as it enters a comparison."""
+
+    name: str
+    models: list[Model]  # on all its own rows, for each imputed copy
+    fits: list[Fit]  # to the shared rows, likewise
+    shared: Array  # the positions of the shared rows among its own
+    log_jacobian: Array  # for each shared row
+
+    @property
+    def model(self) -> Model:
+        """The model of the first copy."""
+        return self.models[0]
+
+    @property
+    def row_word(self) -> str:
+        """What the data file's rows are counted in: lines, or rows of a sheet."""
+        return str(self.model.dataset.frame.index.name or "line")
+
+    def lines(self, positions: Array) -> list[int]:
+        """Where some of its rows are in the data file."""
+        return [int(line) for line in self.model.dataset.frame.index[positions]]
+
+
+def complete_rows(model: Model, positions: Array) -> Array:
+    """A mask of the rows that can be scored: a value that mi() imputes was never observed."""
+    missing = [np.isnan(o.y.reshape(len(o), -1)).any(axis=1) for o in model.rows.outcomes.values()]
+    return ~np.any(missing, axis=0)[positions]
 
 
 def match_rows(models: Mapping[str, Model], on_common_rows: bool) -> dict[str, Array]:

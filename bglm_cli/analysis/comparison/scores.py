@@ -24,10 +24,13 @@ Scoring = Literal["loo", "waic", "plain"]
 
 
 def prediction_key(submodel: Submodel) -> str:
+    """The key of a response's expectation among a model's scores."""
     return f"expected {submodel.name}"
 
 
 def numeric_responses(model: Model) -> list[Submodel]:
+    """The responses that have an R2: numbers, none of them censored."""
+
     def is_censored(submodel: Submodel) -> bool:
         censoring = model.rows.outcomes[submodel.name].censoring
         return censoring is not None and bool(censoring.any())
@@ -36,7 +39,7 @@ def numeric_responses(model: Model) -> list[Submodel]:
 
 
 def score_rows(model: Model, state: State, positions: Array, scoring: Scoring, cores: int = 1) -> Scores:
-    """Of the model's rows at `positions`. "plain" is for draws that are already free of those rows."""
+    """Score the model's rows at `positions`. "plain" is for draws that are already free of those rows."""
     is_all = np.array_equal(positions, np.arange(len(model.rows)))
     rows, responses = model.rows if is_all else model.rows.take(positions), numeric_responses(model)
     distinct = distinct_rows(rows)

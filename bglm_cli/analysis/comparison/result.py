@@ -1,0 +1,81 @@
+"""The comparisons of several methods as one, with what must be said of the rows behind them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from bglm_cli.analysis.comparison.marginal import MarginalComparison
+from bglm_cli.analysis.comparison.matching import ComparedModel, complete_rows
+from bglm_cli.analysis.comparison.predictive import PredictiveComparison
+from bglm_cli.analysis.result import Result
+from bglm_cli.errors import listing
+
+ByMethod = Mapping[str, PredictiveComparison | MarginalComparison]
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison(Result):
+    """Models of the same rows, compared by one or more methods."""
+
+    compared: Sequence[ComparedModel]
+    by_method: ByMethod
+
+    def records(self) -> list[dict[str, Any]]:
+        """A row for each model. A field that several methods give, such as elpd_diff, is the first's."""
+        return first_of_each([part.records() for part in self.by_method.values()])
+
+
+def first_of_each(tables: Sequence[Sequence[dict[str, Any]]]) -> list[dict[str, Any]]:
+    """Tables of the same rows, side by side. Of columns with the same name, the first is kept."""
+    return [
+        {key: next(row[key] for row in rows if key in row) for key in chain(*rows)}
+        for rows in zip(*tables, strict=True)
+    ]
+
+
+def join_comparisons(
+    compared: Sequence[ComparedModel], by_method: ByMethod, group: str | None, messages: Result
+) -> Comparison:
+    """Gather the methods' messages after `messages`. `group` is the unit that the specs ask about."""
+    parts, by_rows = (messages, *by_method.values()), [m for m in by_method if m in ("loo", "waic")]
+    warnings = [warning for part in parts for warning in part.warnings]
+    if group and by_rows:
+        problem = f"{listing(by_rows)} leaves out single rows, but the spec asks about a new {group}."
+        warnings.insert(0, f"{problem} Use --method kfold.")
+    return Comparison(
+        compared,
+        by_method,
+        notes=tuple(dict.fromkeys(chain(*(part.notes for part in parts), _caveats(compared, by_method)))),
+        warnings=tuple(dict.fromkeys(warnings)),
+        failures=tuple(chain(*(part.failures for part in parts))),
+    )
+
+
+def _caveats(compared: Sequence[ComparedModel], by_method: ByMethod) -> Iterator[str]:
+    first = compared[0]
+    if any(outcome.weights is not None for outcome in first.model.rows.outcomes.values()):
+        yield (
+            "A weight is a power of its row's likelihood, and a row is left out with all its weight. If the "
+            "weights are frequencies, repeat the rows instead, so that single observations are left out."
+        )
+    units = {
+        each.pointwise.unit_name for each in by_method.values() if isinstance(each, PredictiveComparison)
+    }
+    if not units:
+        return
+    if incomplete := int((~complete_rows(first.model, first.shared)).sum()):
+        use = "They inform the fits" + ", but are left out with their group" * (units != {"row"})
+        yield f"{incomplete:,} rows with values that mi() imputes are not scored. {use}."
+    for each in compared:
+        if len(each.fits) > 1:
+            yield f"{each.name}: each of {len(each.fits)} imputed copies is scored; these are the means."
+        if each.model.is_autoregressive:
+            yield (
+                f"{each.name}: under ar() each row is predicted from the observed rows before it, and a row "
+                "that is left out still informs those after it. These are not scores of forecasts."
+            )
+    groupings = [block.label for each in compared for block in each.model.blocks if block.is_grouping]
+    if groupings and units == {"row"}:
+        advice = f"For new groups, add --group, as in --group {groupings[0]}."
+        yield f"These scores are for new rows of known groups. {advice}"

@@ -10,6 +10,7 @@ from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.model.model import Model
 from bglm_cli.priors.prior import Prior
 from bglm_cli.report.findings.prior_curves import stated_prior
+from bglm_cli.report.findings.summary import censoring_words
 from bglm_cli.report.prose.wording import counted, in_words, percent
 
 
@@ -74,6 +75,11 @@ def _data(description: Description) -> Iterator[str]:
         + (f" with {in_words(groups)}" if groups else "")
         + (f", after leaving out {in_words(left_out)}." if left_out else ".")
     )
+    for each in description.responses:
+        if each.censoring:
+            yield f"For {each.name} there were {censoring_words(each.censoring)}."
+        if each.weighted:
+            yield f"The rows of {each.name} had likelihood weights that summed to {each.sum_of_weights:,.8g}."
     if data.imputations > 1:
         yield f"We fitted each of {data.imputations} imputed data sets and pooled the draws."
 

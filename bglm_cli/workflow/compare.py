@@ -16,6 +16,7 @@ from bglm_cli.analysis.comparison.folds import (
     check_leaving_out,
     group_units,
     make_folds,
+    restricted_to,
 )
 from bglm_cli.analysis.comparison.marginal import check_marginal_likelihoods, compare_marginal_likelihoods
 from bglm_cli.analysis.comparison.matching import ComparedModel, complete_rows, match_rows
@@ -173,8 +174,10 @@ class _Comparison:
         models = models_of_copies(job)
         if len(shared) < len(job.model.rows):
             job.options.say(f"{job.label}: refitting on {len(shared):,} of its {len(job.model.rows):,} rows")
-            kept, refit = np.sort(shared), refit_of(job, "Common rows")
-            fits = [refit(m.on_rows(kept), _COMMON_ROWS_STREAM + copy) for copy, m in enumerate(models)]
+            refit = refit_of(job, "Common rows")
+            fits = [
+                refit(restricted_to(m, shared), _COMMON_ROWS_STREAM + copy) for copy, m in enumerate(models)
+            ]
             problems = filter(None, map(sampling_problems, fits))
             failures = [cross_validation.refit_failure(job.label, "on the common rows", p) for p in problems]
         return ComparedModel(job.label, models, fits, shared, log_jacobian), failures

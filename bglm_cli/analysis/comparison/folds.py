@@ -12,6 +12,8 @@ from bglm_cli.errors import InputError, Where
 from bglm_cli.model.model import Model
 from bglm_cli.model.propriety import check_propriety
 from bglm_cli.posterior.fit import Refit
+from bglm_cli.priors.prior import fixed_at
+from bglm_cli.terms.missing import Completed
 
 DEFAULT_FOLDS = 10
 _FIRST_STREAM = 10_000
@@ -29,7 +31,20 @@ class Fold:
 
     def training(self, model: Model) -> Model:
         """The model to refit, with the levels, centres and priors of all the data."""
-        return model.on_rows(np.sort(self.kept))
+        return restricted_to(model, self.kept)
+
+
+def restricted_to(model: Model, positions: Array) -> Model:
+    """The model of some rows only. The others' missing values have no density left, so they are fixed."""
+    smaller = model.on_rows(np.sort(positions))
+    imputed = (term for p in model.predictors.values() for term in p.terms if isinstance(term, Completed))
+    orphans = {
+        index: fixed_at(model.parameters[index].start or 0.0)
+        for term in imputed
+        for index, row in zip(term.parameters, term.missing_rows, strict=True)
+        if row not in smaller.dataset.frame.index
+    }
+    return smaller.with_priors(orphans) if orphans else smaller
 
 
 def check_leaving_out(name: str, model: Model, shared: Array, holds_rows_out: bool) -> None:
@@ -42,7 +57,7 @@ def check_leaving_out(name: str, model: Model, shared: Array, holds_rows_out: bo
     if model.is_autoregressive or model.measurements:
         problem = f"{name} has me() or ar() on rows that the other models lack, and cannot drop them."
         raise InputError(problem, model.spec.where("data"), "Keep the same rows in all with data.filter.")
-    check_propriety(model.on_rows(shared))
+    check_propriety(restricted_to(model, shared))
 
 
 def check_fold(model: Model, fold: Fold) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bglm_cli.analysis.monte_carlo.estimate import log_mean_exp
 from bglm_cli.analysis.monte_carlo.psis import smooth_ratios
-from bglm_cli.analysis.summary.r_squared import DEFINED_FOR
+from bglm_cli.analysis.summary.r_squared import has_r2
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.model.distinct import distinct_rows
@@ -29,13 +29,9 @@ def prediction_key(submodel: Submodel) -> str:
 
 
 def numeric_responses(model: Model) -> list[Submodel]:
-    """The responses that have an R2: numbers, none of them censored."""
+    """The responses that have an R2."""
 
-    def is_censored(submodel: Submodel) -> bool:
-        censoring = model.rows.outcomes[submodel.name].censoring
-        return censoring is not None and bool(censoring.any())
-
-    return [s for s in model.submodels if s.response.family.kind in DEFINED_FOR and not is_censored(s)]
+    return [submodel for submodel in model.submodels if has_r2(model, submodel)]
 
 
 def score_rows(model: Model, state: State, positions: Array, scoring: Scoring, cores: int = 1) -> Scores:

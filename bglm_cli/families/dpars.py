@@ -37,6 +37,19 @@ class Dpar:
     subject: str = ""  # what that, or its odds, are of; {y} is the response, and "" the parameter itself
 
 
+@dataclass(frozen=True)
+class VectorParameter:
+    """A family's own vector of intercepts, which takes the place of the intercept in the mean's formula.
+
+    The family subtracts the mean's linear predictor from each, as an ordinal one does from its thresholds.
+    """
+
+    name: str  # a plural; its key among a family's values and starts
+    size: int
+    is_ordered: bool
+    symbol: str  # in equations
+
+
 def mean(
     links: tuple[Link, ...],
     lower: float = -inf,

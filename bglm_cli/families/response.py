@@ -14,7 +14,7 @@ from bglm_cli.families.additions import Additions, bind_additions
 from bglm_cli.families.base import Family, Moments, Shape
 from bglm_cli.families.categories import LABELLED_KINDS, learn_categories
 from bglm_cli.families.default_priors import brms_priors, response_scale, rstanarm_priors
-from bglm_cli.families.dpars import Dpar
+from bglm_cli.families.dpars import Dpar, VectorParameter
 from bglm_cli.families.links import IDENTITY, Link
 from bglm_cli.families.outcome import LEFT, OBSERVED, RIGHT, GaussianForm, Outcome
 from bglm_cli.families.reading import read_outcome
@@ -53,8 +53,10 @@ class Response:
         return len(self.categories) - 1 if self.family.kind == "ordinal" else 0
 
     @property
-    def ordered_thresholds(self) -> bool:
-        return self.family.ordered_thresholds
+    def vectors(self) -> tuple[VectorParameter, ...]:
+        """The family's own vector parameters."""
+        own = VectorParameter("thresholds", self.thresholds, self.family.ordered_thresholds, "τ")
+        return (own,) if self.thresholds else ()
 
     @property
     def imputes(self) -> bool:
@@ -153,8 +155,7 @@ class Response:
     def start(self, outcome: Outcome) -> dict[str, Any]:
         """Rough values on the parameters' own scales, at which the density is finite."""
         found = self.family.start(outcome.take(~np.isnan(outcome.y)) if self.imputes else outcome)
-        names = [dpar.name for dpar in self.dpars] + (["thresholds"] if self.thresholds else [])
-        start = {name: found[name] for name in names}
+        start = {each.name: found[each.name] for each in self.dpars + self.vectors}
         limits = self.link("mu").limits if "mu" in start else None
         if limits and not limits[0] < start["mu"] < limits[1]:  # say, a log link and a negative mean
             start["mu"] = float(self.link("mu").inverse(np.zeros(())))

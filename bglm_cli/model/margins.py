@@ -28,7 +28,9 @@ def category_margins(submodel: Submodel, rows: Rows) -> Margins | None:
     ):
         return None
     if response.thresholds:
-        return _ordinal(means[0].matrix, means[0].coefficients, submodel.thresholds, y.astype(int) - 1)
+        return _ordinal(
+            means[0].matrix, means[0].coefficients, submodel.vectors["thresholds"], y.astype(int) - 1
+        )
     if response.family.kind not in ("categorical", "multinomial"):
         return None
     # The log odds of each chosen category against each other one. The reference has no columns.

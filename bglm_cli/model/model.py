@@ -13,7 +13,7 @@ from bglm_cli.data.prepare import Dataset
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.model.joint_prior import JointPrior
 from bglm_cli.model.likelihood import Distributions, Likelihood
-from bglm_cli.model.rows import Rows
+from bglm_cli.model.rows import ROW, Rows, Unit, join_units
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.priors.prior import Prior
 from bglm_cli.spec.schema import Spec
@@ -83,9 +83,13 @@ class Model:
         return tuple(submodel for likelihood in self.likelihoods for submodel in likelihood.submodels)
 
     @property
+    def unit(self) -> Unit:
+        """What is independent given the parameters: a row, unless some response runs in series."""
+        return next((submodel.unit for submodel in self.submodels if submodel.unit != ROW), ROW)
+
+    @property
     def is_autoregressive(self) -> bool:
-        """Whether a fitted row's distribution is conditional on the responses of earlier rows."""
-        return any(predictor.autoregression for predictor in self.predictors.values())
+        return self.unit.has_lagged_rows
 
     @cached_property
     def prior(self) -> JointPrior:
@@ -96,7 +100,9 @@ class Model:
         return self.encode(self.dataset.frame, with_y=True) if self.subset is None else self.subset
 
     def encode(self, frame: pd.DataFrame, with_y: bool = False) -> Rows:
-        """Any rows, encoded as the fitted ones were."""
+        """Any rows, encoded as the fitted ones were. Without responses there are no series."""
+        lagged = (predictor.autoregression for predictor in self.predictors.values())
+        series = [term.series(frame, self.encoder) for term in lagged if term and with_y]
         return Rows(
             {
                 key: predictor.columns(frame, self.encoder, with_y)
@@ -104,6 +110,7 @@ class Model:
                 if with_y or key not in [submodel.imputed for submodel in self.submodels]
             },
             {s.name: s.response.read(frame, self.learned, with_y=with_y) for s in self.submodels},
+            join_units(series) if series else None,
         )
 
     def distributions(self, values: Array, linear: Mapping[str, Array]) -> Distributions:

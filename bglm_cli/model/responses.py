@@ -16,6 +16,7 @@ from bglm_cli.formula.terms import expand
 from bglm_cli.model.correlated import Correlated, has_rescor
 from bglm_cli.model.likelihood import Independent, Likelihood
 from bglm_cli.model.outline import Outline
+from bglm_cli.model.rows import LAGGED_SERIES, ROW
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.priors.keys import Key
 from bglm_cli.terms.builder import ModelBuilder, Site
@@ -25,7 +26,7 @@ from bglm_cli.terms.nonlinear import Expression, read_expression
 from bglm_cli.terms.offset import Offset
 from bglm_cli.terms.parameters import Parameter, Quantity
 from bglm_cli.terms.scope import Scope, joined
-from bglm_cli.terms.thresholds import add_thresholds
+from bglm_cli.terms.thresholds import add_intercepts
 
 
 def build_submodels(
@@ -61,8 +62,8 @@ def _build_submodel(
 ) -> Submodel:
     main, outcome = outline.formula, response.read(builder.frame, builder.learned)
     formulas = _formulas(outline, response)
-    if response.thresholds and not outline.nlpars:
-        _require_intercept(main)
+    if response.vectors and not outline.nlpars:
+        _require_intercept(main, response)
     starts = response.start(outcome)
     offsets = () if outline.nlpars else expand(main.right).offsets
     mean_offset = sum(float(numbers(node, builder.frame, builder.learned).mean()) for node in offsets)
@@ -78,7 +79,7 @@ def _build_submodel(
             scalars[dpar.name] = builder.shared[scope]
     has_residuals = response.family.has_residuals and response.family.link is IDENTITY and not main.additions
     predicted: dict[str, Expression] = {}
-    thresholds: tuple[int, ...] = ()
+    vectors, unit = {}, ROW
     for dpar in (dpar for dpar in response.dpars if dpar.name in formulas):
         scope = Scope(dpar.name, name, is_mean=dpar.is_mean)
         site = Site(
@@ -87,7 +88,7 @@ def _build_submodel(
             defaults["sd"],
             response.link_scale(outcome) if dpar.is_mean else 1.0,
             float(response.link(dpar.name).forward(np.asarray(starts[dpar.name]))),
-            has_thresholds=dpar.is_mean and response.thresholds > 0,
+            omits_intercept=dpar.is_mean and bool(response.vectors),
             sigma=scalars.get("sigma", -1),
             residual_of=outline.node if has_residuals and dpar.is_mean and not outline.nlpars else None,
         )
@@ -98,10 +99,10 @@ def _build_submodel(
             key = predicted[dpar.name] = joined(dpar.name, scope.response)
             predictors[key] = build_linear(expand(formulas[dpar.name].right), site, builder)
             uncentring = population.uncentring(+1) if (population := predictors[key].population) else {}
-        if site.has_thresholds:
-            ordered = response.ordered_thresholds
-            thresholds = add_thresholds(starts["thresholds"], ordered, uncentring, site, builder)
-    return Submodel(outline.label, outline, response, predicted, scalars, thresholds)
+            unit = LAGGED_SERIES if predictors[key].autoregression else unit
+        for vector in response.vectors if dpar.is_mean else ():
+            vectors[vector.name] = add_intercepts(vector, starts[vector.name], uncentring, site, builder)
+    return Submodel(outline.label, outline, response, predicted, scalars, vectors, unit)
 
 
 def _formulas(outline: Outline, response: Response) -> dict[str, Formula]:
@@ -112,10 +113,11 @@ def _formulas(outline: Outline, response: Response) -> dict[str, Formula]:
     return {dpar.name: outline.formula for dpar in response.dpars if dpar.is_mean} | outline.dpars
 
 
-def _require_intercept(formula: Formula) -> None:
+def _require_intercept(formula: Formula, response: Response) -> None:
     right = expand(formula.right)
     if right.literal_intercept or not right.intercept:
-        problem = "an ordinal model's intercept cannot be removed, since its thresholds stand for it"
+        kind, vector = response.family.kind, response.vectors[0].name
+        problem = f"this {kind} model's intercept cannot be removed, since its {vector} stand for it"
         raise InputError(problem, formula.where, "Remove `0 +`, `- 1` or `0 + Intercept` from the formula.")
 
 
@@ -134,7 +136,7 @@ def _build_nonlinear(
     keys = {}
     for nlpar, formula in outline.nlpars.items():
         scope = replace(site.scope, nlpar=nlpar, is_mean=False)
-        own_site = replace(site, scope=scope, scale=1.0, start=None, has_thresholds=False)
+        own_site = replace(site, scope=scope, scale=1.0, start=None, omits_intercept=False)
         keys[nlpar] = f"nlpar {scope.label}"
         predictors[keys[nlpar]] = build_linear(expand(formula.right), own_site, builder)
 

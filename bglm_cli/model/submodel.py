@@ -8,6 +8,7 @@ from bglm_cli.families.links import IDENTITY
 from bglm_cli.families.response import Response
 from bglm_cli.families.values import Value
 from bglm_cli.model.outline import Outline
+from bglm_cli.model.rows import ROW, Unit
 from bglm_cli.terms.nonlinear import Expression, evaluate_expression
 
 IMPUTED = "imputed y"  # travels with the parameters of the distribution
@@ -15,12 +16,15 @@ IMPUTED = "imputed y"  # travels with the parameters of the distribution
 
 @dataclass(frozen=True)
 class Submodel:
+    """One response, with the predictor or the parameters behind each part of its distribution."""
+
     name: str  # the response as written
     outline: Outline
     response: Response
     predicted: Mapping[str, Expression]  # by dpar: the key of a linear predictor, or arithmetic on several
     scalars: Mapping[str, int]  # by dpar: the index of a parameter
-    thresholds: tuple[int, ...] = ()
+    vectors: Mapping[str, tuple[int, ...]]  # by the name of a vector of the family: indices of parameters
+    unit: Unit = ROW
     imputed: str | None = None  # under mi(), the key of the predictor that is the completed response
 
     def values(self, values: Array, predictors: Mapping[str, Array]) -> dict[str, Value]:
@@ -28,8 +32,8 @@ class Submodel:
         result = {dpar: Value(values[:, [index]], IDENTITY) for dpar, index in self.scalars.items()}
         for dpar, expression in self.predicted.items():
             result[dpar] = Value(evaluate_expression(expression, predictors), self.response.link(dpar))
-        if self.thresholds:
-            result["thresholds"] = Value(values[:, None, list(self.thresholds)], IDENTITY)
+        for name, indices in self.vectors.items():
+            result[name] = Value(values[:, None, list(indices)], IDENTITY)
         if self.imputed and self.imputed in predictors:
             result[IMPUTED] = Value(predictors[self.imputed])
         return result

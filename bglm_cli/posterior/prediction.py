@@ -44,15 +44,15 @@ class Block:
     def linear(self, submodel: Submodel, dpar: str = "mu") -> Array:
         linear = self._full(self.distributions[submodel.name][dpar].linear)
         key = submodel.predicted.get(dpar)
-        if not (submodel.thresholds and dpar == "mu" and isinstance(key, str)):
+        if not (submodel.vectors and dpar == "mu" and isinstance(key, str)):
             return linear
-        # An ordinal predictor is sampled at centred columns, but the reported thresholds belong to x = 0.
+        # The predictor is sampled at centred columns, but the family's reported intercepts belong to x = 0.
         population = self.model.predictors[key].population
         weights = population.uncentring(+1) if population else {}
         return linear + self.state.values[:, list(weights)] @ np.array(list(weights.values()))[:, None]
 
     def parameter(self, submodel: Submodel, dpar: str = "mu") -> Array:
-        if submodel.thresholds and dpar == "mu":
+        if submodel.vectors and dpar == "mu":
             return self.linear(submodel)
         return self._full(self.distributions[submodel.name][dpar].value)
 

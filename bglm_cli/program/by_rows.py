@@ -13,7 +13,7 @@ from bglm_cli.model.submodel import IMPUTED, Submodel
 from bglm_cli.program.differences import expand_rows
 from bglm_cli.program.evaluation import Expansion
 from bglm_cli.program.space import Space
-from bglm_cli.program.threads import chunk_count, in_chunks
+from bglm_cli.program.threads import deal_rows, in_chunks
 from bglm_cli.stan import Datum, Fragment, join
 from bglm_cli.terms.blocks import correlate_levels
 from bglm_cli.terms.nonlinear import predictor_keys, stan_expression
@@ -80,12 +80,9 @@ class ByRows:
 
     def stan(self) -> Fragment:
         measurements = join(each.stan_density(f"_me{n}") for n, each in enumerate(self.model.measurements, 1))
-        count = chunk_count(len(self.rows), self.model.n_effects)
-        if count == 1:
-            return self._stan_rows() + measurements
-        # Every count-th row: each chunk then has its share of every run, and so of the work.
-        chunks = (replace(self, rows=self.rows.take(slice(first, None, count))) for first in range(count))
-        return in_chunks([chunk._stan_rows() for chunk in chunks], bool(self.model.blocks)) + measurements
+        dealt = deal_rows(self.rows, self.model.unit, self.model.n_effects)
+        chunks = [replace(self, rows=rows)._stan_rows() for rows in dealt]
+        return (in_chunks(chunks, bool(self.model.blocks)) if len(chunks) > 1 else chunks[0]) + measurements
 
     def _stan_rows(self) -> Fragment:
         fused = {self._fused(submodel) for submodel in self.model.submodels}
@@ -118,10 +115,10 @@ class ByRows:
                 values[dpar] = StanValue(f"eta_{name}", link, True, glm, alpha_is_vector=is_vector)
         if submodel.imputed:
             values[IMPUTED] = StanValue(etas[submodel.imputed], is_vector=True)
-        if submodel.thresholds:
-            count, indices = f"n_thresholds{suffix}", np.array(submodel.thresholds) + 1
-            data.append(Datum("int", count, len(indices)))
-            data.append(Datum(f"array[{count}] int", f"threshold_index{suffix}", indices))
-            statements.append(f"vector[{count}] thresholds{suffix} = value[threshold_index{suffix}];")
-            values["thresholds"] = StanValue(f"thresholds{suffix}")
+        for vector, indices in submodel.vectors.items():
+            name, places = vector + suffix, f"{vector.removesuffix('s')}_index{suffix}"
+            data.append(Datum("int", f"n_{name}", len(indices)))
+            data.append(Datum(f"array[n_{name}] int", places, np.array(indices) + 1))
+            statements.append(f"vector[n_{name}] {name} = value[{places}];")
+            values[vector] = StanValue(name)
         return Fragment(data=tuple(data), statements=("\n".join(statements),)), values

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bglm_cli.model.distinct import distinct_rows
 from bglm_cli.model.model import Model
-from bglm_cli.model.rows import Rows
+from bglm_cli.model.rows import Rows, distinct_rows
 
 
 def collapse(model: Model) -> Rows:
@@ -21,7 +20,4 @@ def collapse(model: Model) -> Rows:
         outcomes[submodel.name] = replace(outcome, weights=weights)
         order_by += [weights, submodel.response.branches(outcome)]
     order = np.lexsort(order_by)
-    return Rows(
-        {key: columns.take(kept[order]) for key, columns in rows.predictors.items()},
-        {name: outcome.take(order) for name, outcome in outcomes.items()},
-    )
+    return replace(rows.take(kept[order]), outcomes={name: own.take(order) for name, own in outcomes.items()})

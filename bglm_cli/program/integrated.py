@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bglm_cli.arrays import Array
-from bglm_cli.model.distinct import row_classes
+from bglm_cli.model.rows import row_classes
 from bglm_cli.model.separation import triangular_factor
 from bglm_cli.program.levels import Roots, level_roots, log_determinants, solve_lower, solve_upper
 from bglm_cli.stan import Datum, Fragment

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bglm_cli.model.rows import Rows, Unit
 from bglm_cli.stan import Datum, Fragment, listed, summing_function
 
 _LEAST_ROWS = 50_000  # below this, threads cost more than they save
@@ -21,6 +22,17 @@ def chunk_count(n_rows: int, n_effects: int) -> int:
         return 1
     most = min(_MOST_CHUNKS, n_rows // max(_LEAST_CHUNK_ROWS, 1.5 * n_effects))
     return 2 ** int(np.log2(max(1, most)))
+
+
+def deal_rows(rows: Rows, unit: Unit, n_effects: int) -> list[Rows]:
+    """The chunks. Whole units are dealt in turn, so that each has its share of every run, and of the work."""
+    units, count = rows.units, chunk_count(len(rows), n_effects)
+    if unit.has_lagged_rows and 2 * count * np.bincount(units).max() > len(rows):
+        units = np.arange(
+            len(rows)
+        )  # a series too long to deal, which can be cut since rows carry their lags
+    count = min(count, units.max() + 1)
+    return [rows.take(np.flatnonzero(units % count == k)) for k in range(count)] if count > 1 else [rows]
 
 
 def in_chunks(chunks: Sequence[Fragment], has_effects: bool) -> Fragment:

@@ -86,11 +86,15 @@ class Autoregression:
             lags.append(Lag(coefficient, exists, y[earlier], mean.take(earlier), n_effects))
         return Columns(no_columns(frame), specials=tuple(lags))
 
+    def series(self, frame: pd.DataFrame, encoder: Encoder) -> Array:
+        """(N,) codes of the rows' series."""
+        if "gr" not in self.settings.nodes:
+            return np.zeros(len(frame), dtype=int)
+        return group_codes(tuple(operands(self.settings.nodes["gr"], ":")), frame, encoder.learned).codes
+
     def _order(self, frame: pd.DataFrame, encoder: Encoder) -> tuple[Array, Array]:
         """The rows in order of series and time, and their series."""
-        nodes, time, series = self.settings.nodes, np.arange(len(frame)), np.zeros(len(frame), dtype=int)
-        if "gr" in nodes:
-            series = group_codes(tuple(operands(nodes["gr"], ":")), frame, encoder.learned).codes
+        nodes, time, series = self.settings.nodes, np.arange(len(frame)), self.series(frame, encoder)
         if "time" in nodes:
             if isinstance(
                 pd.Series(evaluate(nodes["time"], frame, encoder.learned)).dtype, pd.CategoricalDtype

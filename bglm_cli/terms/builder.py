@@ -35,7 +35,7 @@ class Site:
     sd_prior: str
     scale: float  # of the linear predictor: the response's SD under an identity link, otherwise 1
     start: float | None  # a constant value of the linear predictor that suits the data
-    has_thresholds: bool = False  # which then stand in for the intercept
+    omits_intercept: bool = False  # since a vector of the family stands in for it
     sigma: int = -1  # the index of the response's sigma, if that is one parameter
     residual_of: Node | None = None  # the response, if it is this predictor plus a residual
 

@@ -82,7 +82,7 @@ def build_linear(right: RightSide, site: Site, builder: ModelBuilder) -> Linear:
     terms += [build_group(group, site, builder) for group in right.groups]
     close_shrinkages(site, builder)
     lags = [build_autoregression(call, site, builder) for call in calls if call.function == "ar"]
-    return Linear(tuple(terms), None if site.has_thresholds else site.start, lags[0] if lags else None)
+    return Linear(tuple(terms), None if site.omits_intercept else site.start, lags[0] if lags else None)
 
 
 def _refuse_misplaced(right: RightSide) -> None:

@@ -55,7 +55,7 @@ def build_population(right: RightSide, site: Site, builder: ModelBuilder) -> Pop
     scope = site.scope
     design = _design(right, builder.frame, builder)
     is_centred = right.intercept and not right.literal_intercept and not scope.nlpar
-    has_ones = (right.intercept or right.literal_intercept) and not site.has_thresholds
+    has_ones = (right.intercept or right.literal_intercept) and not site.omits_intercept
     ones = [_add_intercept(is_centred, site, builder)] if has_ones else []
     slopes = add_coefficients("b", design.names, design.matrix.T, site, builder)
     centres = None

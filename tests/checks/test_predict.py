@@ -7,7 +7,7 @@ from bglm_cli.analysis.predict.draws import predictions
 from bglm_cli.analysis.predict.finding import Prediction
 from bglm_cli.analysis.predict.request import Request, make_query
 from bglm_cli.errors import InputError
-from bglm_cli.model.distinct import every_row
+from bglm_cli.model.rows import every_row
 
 
 @pytest.fixture

@@ -118,11 +118,11 @@ def test_format_1_fills_every_table():
     assert all(state.tables().values())
     assert sum(map(len, state.tables().values())) == len(memory)
     assert state.factors["arm"] == {"levels": ["placebo", "drug"], "ordered": False}
-    assert state.monotonic_levels["mo(dose)"] == [0, 1, 2]
+    assert state.monotonic_levels["mo(dose)"] == ["0", "1", "2"]
     assert EncoderState.from_json(json.loads(json.dumps(state.to_json()))) == state
 
 
-@pytest.mark.parametrize("source", [("model.yaml", "--out", "saved"), ("saved/model",)])
+@pytest.mark.parametrize("source", [("model.yaml", "--out", "saved"), ("saved/model/prior",)])
 def test_a_format_1_fit_is_current_and_predicts_as_it_did(project, source):
     shutil.copytree(EVERY_ENCODING, project.path, dirs_exist_ok=True)
     ask = ("--prior", "--no-fit", "--new-data", "new.csv", "--type", "expected", "--no-plots", "--json")

@@ -73,11 +73,9 @@ class Batch:
     @cached_property
     def variance(self) -> Array:
         submodel = self.sample.submodel
-        if not submodel.thresholds:
+        if not submodel.response.categories or (chances := self.block.expected(submodel)).ndim < 3:
             return self.block.variance(submodel)
-        return (
-            self.block.expected(submodel) @ np.arange(1, len(submodel.thresholds) + 2) ** 2 - self.expected**2
-        )
+        return chances @ np.arange(1, chances.shape[2] + 1) ** 2 - self.expected**2
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 from bglm_cli.analysis.predict.request import Query
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
-from bglm_cli.model.distinct import Distinct
+from bglm_cli.model.rows import Distinct
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.population import in_random_groups, population_average
 from bglm_cli.posterior.prediction import row_blocks, spaced_draws

@@ -12,7 +12,7 @@ from bglm_cli.analysis.predict.request import Query
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, summarise, summary_headings
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, listing
-from bglm_cli.model.distinct import Distinct, distinct_rows, every_row
+from bglm_cli.model.rows import Distinct, distinct_rows, every_row
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.targets import has_autoregression
 from bglm_cli.spec.text import shown

@@ -81,10 +81,10 @@ def _observation(model: Model, likelihood: Likelihood) -> Equation:
         known = _term(se)
         both = applied("sqrt", (arguments.get("sigma", ()), "^", Word("2"), "+", known, "^", Word("2")))
         arguments["sigma"] = both if "sigma" in arguments else known
-    if submodel.thresholds:
+    for vector in submodel.response.vectors:
         label = _labels(_response_label(model, submodel))
-        ends = (indexed(Symbol("τ"), *label, Word(str(k))) for k in (1, len(submodel.thresholds)))
-        arguments["thresholds"] = separated(separated(dict.fromkeys(ends), Word("…")))
+        ends = (indexed(Symbol(vector.symbol), *label, Word(str(k))) for k in (1, vector.size))
+        arguments[vector.name] = separated(separated(dict.fromkeys(ends), Word("…")))
     is_latent = family.link.name != submodel.response.link(submodel.response.dpars[0].name).name
     name = f"{family.name} {family.link.name}" if is_latent else family.name
     distribution = applied(name, *arguments.values())
@@ -214,8 +214,8 @@ def _symbols(model: Model) -> Iterator[str]:
         of_response = f" of {submodel.name}" * (len(model.submodels) > 1)
         for dpar in used_dpars(submodel):
             yield f"{GREEK.get('mu' if dpar.is_mean else dpar.name, dpar.name)}{of_response}: {dpar.meaning}"
-        if submodel.thresholds:
-            yield "τ: the thresholds, which the tables call b_Intercept[k]"
+        for vector in submodel.response.vectors:
+            yield f"{vector.symbol}: the {vector.name}, which the tables call b_Intercept[k]"
     has_products = any(quantity.name.startswith("bsp_") for quantity in model.quantities)
     yield "b: population-level coefficients" + " (bsp in the tables, for special terms)" * has_products
     if groupings:

@@ -1,13 +1,13 @@
 """What every family provides. `p` maps each parameter's name, and "trials", to its values."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
 from bglm_cli.arrays import Array
-from bglm_cli.families.dpars import Dpar
+from bglm_cli.families.dpars import Dpar, VectorParameter
 from bglm_cli.families.links import Link
 from bglm_cli.families.outcome import Outcome
 from bglm_cli.families.stan_run import BuiltIn, Row, Run
@@ -47,7 +47,6 @@ class Family:
     additions: ClassVar[tuple[str, ...]] = CONTINUOUS_ADDITIONS
     on_log_scale: ClassVar[bool] = False  # mu and sigma describe log(y)
     has_residuals: ClassVar[bool] = False  # y is mu plus sigma times a normal or t, as rescor and ar() need
-    ordered_thresholds: ClassVar[bool] = False
     # Links under which the log density is concave in the means' predictors and any thresholds (Pratt 1981).
     log_concave_links: ClassVar[tuple[str, ...]] = ()
     discounts_outliers: ClassVar[bool] = False  # far rows lose their pull, so subsets have their own modes
@@ -75,6 +74,11 @@ class Family:
     def dpars(self, least_y: Callable[[], float]) -> tuple[Dpar, ...]:
         """The parameters, once the data have settled their number and bounds."""
         return self.parameters
+
+    @property
+    def vectors(self) -> tuple[VectorParameter, ...]:
+        """Its own vector parameters. Among the values `p`, each is (S, 1, size)."""
+        return ()
 
     # NumPy. `y` broadcasts against the parameters, and lies in the support.
 
@@ -138,6 +142,15 @@ class Family:
     def escapes(self, outcome: Outcome) -> Array | None:
         """For each row, +1 or -1 if its likelihood never falls as mu's predictor goes that way, else 0."""
         return np.zeros(len(outcome), int)
+
+    def margins(self, designs: Sequence[Array], y: Array, most_cells: float) -> Array | None:
+        """Separation among categories, as that of a binary response (Albert and Anderson, 1984).
+
+        From the means' design matrices, a matrix M with a column for each of their coefficients and then
+        for each element of `vectors`. The likelihood never falls in a direction d with M d >= 0.
+        None where `escapes` tells all, or where M would be too large to search.
+        """
+        return None
 
     # Stan
 

@@ -1,5 +1,6 @@
 """What families of categories share; ordinal ones add thresholds on a latent scale."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from bglm_cli.families.base import (
     Family,
     Shape,
 )
-from bglm_cli.families.dpars import Dpar
+from bglm_cli.families.dpars import Dpar, VectorParameter
 from bglm_cli.families.links import (
     CAUCHIT,
     CLOGLOG,
@@ -94,6 +95,11 @@ class Ordinal(Categories):
     kind = "ordinal"
     parameters = (latent_mean(PROBABILITY_LINKS), DISC)
     additions = ("weights", "thres")
+    ordered_thresholds: ClassVar[bool] = False
+
+    @property
+    def vectors(self) -> tuple[VectorParameter, ...]:
+        return (VectorParameter("thresholds", len(self.categories) - 1, self.ordered_thresholds, "τ"),)
 
     def gaps(self, p: Values) -> Array:
         """disc * (threshold - mu), as (T, S, N)."""
@@ -108,6 +114,18 @@ class Ordinal(Categories):
 
     def escapes(self, outcome: Outcome) -> Array:
         return np.where(outcome.y == 1, -1, outcome.y == len(self.categories))
+
+    def margins(self, designs: Sequence[Array], y: Array, most_cells: float) -> Array | None:
+        """A row lies between the thresholds of its category, and the thresholds stay in order."""
+        (design,), category, unit = designs, y.astype(int) - 1, np.eye(len(self.categories) - 1)
+        if 2 * design.size > most_cells:
+            return None
+        below, above = category < len(unit), category > 0
+        return np.block([
+            [-design[below], unit[category[below]]],
+            [design[above], -unit[category[above] - 1]],
+            [np.zeros((len(unit) - 1, design.shape[1])), np.diff(unit, axis=0)],
+        ])  # fmt: skip
 
     def branches(self, y: Array) -> Array:
         return y.astype(int)

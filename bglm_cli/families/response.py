@@ -55,8 +55,7 @@ class Response:
     @property
     def vectors(self) -> tuple[VectorParameter, ...]:
         """The family's own vector parameters."""
-        own = VectorParameter("thresholds", self.thresholds, self.family.ordered_thresholds, "τ")
-        return (own,) if self.thresholds else ()
+        return self.family.vectors
 
     @property
     def imputes(self) -> bool:

@@ -12,7 +12,7 @@ from bglm_cli.families.response import Response
 from bglm_cli.families.values import StanValue, Term
 from bglm_cli.model.likelihood import Distributions
 from bglm_cli.model.outline import Outline
-from bglm_cli.model.rows import Rows
+from bglm_cli.model.rows import ROW, Rows, Unit
 from bglm_cli.model.submodel import IMPUTED, Submodel
 from bglm_cli.priors.correlation import STAN_CORRELATION_ROOT, correlation_root
 from bglm_cli.spec.schema import Spec
@@ -46,6 +46,7 @@ class Correlated:
 
     submodels: tuple[Submodel, ...]
     parameters: tuple[int, ...]  # the partial correlations
+    unit: Unit = ROW
 
     def _moments(
         self, values: Array, distributions: Distributions

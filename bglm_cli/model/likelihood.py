@@ -8,7 +8,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families.values import StanValue, Value
-from bglm_cli.model.rows import Rows
+from bglm_cli.model.rows import ROW, Rows, Unit
 from bglm_cli.model.submodel import IMPUTED, Submodel
 from bglm_cli.stan import Fragment
 
@@ -16,15 +16,22 @@ Distributions = Mapping[str, dict[str, Value]]  # by response, then by dpar
 
 
 class Likelihood(Protocol):
+    """The joint distribution of one or more responses, given the parameters."""
+
     @property
-    def submodels(self) -> tuple[Submodel, ...]: ...
+    def submodels(self) -> tuple[Submodel, ...]:
+        """Its responses."""
+
+    @property
+    def unit(self) -> Unit:
+        """What it treats as independent."""
 
     @property
     def parameters(self) -> tuple[int, ...]:
         """Those that it reads beyond the submodels' own."""
 
     def log_likelihood(self, values: Array, distributions: Distributions, rows: Rows) -> Array:
-        """(S, N), weights applied."""
+        """(S, N), weights applied. Within a series, each row's is conditional on the rows before it."""
 
     def simulate(
         self, values: Array, distributions: Distributions, rows: Rows, rng: np.random.Generator
@@ -33,7 +40,8 @@ class Likelihood(Protocol):
 
     def stan(
         self, distributions: Mapping[str, dict[str, StanValue]], rows: Rows, suffixes: Mapping[str, str]
-    ) -> Fragment: ...
+    ) -> Fragment:
+        """The fast path's statements, which add the rows' log likelihood to the target."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Independent:
     """A response that is independent of the others, given the parameters."""
 
     submodel: Submodel
+    unit: Unit = ROW
     parameters: tuple[int, ...] = ()
 
     @property

@@ -85,7 +85,7 @@ class Model:
     @property
     def unit(self) -> Unit:
         """What is independent given the parameters: a row, unless some response runs in series."""
-        return next((submodel.unit for submodel in self.submodels if submodel.unit != ROW), ROW)
+        return next((part.unit for part in self.likelihoods if part.unit != ROW), ROW)
 
     @property
     def is_autoregressive(self) -> bool:

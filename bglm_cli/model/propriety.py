@@ -7,8 +7,8 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, listing
-from bglm_cli.model.margins import Margins, category_margins, is_ones
 from bglm_cli.model.model import Model
+from bglm_cli.model.rows import Rows
 from bglm_cli.model.separation import aliased_columns, separating_direction
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.priors.kernels import STUDENT_T
@@ -17,6 +17,9 @@ from bglm_cli.terms.groups import GroupColumns
 from bglm_cli.terms.nonlinear import predictor_keys
 
 _FAR = 30.0  # on a probability's link scale
+_MOST_MARGIN_CELLS = 5e7
+
+Margins = tuple[Array, Array, Array]  # the matrix; its columns' parameters; which of those are intercepts
 
 
 def check_propriety(model: Model) -> list[str]:
@@ -33,11 +36,29 @@ def check_propriety(model: Model) -> list[str]:
                 _check_flat_sds(model, columns)
                 if key == expression and (escapes := _escapes(model, submodel, dpar)) is not None:
                     _check_separation(
-                        model, (matrix, columns.coefficients, is_ones(matrix)), escapes[counted]
+                        model, (matrix, columns.coefficients, _is_ones(matrix)), escapes[counted]
                     )
-        if model.prior.flat and (margins := category_margins(submodel, model.rows.take(counted))):
+        if model.prior.flat and (margins := _category_margins(submodel, model.rows.take(counted))):
             _check_separation(model, margins, np.ones(len(margins[0])))
     return notes
+
+
+def _is_ones(matrix: Array) -> Array:
+    return (matrix.min(axis=0, initial=1) == 1) & (matrix.max(axis=0, initial=1) == 1)
+
+
+def _category_margins(submodel: Submodel, rows: Rows) -> Margins | None:
+    """Those of the family, if it has any and the formula is linear."""
+    keys = [submodel.predicted[dpar.name] for dpar in submodel.response.dpars if dpar.is_mean]
+    means = [rows.predictors[key] for key in keys if isinstance(key, str)]
+    if len(means) < len(keys):
+        return None
+    designs, y = [mean.matrix for mean in means], rows.outcomes[submodel.name].y
+    if (matrix := submodel.response.family.margins(designs, y, _MOST_MARGIN_CELLS)) is None:
+        return None
+    own = np.array([index for vector in submodel.vectors.values() for index in vector], dtype=int)
+    is_intercept = np.concatenate([*map(_is_ones, designs), np.ones(len(own), dtype=bool)])
+    return matrix, np.concatenate([*(mean.coefficients for mean in means), own]), is_intercept
 
 
 def _refuse(model: Model, problem: str, indices: Array, other_remedy: str) -> InputError:

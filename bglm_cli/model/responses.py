@@ -16,7 +16,7 @@ from bglm_cli.formula.terms import expand
 from bglm_cli.model.correlated import Correlated, has_rescor
 from bglm_cli.model.likelihood import Independent, Likelihood
 from bglm_cli.model.outline import Outline
-from bglm_cli.model.rows import LAGGED_SERIES, ROW
+from bglm_cli.model.rows import LAGGED_SERIES, ROW, Unit
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.priors.keys import Key
 from bglm_cli.terms.builder import ModelBuilder, Site
@@ -47,9 +47,19 @@ def build_submodels(
             predictors[f"imputed {name}"] = Linear((completed[response.node],))
             submodels[-1] = replace(submodels[-1], imputed=f"imputed {name}")
     if not rescor:
-        return tuple(Independent(submodel) for submodel in submodels)
+        return tuple(Independent(submodel, _unit([submodel], predictors)) for submodel in submodels)
     labels, keys = [outline.label for outline in outlines], [Key("rescor", "the residual correlations")]
-    return (Correlated(tuple(submodels), builder.add_correlations("rescor", labels, keys, "family")),)
+    partials = builder.add_correlations("rescor", labels, keys, "family")
+    return (Correlated(tuple(submodels), partials, _unit(submodels, predictors)),)
+
+
+def _unit(submodels: Sequence[Submodel], predictors: Mapping[str, Linear]) -> Unit:
+    means = (submodel.predicted.get("mu") for submodel in submodels)
+    return (
+        LAGGED_SERIES
+        if any(isinstance(key, str) and predictors[key].autoregression for key in means)
+        else ROW
+    )
 
 
 def _build_submodel(
@@ -79,7 +89,7 @@ def _build_submodel(
             scalars[dpar.name] = builder.shared[scope]
     has_residuals = response.family.has_residuals and response.family.link is IDENTITY and not main.additions
     predicted: dict[str, Expression] = {}
-    vectors, unit = {}, ROW
+    vectors = {}
     for dpar in (dpar for dpar in response.dpars if dpar.name in formulas):
         scope = Scope(dpar.name, name, is_mean=dpar.is_mean)
         site = Site(
@@ -99,10 +109,9 @@ def _build_submodel(
             key = predicted[dpar.name] = joined(dpar.name, scope.response)
             predictors[key] = build_linear(expand(formulas[dpar.name].right), site, builder)
             uncentring = population.uncentring(+1) if (population := predictors[key].population) else {}
-            unit = LAGGED_SERIES if predictors[key].autoregression else unit
         for vector in response.vectors if dpar.is_mean else ():
             vectors[vector.name] = add_intercepts(vector, starts[vector.name], uncentring, site, builder)
-    return Submodel(outline.label, outline, response, predicted, scalars, vectors, unit)
+    return Submodel(outline.label, outline, response, predicted, scalars, vectors)
 
 
 def _formulas(outline: Outline, response: Response) -> dict[str, Formula]:

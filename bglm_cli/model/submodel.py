@@ -8,7 +8,6 @@ from bglm_cli.families.links import IDENTITY
 from bglm_cli.families.response import Response
 from bglm_cli.families.values import Value
 from bglm_cli.model.outline import Outline
-from bglm_cli.model.rows import ROW, Unit
 from bglm_cli.terms.nonlinear import Expression, evaluate_expression
 
 IMPUTED = "imputed y"  # travels with the parameters of the distribution
@@ -24,7 +23,6 @@ class Submodel:
     predicted: Mapping[str, Expression]  # by dpar: the key of a linear predictor, or arithmetic on several
     scalars: Mapping[str, int]  # by dpar: the index of a parameter
     vectors: Mapping[str, tuple[int, ...]]  # by the name of a vector of the family: indices of parameters
-    unit: Unit = ROW
     imputed: str | None = None  # under mi(), the key of the predictor that is the completed response
 
     def values(self, values: Array, predictors: Mapping[str, Array]) -> dict[str, Value]:

@@ -1,6 +1,6 @@
 """Unordered categories: each but the reference has its own log odds against the reference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -58,6 +58,17 @@ class Categorical(Categories):
 
     def escapes(self, outcome: Outcome) -> None:
         return None
+
+    def margins(self, designs: Sequence[Array], y: Array, most_cells: float) -> Array | None:
+        """The log odds of each chosen category against each other one. The reference has no columns."""
+        count = len(self.categories)
+        if count * sum(design.size for design in designs) > most_cells:
+            return None
+        row, chosen = np.nonzero(y if y.ndim == 2 else np.eye(count)[y.astype(int) - 1])
+        row, chosen = np.repeat(row, count - 1), np.repeat(chosen, count - 1)
+        other = (chosen + 1 + np.arange(len(row)) % (count - 1)) % count
+        signs = [(chosen == k).astype(float) - (other == k) for k in self.means.values()]
+        return np.hstack([sign[:, None] * design[row] for sign, design in zip(signs, designs, strict=True)])
 
     def branches(self, y: Array) -> Array:
         """0 for the reference, and otherwise the number of the category's mean."""

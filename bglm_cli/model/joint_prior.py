@@ -41,6 +41,12 @@ class JointPrior:
         return {i: index[p.prior.scale_by] for i, p in enumerate(self.parameters) if p.prior.scale_by}
 
     @cached_property
+    def shrinkage_parts(self) -> set[int]:
+        """The coefficients under shrinkage priors, and the parameters of which their scales are made."""
+        keys = {self.parameters[each.coefficients[0]].prior.origin for each in self.shrinkages}
+        return {index for index, parameter in enumerate(self.parameters) if parameter.prior.origin in keys}
+
+    @cached_property
     def _ordered(self) -> list[Ordered]:
         return [each for each in self.variables if isinstance(each, Ordered) and len(each.parameters) > 1]
 

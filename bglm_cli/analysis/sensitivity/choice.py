@@ -15,6 +15,8 @@ BASELINE = "as fitted"
 
 @dataclass(frozen=True)
 class Alternative:
+    """The fit's model under other priors."""
+
     name: str  # also its folder
     model: Model
     changes: dict[str, str]  # the new prior of each parameter that has one
@@ -22,13 +24,13 @@ class Alternative:
 
 def prior_blocks(model: Model) -> dict[str, list[int]]:
     """The chosen parameters that have a density, by the key that set it; defaults go by their class."""
-    shrunken = {index for shrinkage in model.shrinkages for index in shrinkage.coefficients}
+    # Shrunken coefficients and their local scales are, like group effects, a level below the priors.
+    terms = {quantity.name for quantity in model.quantities if quantity.kind == "term"}
+    below = {i for i in model.prior.shrinkage_parts if model.parameters[i].name not in terms}
     labels = {}
     for index, parameter in enumerate(model.parameters):
         origin, name = parameter.prior.origin, parameter.name
-        if (
-            parameter.prior.kernel and index not in shrunken
-        ):  # like a group effect's, that prior is a level below
+        if parameter.prior.kernel and index not in below:
             is_set = origin.startswith("priors.")
             labels[index] = origin.removeprefix("priors.") if is_set else f"{_class_of(name)} (default)"
     chosen = model.spec.sensitivity.priors
@@ -55,6 +57,7 @@ def _class_of(name: str) -> str:
 
 
 def alternatives_to(model: Model, scales: Sequence[float]) -> list[Alternative]:
+    """One for each scale, given or declared, and one for each named set of priors."""
     spec, found = model.spec, {}
     for factor in dict.fromkeys((*spec.sensitivity.scales, *scales)):
         if factor != 1:

@@ -83,11 +83,12 @@ class Sensitivity(Result):
 
 
 def varying_names(fit: Fit) -> list[str]:
-    """The reported parameters that are not constant."""
+    """The reported parameters that are not constant, less the scales that make up a shrinkage prior."""
+    parts = {fit.model.parameters[index].name for index in fit.model.prior.shrinkage_parts}
     return [
         name
         for name, each in fit.quantities.items()
-        if each.kind not in ("imputed", "centered") and not fit.is_constant(name)
+        if each.kind not in ("imputed", "centered") and not fit.is_constant(name) and not (each.kind == "term" and name in parts)
     ]
 
 

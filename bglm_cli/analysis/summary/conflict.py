@@ -23,11 +23,15 @@ def prior_conflicts(fit: Fit) -> dict[str, str]:
     model = fit.model
     values = fit.state.values[:: max(1, len(fit.state) // MOST_DRAWS)]
     unscaled = values / model.prior.scales(values)
-    shrunken = {index for shrinkage in model.shrinkages for index in shrinkage.coefficients}
+    # The heavy tails of a shrinkage prior are there for signals, and a level density has no tail at all.
+    exempt, natural = set(model.prior.shrinkage_parts), model.prior.natural_log_densities(values)
+    for variable in (each for each in model.variables if each.has_joint_prior):
+        if np.ptp(natural[:, variable.indices].sum(axis=1)) < 1e-6:
+            exempt.update(variable.indices)
     found = {}
     for index, parameter in enumerate(model.parameters):
         prior = parameter.prior
-        if prior.kernel and index not in shrunken and _is_surprising(prior, unscaled[:, index]):
+        if prior.kernel and index not in exempt and _is_surprising(prior, unscaled[:, index]):
             found[parameter.name] = (
                 f"The prior {prior.text} of {parameter.name} conflicts with the data, which pull it far into "
                 f"the prior's tail, to {np.median(values[:, index]):.3g}. {ADVICE}"

@@ -5,7 +5,8 @@ from bglm_cli.report.plots.sheet import Sheet, panels
 from bglm_cli.report.plots.style import REFERENCE_LINE, colours
 
 
-def draw(figure: Figure) -> Sheet:
+def alternatives(figure: Figure) -> Sheet:
+    """Intervals under each set of priors, a panel for each parameter."""
     estimates = [row for row in figure.data["estimates"] if row["name"] in figure.data["items"]]
     names, variants = (list(dict.fromkeys(row[key] for row in estimates)) for key in ("name", "priors"))
     sheet, palette, keys = panels(len(names), height=0.3 + 0.16 * len(variants)), colours(len(variants)), {}

@@ -7,7 +7,8 @@ from bglm_cli.report.plots.sheet import Sheet, rows
 from bglm_cli.report.plots.style import POSTERIOR, REFERENCE_LINE
 
 
-def draw(figure: Figure) -> Sheet:
+def differences(figure: Figure) -> Sheet:
+    """Each model against the best."""
     data = figure.data
     sheet, values, errors = (
         rows(data["names"], row_height=0.3),

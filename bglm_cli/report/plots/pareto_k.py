@@ -10,7 +10,8 @@ from bglm_cli.report.plots.style import ALARM, POSTERIOR, REFERENCE_LINE
 MOST_POINTS, MOST_LABELS, CEILING = 3000, 5, 3.0
 
 
-def draw(figure: Figure) -> Sheet:
+def pareto_k(figure: Figure) -> Sheet:
+    """The Pareto k of each row, a panel for each model."""
     sheet = panels(len(figure.data["panels"]), share="y")
     for ax, panel in zip(sheet.axes, figure.data["panels"], strict=True):
         lines, k = np.array(panel["rows"]), np.minimum(panel["k"], CEILING)

@@ -7,7 +7,8 @@ from bglm_cli.report.plots.style import BLUE, ORANGE, REFERENCE_LINE
 _LINES = {"prior": (ORANGE, "o-"), "likelihood": (BLUE, "s-")}
 
 
-def draw(figure: Figure) -> Sheet:
+def power_scaling(figure: Figure) -> Sheet:
+    """Posterior means against the power of the prior and of the likelihood."""
     shifts = [row for row in figure.data["shifts"] if row["shift"] is not None]
     names = list(dict.fromkeys(row["name"] for row in figure.data["shifts"]))
     sheet, reach = panels(len(names)), 1.1 * max([0.25, *(abs(row["shift"]) for row in shifts)])

@@ -1,38 +1,44 @@
-"""A smooth density of draws, for the eye only: no reported number rests on it."""
+"""Kernel density estimates of draws, for plots and for the marginal mode."""
 
-from math import ceil, inf
+from math import inf
 
 import numpy as np
 
 from bglm_cli.arrays import Array
+from bglm_cli.posterior.convergence import sorted_quantile
 
-POINTS = 256
-TAIL_FENCE = 6  # interquartile ranges beyond the quartiles: heavier tails would leave the peak a single bin
+TAIL_FENCE = 5  # interquartile ranges beyond the quartiles: heavier tails would leave the peak a single bin
+
+
+def kernel_densities(
+    ordered: Array, lower: Array | float, upper: Array | float, bins: int
+) -> tuple[Array, Array]:
+    """The (quantities, bins) grids and heights of sorted draws that are finite and not all equal.
+
+    The kernel is Gaussian, with Silverman's (1986) bandwidth, and is reflected at the ends of the grid.
+    """
+    count, size = ordered.shape
+    first, third, sd = sorted_quantile(ordered, 0.25), sorted_quantile(ordered, 0.75), ordered.std(axis=1)
+    spread = np.where(third > first, third - first, sd)
+    bandwidth = 0.9 * np.minimum(sd, spread / 1.34) * size**-0.2
+    low = np.maximum(np.maximum(ordered[:, 0] - 3 * bandwidth, first - TAIL_FENCE * spread), lower)
+    high = np.minimum(np.minimum(ordered[:, -1] + 3 * bandwidth, third + TAIL_FENCE * spread), upper)
+    low, width = low[:, None], (high - low)[:, None] / bins
+    places = np.clip(np.floor((ordered - low) / width), 0, bins - 1).astype(int)
+    places[(ordered < low) | (ordered > high[:, None])] = bins  # counted apart, and dropped
+    places += (bins + 1) * np.arange(count)[:, None]
+    counts = np.bincount(places.ravel(), minlength=count * (bins + 1)).reshape(count, -1)[:, :-1]
+    kernel = np.exp(-2 * (np.pi * np.fft.rfftfreq(2 * bins) * bandwidth[:, None] / width) ** 2)
+    smoothed = np.fft.irfft(np.fft.rfft(np.hstack([counts, counts[:, ::-1]])) * kernel)[:, :bins]
+    return low + width * (np.arange(bins) + 0.5), np.maximum(smoothed, 0) / (size * width)
 
 
 def density_curve(draws: Array, lower: float = -inf, upper: float = inf) -> tuple[Array, Array]:
-    """A Gaussian kernel density with Silverman's bandwidth, reflected at the bounds. Empty for a constant."""
-    draws = np.ravel(draws)
-    draws = draws[np.isfinite(draws)]
-    if len(draws) < 2 or draws.min() == draws.max():
-        return np.zeros(0), np.zeros(0)
-    first, third = np.quantile(draws, [0.25, 0.75])
-    spread = third - first or draws.std()
-    bandwidth = 0.9 * min(draws.std(), spread / 1.34) * len(draws) ** -0.2
-    low = max(draws.min() - 2 * bandwidth, first - TAIL_FENCE * spread, lower)
-    high = min(draws.max() + 2 * bandwidth, third + TAIL_FENCE * spread, upper)
-    step = (high - low) / POINTS
-    if not low + step > low:  # the draws differ by rounding alone
-        return np.zeros(0), np.zeros(0)
-    reach = min(ceil(4 * bandwidth / step), POINTS)
-    bins = np.floor((draws - low) / step) + reach
-    size = POINTS + 2 * reach
-    counts = np.bincount(bins[(bins >= 0) & (bins < size)].astype(int), minlength=size)
-    if low == lower:
-        counts[:reach] = counts[reach : 2 * reach][::-1]
-    if high == upper:
-        counts[-reach - 1] += counts[-reach:].sum()
-        counts[-reach:] = counts[-2 * reach : -reach][::-1]
-    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) * step / bandwidth) ** 2)
-    heights = np.convolve(counts, kernel / kernel.sum(), "valid") / (len(draws) * step)
-    return low + step * (np.arange(POINTS) + 0.5), heights
+    """The density of one quantity within its bounds. Empty if the draws differ by no more than rounding."""
+    ordered = np.sort(np.ravel(draws)[np.isfinite(np.ravel(draws))]).astype(float)
+    if len(ordered) > 1 and ordered[0] < ordered[-1]:
+        with np.errstate(all="ignore"):
+            (grid,), (heights,) = kernel_densities(ordered[None], lower, upper, 256)
+        if grid[0] < grid[1]:
+            return grid, heights
+    return np.zeros(0), np.zeros(0)

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from bglm_cli.analysis.density import kernel_densities
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.convergence import sorted_quantile
 
@@ -52,6 +53,7 @@ def median_absolute_deviation(draws: Array, medians: Array) -> Array:
 
 
 def probability_of_direction(draws: Array) -> Array:
+    """The share of draws that have the more common sign."""
     return np.maximum((draws > 0).mean(axis=1), (draws < 0).mean(axis=1))
 
 
@@ -84,18 +86,8 @@ def marginal_mode(draws: Array) -> Array:
         quartiles = sorted_quantile(ordered, 0.25), sorted_quantile(ordered, 0.75)
         spread = quartiles[1] - quartiles[0]
         smooth = (spread > 0) & np.isfinite(ordered.std(axis=1))
-    if not smooth.any():
-        return modes
-    ordered, spread = ordered[smooth], spread[smooth]
-    # Heavy tails are left off the grid, or they would leave the peak a single bin.
-    low = np.maximum(ordered[:, 0], quartiles[0][smooth] - 5 * spread)
-    width = (np.minimum(ordered[:, -1], quartiles[1][smooth] + 5 * spread) - low) / MODE_BINS
-    bins = np.clip(np.floor((ordered - low[:, None]) / width[:, None]), 0, MODE_BINS).astype(int)
-    bins[ordered < low[:, None]] = MODE_BINS
-    bins += (MODE_BINS + 1) * np.arange(len(bins))[:, None]
-    counts = np.bincount(bins.ravel(), minlength=len(bins) * (MODE_BINS + 1)).reshape(len(bins), -1)[:, :-1]
-    bandwidth = 0.9 * np.minimum(ordered.std(axis=1), spread / 1.34) * ordered.shape[1] ** -0.2
-    kernel = np.exp(-2 * (np.pi * np.fft.rfftfreq(2 * MODE_BINS) * (bandwidth / width)[:, None]) ** 2)
-    density = np.fft.irfft(np.fft.rfft(np.hstack([counts, counts[:, ::-1]])) * kernel)[:, :MODE_BINS]
-    modes[smooth] = low + (density.argmax(axis=1) + 0.5) * width
+    if smooth.any():
+        ordered = ordered[smooth]
+        grids, heights = kernel_densities(ordered, ordered[:, 0], ordered[:, -1], MODE_BINS)
+        modes[smooth] = grids[np.arange(len(grids)), heights.argmax(axis=1)]
     return modes

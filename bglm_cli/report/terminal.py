@@ -5,17 +5,18 @@ import textwrap
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import Any
-from unicodedata import combining, east_asian_width
 
 from bglm_cli.analysis.finding import Finding, Table
 from bglm_cli.report.formats import is_missing
 
 MOST_ROWS = 200
 TEXT_WIDTH = 100
+_UNLIMITED = 10**6  # columns: a number is never cut to fit a window
 ESTIMATES = ("mean", "median", "map", "ci_low", "ci_high", "hdi_low", "hdi_high")
 
 
 def render(finding: Finding, bold: Callable[[str], str] = str) -> str:
+    """The facts, the tables that have a title, and the notes. `bold` styles a title."""
     label_width = max((len(label) for label, _ in finding.facts), default=0)
     facts = [wrap(text, f"{printable(label):>{label_width}}: ") for label, text in finding.facts]
     blocks = [[bold(printable(finding.title)), *facts]]
@@ -34,6 +35,7 @@ def printable(text: str) -> str:
 
 
 def wrap(text: str, label: str = "") -> str:
+    """Lines of at most TEXT_WIDTH, hanging from the label."""
     hanging = " " * len(label)
     return "\n".join(
         textwrap.fill(
@@ -77,19 +79,21 @@ def format_cell(column: str, cell: Any, sd: float | None = None) -> str:
 
 
 def _lines(table: Table) -> Iterator[str]:
+    from rich.console import Console
+    from rich.table import Table as Grid
+    from rich.text import Text
+
     headings = table.shown or {name: name for name in table.columns}
-    columns = [_aligned(table, name, heading) for name, heading in headings.items()]
-    yield from ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+    grid = Grid.grid(padding=(0, 2))
+    for name in headings:
+        is_text = any(isinstance(value, str | list | tuple) for value in table.columns[name][:MOST_ROWS])
+        grid.add_column(justify="left" if is_text else "right", no_wrap=True)
+    # No cell wraps, so a whole column can be one cell, which is far quicker to lay out.
+    columns = ((heading, *format_column(table, name)) for name, heading in headings.items())
+    grid.add_row(*(Text("\n".join(map(printable, cells))) for cells in columns))
+    lines = Console(width=_UNLIMITED, height=_UNLIMITED).render_lines(grid, pad=False)
+    yield from ("".join(segment.text for segment in line).rstrip() for line in lines)
     if len(table) > MOST_ROWS:
         yield f"... and {len(table) - MOST_ROWS:,} more rows" + (
             f" in {table.name}.csv" if table.name else ""
         )
-
-
-def _aligned(table: Table, name: str, heading: str) -> list[str]:
-    cells = [printable(text) for text in (heading, *format_column(table, name))]
-    widths = [sum(0 if combining(c) else 1 + (east_asian_width(c) in "WF") for c in cell) for cell in cells]
-    widest = max(widths)
-    is_text = any(isinstance(value, str | list | tuple) for value in table.columns[name][:MOST_ROWS])
-    gaps = [" " * (widest - width) for width in widths]
-    return [cell + gap if is_text else gap + cell for cell, gap in zip(cells, gaps, strict=True)]

@@ -88,7 +88,9 @@ def varying_names(fit: Fit) -> list[str]:
     return [
         name
         for name, each in fit.quantities.items()
-        if each.kind not in ("imputed", "centered") and not fit.is_constant(name) and not (each.kind == "term" and name in parts)
+        if each.kind not in ("imputed", "centered")
+        and not fit.is_constant(name)
+        and not (each.kind == "term" and name in parts)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Drawing figures. A figure's kind is `module.function` in this package, or `module` for its `draw`.
+"""Drawing figures. A drawing takes a `Figure` and returns a `Sheet`; `painting.DRAWINGS` lists them.
 
-A drawing takes the `Figure` and returns a `Sheet`. Importing this package does not load matplotlib.
+Importing this package does not load matplotlib.
 """

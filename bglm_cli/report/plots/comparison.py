@@ -1,10 +1,11 @@
-"""Each model's distance from a reference model, with its uncertainty."""
+"""Drawings of a comparison of models."""
 
 import numpy as np
 
 from bglm_cli.analysis.finding import Figure
-from bglm_cli.report.plots.sheet import Sheet, rows
-from bglm_cli.report.plots.style import POSTERIOR, REFERENCE_LINE
+from bglm_cli.arrays import Array
+from bglm_cli.report.plots.sheet import Sheet, panels, rows
+from bglm_cli.report.plots.style import ALARM, POSTERIOR, REFERENCE_LINE
 
 
 def differences(figure: Figure) -> Sheet:
@@ -25,3 +26,37 @@ def differences(figure: Figure) -> Sheet:
     sheet.label(x=data["label"])
     sheet.note = data["note"]
     return sheet
+
+
+MOST_POINTS, MOST_LABELS, CEILING = 3000, 5, 3.0
+
+
+def pareto_k(figure: Figure) -> Sheet:
+    """The Pareto k of each row, a panel for each model."""
+    sheet = panels(len(figure.data["panels"]), share="y")
+    for ax, panel in zip(sheet.axes, figure.data["panels"], strict=True):
+        lines, k = np.array(panel["rows"]), np.minimum(panel["k"], CEILING)
+        high, fine = np.flatnonzero(k > panel["limit"]), np.flatnonzero(k <= panel["limit"])
+        for shown, colour, marker in ((fine, POSTERIOR, "."), (high, ALARM, "^")):
+            thinned = shown[:: 1 + len(shown) // MOST_POINTS]
+            ax.plot(lines[thinned], k[thinned], marker, color=colour, markersize=3.5)
+        for row in _labelled(high[np.argsort(-k[high])], lines, k):
+            ax.annotate(
+                str(lines[row]), (lines[row], k[row]), xytext=(3, 1), textcoords="offset points", size=7
+            )
+        ax.axhline(panel["limit"], **REFERENCE_LINE)
+        ax.margins(0.08)
+        ax.set_title(panel["name"])
+    sheet.label(x="Line in the data file", y="Pareto k")
+    sheet.note = "Importance sampling is unreliable above the dashed line."
+    return sheet
+
+
+def _labelled(worst_first: Array, lines: Array, k: Array) -> list[int]:
+    """The worst rows whose labels keep clear of each other."""
+    chosen: list[int] = []
+    width, height = 0.1 * np.ptp(lines), 0.08 * np.ptp(k)
+    for row in worst_first[: 4 * MOST_LABELS]:
+        if all(abs(lines[row] - lines[other]) > width or abs(k[row] - k[other]) > height for other in chosen):
+            chosen.append(row)
+    return chosen[:MOST_LABELS]

@@ -1,7 +1,6 @@
 """One figure as the bytes of PNG, SVG or PDF files."""
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from io import BytesIO
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -9,6 +8,17 @@ from matplotlib.figure import Figure as Page
 from PIL import Image
 
 from bglm_cli.analysis.finding import Figure
+from bglm_cli.report.plots import (
+    chains,
+    coefficients,
+    comparison,
+    densities,
+    effects,
+    forest,
+    hypotheses,
+    ppcheck,
+    sensitivity,
+)
 from bglm_cli.report.plots.layout import lay_out
 from bglm_cli.report.plots.sheet import Sheet
 from bglm_cli.report.plots.style import DPI, house_style
@@ -16,15 +26,41 @@ from bglm_cli.report.plots.style import DPI, house_style
 # With no date in it, a file changes only when its content does.
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
-
-def drawing_of(kind: str) -> Callable[[Figure], Sheet]:
-    module, _, function = kind.partition(".")
-    return getattr(import_module(f"{__package__}.{module}"), function or "draw")
+DRAWINGS: dict[str, Callable[[Figure], Sheet]] = {
+    "chains.trace": chains.trace,
+    "chains.rank": chains.rank,
+    "chains.autocorrelation": chains.autocorrelation,
+    "chains.pairs": chains.pairs,
+    "coefficients.intervals": coefficients.intervals,
+    "coefficients.group_effects": coefficients.group_effects,
+    "densities.by_chain": densities.by_chain,
+    "densities.with_rope": densities.with_rope,
+    "densities.against_prior": densities.against_prior,
+    "effects.curves": effects.curves,
+    "effects.points": effects.points,
+    "effects.intervals": effects.intervals,
+    "ppcheck.overlay": ppcheck.overlay,
+    "ppcheck.histograms": ppcheck.histograms,
+    "ppcheck.bars": ppcheck.bars,
+    "ppcheck.calibration": ppcheck.calibration,
+    "ppcheck.statistic": ppcheck.statistic,
+    "ppcheck.statistic_pair": ppcheck.statistic_pair,
+    "ppcheck.scatter": ppcheck.scatter,
+    "ppcheck.intervals": ppcheck.intervals,
+    "ppcheck.pit": ppcheck.pit,
+    "forest": forest.draw,
+    "hypotheses": hypotheses.draw,
+    "comparison": comparison.differences,
+    "pareto_k": comparison.pareto_k,
+    "power_scaling": sensitivity.power_scaling,
+    "alternatives": sensitivity.alternatives,
+}
 
 
 def paint(figure: Figure, formats: Sequence[str] = ("png",)) -> dict[str, bytes]:
+    """The figure's file in each format, by suffix."""
     with house_style():
-        sheet = drawing_of(figure.kind)(figure)
+        sheet = DRAWINGS[figure.kind](figure)
         lay_out(sheet, figure.title)
         return {suffix: _encoded(sheet.page, suffix) for suffix in formats}
 

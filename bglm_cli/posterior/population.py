@@ -14,6 +14,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.model.rows import Rows
+from bglm_cli.model.submodel import Submodel
 from bglm_cli.posterior.prediction import Block
 from bglm_cli.posterior.targets import Target
 from bglm_cli.terms.columns import Columns
@@ -25,6 +26,7 @@ SOBOL_POINTS = 2048
 
 
 def group_parts(columns: Columns) -> Iterator[GroupColumns]:
+    """A predictor's group terms, without its smooths and the like."""
     return (part for part in columns.effects if isinstance(part, GroupColumns) and part.block.is_grouping)
 
 
@@ -40,6 +42,8 @@ def edit_groups(rows: Rows, edit: Callable[[GroupColumns], GroupColumns | None])
 
 @dataclass(frozen=True, eq=False)
 class PopulationAverage:
+    """A target integrated over the distribution of groups, by a fixed rule."""
+
     target: Target
     keys: tuple[str, ...]  # the predictors that vary over groups
     nodes: Array  # (nodes, keys) of a rule for the standard normal
@@ -57,7 +61,7 @@ class PopulationAverage:
 
 
 def population_average(model: Model, state: State, target: Target) -> PopulationAverage:
-    """The rule depends on the fitted rows alone, so that a slope's two evaluations share their error."""
+    """Choose the rule from the fitted rows alone, so that a slope's two evaluations share their error."""
     keys = () if target.is_additive else _varying(model.rows, target.keys)
     if len(keys) > max(HERMITE_POINTS):
         from scipy.stats import qmc
@@ -84,6 +88,24 @@ def in_random_groups(block: Block, rng: np.random.Generator) -> Block:
     keys = _varying(block.rows, tuple(block.rows.predictors))
     white = rng.standard_normal((len(keys), len(block.state), len(block.rows)))
     return _moved(block, keys, _root(block, keys), white)
+
+
+def mean_group_variance(model: Model, state: State, submodel: Submodel, key: str) -> Array:
+    """(S,) the variance that group effects add to one predictor, averaged over the fitted rows.
+
+    Random slopes make it differ from row to row (Johnson, 2014).
+    """
+    parts, weights = list(group_parts(model.rows.predictors[key])), model.rows.outcomes[submodel.name].weights
+    shares = np.full(len(model.rows), 1 / len(model.rows)) if weights is None else weights / weights.sum()
+    total = np.zeros(len(state))
+    for effects in (each for each in model.blocks if each.is_grouping):
+        design = np.zeros((len(model.rows), effects.width))
+        for part in (part for part in parts if part.block.label == effects.label):
+            scales = np.sqrt(shares * effects.covariance.level_variances[part.codes])
+            design[:, list(part.positions)] = part.covariates * scales[:, None]
+        root = effects.covariance.root(state.values)
+        total += np.einsum("sik,ij,sjk->s", root, design.T @ design, root)
+    return total
 
 
 def _varying(rows: Rows, keys: Sequence[str]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """What is read off a block of rows: a response's mean, or one of its parameters, on either scale."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, Where, suggest
 from bglm_cli.families.base import Family
 from bglm_cli.families.links import IDENTITY
+from bglm_cli.families.outcome import RIGHT
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.posterior.prediction import Block
@@ -18,12 +19,16 @@ from bglm_cli.terms.scope import joined
 
 @dataclass(frozen=True, eq=False)
 class Target:
+    """A quantity of one response that each row has under each draw."""
+
     submodel: Submodel
     on_link_scale: bool = False
     dpar: str | None = None  # of the family, or of a non-linear formula; None is the response's mean
+    horizon: float | None = None  # the mean is that of min(y, horizon): the restricted mean survival time
 
     @property
     def is_mean(self) -> bool:
+        """Whether it is the response's own mean."""
         return not (self.on_link_scale or self.dpar)
 
     @property
@@ -61,6 +66,7 @@ class Target:
         )
 
     def label(self, per_trial: bool = False) -> str:
+        """Its name in words. `per_trial` is for rows of a single trial."""
         name, response = self.submodel.name, self.submodel.response
         if self._nlpar_key:
             return f"{self.dpar} of {name}"
@@ -75,16 +81,30 @@ class Target:
             return f"probability of {name} per trial"
         if self.categories and "trials" not in response.additions:
             return f"probability of each category of {name}"
-        return f"mean of {name}"
+        return (
+            f"mean of {name}" if self.horizon is None else f"restricted mean of {name} up to {self.horizon:g}"
+        )
 
     def read(self, block: Block) -> Array:
-        """(S, rows, categories or 1)"""
+        """Its values, as (S, rows, categories or 1)."""
         if self._nlpar_key:
             return block.predictors[self._nlpar_key][:, :, None]
+        if self.horizon is not None:
+            return self._restricted_mean(block, self.horizon)[:, :, None]
         if self.is_mean:
             return np.atleast_3d(block.expected(self.submodel))
         parts = [self._parameter(block, name) for name in self._dpars]
         return np.stack(parts, axis=2) if len(parts) > 1 else parts[0][:, :, None]
+
+    def _restricted_mean(self, block: Block, horizon: float) -> Array:
+        """E min(Y, h) = P(Y <= h) E(Y | Y <= h) + h P(Y > h)."""
+        name, response = self.submodel.name, self.submodel.response
+        outcome, values = block.rows.outcomes[name], block.distributions[name]
+        ends = np.full(len(block.rows), horizon)
+        chance = response.cdf(replace(outcome, y=ends), values)
+        upper = ends if outcome.upper is None else np.minimum(outcome.upper, ends)
+        within = response.expectation(replace(outcome, upper=upper), values)
+        return np.where(chance > 1e-12, chance * within, 0) + (1 - chance) * horizon
 
     def _parameter(self, block: Block, name: str) -> Array:
         if not self.on_link_scale:
@@ -101,7 +121,8 @@ class Target:
     @property
     def _mean_is_mu(self) -> bool:
         response = self.submodel.response
-        return type(response.family).mean is Family.mean and "trunc" not in response.additions
+        is_cut = "trunc" in response.additions or self.horizon is not None
+        return type(response.family).mean is Family.mean and not is_cut
 
     @property
     def _nlpar_key(self) -> str | None:
@@ -113,6 +134,7 @@ class Target:
 
 
 def chosen_submodels(model: Model, response: str | None, where: Where) -> Sequence[Submodel]:
+    """The response with this name, or all of them for None."""
     chosen = [submodel for submodel in model.submodels if response in (None, submodel.name)]
     if not chosen:
         names = [submodel.name for submodel in model.submodels]
@@ -123,7 +145,7 @@ def chosen_submodels(model: Model, response: str | None, where: Where) -> Sequen
 def make_targets(
     submodels: Sequence[Submodel], on_link_scale: bool, dpar: str | None, where: Where
 ) -> list[Target]:
-    """One for each response that has the parameter."""
+    """A target for each response that has the parameter."""
     known = {s.name: [*(each.name for each in s.response.dpars), *s.outline.nlpars] for s in submodels}
     targets = [Target(s, on_link_scale, dpar) for s in submodels if dpar is None or dpar in known[s.name]]
     if not targets:
@@ -133,5 +155,15 @@ def make_targets(
 
 
 def has_autoregression(model: Model, submodel: Submodel) -> bool:
+    """Whether the response's mean has an ar() term."""
     key = submodel.predicted.get("mu")
     return isinstance(key, str) and model.predictors[key].autoregression is not None
+
+
+def end_of_follow_up(model: Model, submodel: Submodel) -> float | None:
+    """The largest recorded value of a response with right-censored rows; None for any other response."""
+    outcome = model.rows.outcomes[submodel.name]
+    if outcome.censoring is None or RIGHT not in outcome.censoring or outcome.trials is not None:
+        return None
+    recorded = outcome.y if outcome.y_upper is None else outcome.y_upper
+    return float(recorded[np.isfinite(recorded)].max())

@@ -5,10 +5,11 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 from scipy.special import expit
 
-from bglm_cli.analysis.effects.finding import effects_finding
 from bglm_cli.analysis.effects.plan import check_effects
+from bglm_cli.analysis.effects.result import estimate_effects
 from bglm_cli.analysis.hypotheses.effect_draws import effect_draws, effect_names
 from bglm_cli.errors import InputError
+from bglm_cli.report.findings.effects import effects_finding
 
 rng = np.random.default_rng(2)
 TRIAL = pd.DataFrame(
@@ -72,7 +73,7 @@ class TestLogitWithOffsetAndGroups:
             assert_allclose(found[f"e[{site}]"], risk * (1 - risk) * (p["b_x"] + own), atol=1e-8)
 
     def test_average_slope_over_the_observed_rows_in_their_own_groups(self, logit):
-        found, p, eta = logit(slopes="x", by="arm", average="observed", groups="each")
+        found, p, eta = logit(slopes="x", by="arm", at={"arm": ["a", "c"]}, average="observed")
         slopes = []
         for row in TRIAL.itertuples():
             own = p[f"r_site[{row.site},x]"]
@@ -217,7 +218,7 @@ def test_rows_follow_the_levels_and_state_their_estimand(model_of, fit_of):
         effects=effects,
         factors=factors,
     )
-    (effect,) = effects_finding(fit_of(model)).json["effects"]
+    (effect,) = effects_finding(estimate_effects(fit_of(model))).json["effects"]
     assert [(row["arm"], row["mean (data)"]) for row in effect["rows"]] == [
         (a, x) for x in (3, 1) for a in "cab"
     ]
@@ -229,12 +230,12 @@ def test_an_empty_cell_is_flagged(model_of, fit_of):
     data, effects = TRIAL[(TRIAL.arm != "b") | (TRIAL.sex == 0)], {"all": {"means": "arm"}}
     effects["seen"] = {"means": "arm", "at": {"sex": 0}}
     model = model_of(data, "x ~ arm * sex", effects=effects, default_priors="rstanarm")
-    assert [warning.split(":")[0] for warning in effects_finding(fit_of(model)).warnings] == ["all"]
+    assert [warning.split(":")[0] for warning in estimate_effects(fit_of(model)).warnings] == ["all[b]"]
 
 
 def test_default_effects_cover_each_term(model_of, fit_of):
     model = model_of(TRIAL, ["time ~ arm * x + age + age2", "sigma ~ sex"], derive={"age2": "age^2"})
-    finding = effects_finding(fit_of(model))
+    finding = effects_finding(estimate_effects(fit_of(model)))
     assert [effect["name"] for effect in finding.json["effects"]] == ["arm", "x", "age", "arm:x", "sigma sex"]
     figures = {figure.name: figure for figure in finding.figures()}
     (panel,) = figures["effects_arm_x"].data["panels"]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bglm_cli.analysis.effects.finding import effects_finding
+from bglm_cli.analysis.effects.result import estimate_effects
 from bglm_cli.analysis.export import netcdf_variables
 from bglm_cli.analysis.ppcheck.finding import ppcheck_finding
 from bglm_cli.analysis.ppcheck.plan import plan_checks
@@ -12,6 +12,7 @@ from bglm_cli.analysis.predict.finding import Prediction
 from bglm_cli.analysis.predict.request import Request, make_query
 from bglm_cli.errors import InputError
 from bglm_cli.families.registry import all_families
+from bglm_cli.report.findings.effects import effects_finding
 from bglm_cli.report.plots.painting import paint
 from bglm_cli.spec.checks import CHECK_TYPES, PredictiveSpec
 
@@ -84,7 +85,7 @@ def test_every_analysis_gives_finite_numbers(name, model_of, fit_of):
     assert all(0 <= row["tail_probability"] <= 1 for row in finding.json["checks"])
     assert all(figure.data["panels"] for figure in finding.figures())
     for own in (fit, fit_of(model_of(DATA, formula, effects=EFFECTS, **keys), 30)):
-        finding = effects_finding(own)
+        finding = effects_finding(estimate_effects(own))
         means = [row["mean"] for effect in finding.json["effects"] for row in effect["rows"]]
         assert means and np.isfinite(means).all() and list(finding.figures())
         assert not [note for note in finding.notes if "not shown" in note]
@@ -116,7 +117,7 @@ def test_every_drawing(model_of, fit_of):
     }
     fit = fit_of(model_of(DATA, "count | trials(5) ~ x * hit + (1 | g)", family="binomial", effects=effects))
     checks = plan_checks(fit.model, False, [PredictiveSpec(type=kind, ndraws=None) for kind in CHECK_TYPES])
-    figures = [*ppcheck_finding([fit], checks).figures(), *effects_finding(fit).figures()]
+    figures = [*ppcheck_finding([fit], checks).figures(), *effects_finding(estimate_effects(fit)).figures()]
     assert len({figure.name for figure in figures}) == len(CHECK_TYPES) + 4
     for figure in {figure.kind: figure for figure in figures}.values():
         assert paint(figure)["png"].startswith(b"\x89PNG")

@@ -215,7 +215,7 @@ def test_a_held_out_group_takes_its_incomplete_rows_with_it(spec, table, project
         compared(
             spec(formula, rest="rescor: false", data="gappy.csv", **priors), "--group", "g", "--folds", "2"
         )
-        rows = pd.read_csv(next(project.glob("results/compare/*/kfold_pointwise.csv")))
+        rows = pointwise(project, "kfold")
         scores.append(rows.elpd[rows.fold == rows.fold[0]].sum())
         assert len(rows) == 18
     assert scores[0] == pytest.approx(scores[1], abs=0.3)

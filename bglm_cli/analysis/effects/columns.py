@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bglm_cli.analysis.summary.description import is_within
+from bglm_cli.arrays import Array
 from bglm_cli.data.prepare import rederive
 from bglm_cli.data.recipe import read_recipe
 from bglm_cli.errors import InputError, Where, listing, suggest
@@ -21,6 +23,8 @@ _LABELLING_CALLS = ("factor", "as.factor", "ordered", "as.ordered", "as.characte
 
 @dataclass(frozen=True)
 class GridColumns:
+    """The columns that a grid sets, and how the others come from them."""
+
     free: tuple[str, ...]  # set by the grid
     followers: tuple[str, ...]  # derived afresh from those
     ties: Mapping[str, tuple[str, float, float]]  # source: (a named rescaling of it, intercept, slope)
@@ -54,7 +58,7 @@ def right_sides(submodel: Submodel) -> Iterator[tuple[str | None, RightSide]]:
 
 
 def term_columns(term: Sequence[Node]) -> tuple[str, ...]:
-    """Those that move the prediction: not the series of ar(), nor the measurement error in me()."""
+    """A term's columns that move the prediction: not the series of ar(), nor the error in me()."""
     nodes = [node for node in term if not (isinstance(node, Call) and node.function == "ar")]
     nodes = [
         n.arguments[0] if isinstance(n, Call) and n.function == "me" and n.arguments else n for n in nodes
@@ -63,7 +67,7 @@ def term_columns(term: Sequence[Node]) -> tuple[str, ...]:
 
 
 def predictor_columns(submodel: Submodel) -> tuple[str, ...]:
-    """All but those that only label groups."""
+    """The columns that a response's prediction reads, but for those that only label groups."""
     outline = submodel.outline
     names = list(data_variables(outline.formula.right, outline.nlpars)) if outline.nlpars else []
     for _, right in right_sides(submodel):
@@ -75,12 +79,12 @@ def predictor_columns(submodel: Submodel) -> tuple[str, ...]:
 
 
 def is_truncated(submodel: Submodel) -> bool:
-    """A probability per trial knows nothing of limits on the count."""
+    """Whether limits move the mean. A probability per trial knows nothing of limits on the count."""
     return "trunc" in submodel.response.additions and "trials" not in submodel.response.additions
 
 
 def grouping_columns(submodel: Submodel) -> dict[str, tuple[str, ...]]:
-    """By the label of the grouping factor."""
+    """The columns that label each grouping factor's levels."""
     return {
         group.label: term_columns(group.grouping)
         for _, right in right_sides(submodel)
@@ -111,7 +115,7 @@ def label_columns(model: Model) -> set[str]:
 
 
 def is_factor(column: pd.Series, labels: Collection[str]) -> bool:
-    """A two-valued number counts as one: its mean describes nobody."""
+    """Whether a grid takes the column's levels. A two-valued number counts: its mean describes nobody."""
     return column.name in labels or column.nunique() == 2
 
 
@@ -130,9 +134,11 @@ class Lineage:
             self.ancestors[name] = set().union(*map(self.family, parents))
 
     def family(self, name: str) -> set[str]:
+        """The column and all that it is made from."""
         return {name} | self.ancestors.get(name, set())
 
     def sources(self, name: str) -> set[str]:
+        """The file's columns behind it."""
         return self.family(name) - self.parents.keys()
 
     def resolve(self, used: Sequence[str], named: Sequence[str] = ()) -> tuple[list[str], list[str]]:
@@ -152,6 +158,7 @@ class Lineage:
 
 
 def usable_columns(model: Model, submodel: Submodel) -> list[str]:
+    """The columns that an effect of this response may name."""
     lineage, used = Lineage(model), predictor_columns(submodel)
     sources = (source for name in used for source in sorted(lineage.family(name)))
     groups = (name for names in grouping_columns(submodel).values() for name in names)
@@ -159,6 +166,7 @@ def usable_columns(model: Model, submodel: Submodel) -> list[str]:
 
 
 def grid_columns(model: Model, submodel: Submodel, named: Mapping[str, Where]) -> GridColumns:
+    """Sort the predictors into free columns and followers, given those that an effect names."""
     lineage, frame, usable = Lineage(model), model.dataset.frame, usable_columns(model, submodel)
     for name, where in named.items():
         if name not in usable:
@@ -190,3 +198,44 @@ def _line(x: pd.Series, y: pd.Series) -> tuple[float, float] | None:
     slope = float(x.cov(y) / x.var())
     start = float(y.mean() - slope * x.mean())
     return (start, slope) if (y - start - slope * x).abs().max() <= 1e-8 * y.std() else None
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """A factor whose levels exist only within particular levels of others, as drugs within routes."""
+
+    factor: str
+    parents: tuple[str, ...]
+    determined: tuple[str, ...]  # the parents that its level gives away: not so where labels are reused
+    seen: pd.DataFrame  # the fitted combinations of the parents and the factor
+
+    def rules_out(self, frame: pd.DataFrame) -> Array:
+        """A mask of rows that cannot exist. Parents never seen together are an empty cell, not this."""
+
+        def is_seen(columns: list[str]) -> Array:
+            return pd.MultiIndex.from_frame(frame[columns]).isin(pd.MultiIndex.from_frame(self.seen[columns]))
+
+        return is_seen([*self.parents]) & ~is_seen([*self.parents, self.factor])
+
+
+def find_nests(model: Model, submodel: Submodel, factors: Sequence[str]) -> list[Nest]:
+    """Nesting as emmeans detects it: a level meets only one of another factor's, or the formula has `a/b`."""
+    frame = model.dataset.frame
+    codes = {name: pd.factorize(frame[name])[0] for name in factors}
+    codes = {name: own for name, own in codes.items() if own.min() == 0 < own.max()}
+    terms = [term_columns(term) for dpar, right in right_sides(submodel) if not dpar for term in right.terms]
+    companions = {
+        name: set(codes).intersection(*own) if (own := [term for term in terms if name in term]) else set()
+        for name in codes
+    }
+    nests = []
+    for name, own in codes.items():
+        # The first rows settle nearly every pair, which matters when there are hundreds of factors.
+        likely = (other for other in codes if other != name and is_within(own[:200], codes[other][:200]))
+        determined = tuple(other for other in likely if is_within(own, codes[other]))
+        parents = [
+            o for o in codes if o in determined or (o in companions[name] and name not in companions[o])
+        ]
+        if parents:
+            nests.append(Nest(name, tuple(parents), determined, frame[[*parents, name]].drop_duplicates()))
+    return nests

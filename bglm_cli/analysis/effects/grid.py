@@ -1,7 +1,7 @@
 """The rows at which an effect is evaluated: its cells, and for each cell the rows that are averaged over."""
 
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
 from typing import Any
@@ -11,6 +11,8 @@ import pandas as pd
 
 from bglm_cli.analysis.effects.columns import (
     GridColumns,
+    Nest,
+    find_nests,
     grid_columns,
     grouping_columns,
     is_factor,
@@ -27,90 +29,151 @@ from bglm_cli.spec.effects import EffectSpec
 FEW_VALUES = 11  # up to this many, a numeric focal column takes its own values: a rating from 0 to 10
 MOST_CELLS = 50_000
 MOST_GRID_ROWS = 2_000_000
+ROWS_AT_ONCE = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class GridRows:
+    """Rows of a grid, cell after cell. Row i adds `weights[i]` times its value to the cell `cells[i]`."""
+
+    frame: pd.DataFrame
+    cells: Array
+    weights: Array
+    background: Array  # each one's position in the grid's background
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """A reference grid, in emmeans's sense: the cells of a table, and what each is averaged over."""
+
     columns: GridColumns
     keys: tuple[str, ...]  # the columns that tell cells apart, the fastest first
     cells: pd.DataFrame  # the keys, then whatever else a cell fixes
     background: pd.DataFrame  # the rows that each cell averages over
-    weights: Array  # of those rows; they sum to 1
+    weights: Array  # of those rows
+    fitted: Array | None  # under `average: observed`, the fitted row behind each of them
+    subgroups: tuple[str, ...]  # keys that pick a cell's rows from the background
+    nests: Sequence[Nest]
     factors: Set[str]  # keys that are not measurements
+    groups: str  # typical, population or each
     given: tuple[str, ...]  # the grouping factors whose own effects are used
     group_keys: tuple[str, ...]
     averaged: str  # in words
 
-    def frame(self, cells: slice) -> pd.DataFrame:
-        return crossed(self.cells.iloc[cells], self.background)
+    def rows(self) -> Iterator[GridRows]:
+        """All the cells' rows, a few cells at a time. A cell that nesting rules out has none."""
+        keys = list(self.subgroups)
+        kinds = len(self.cells[keys].drop_duplicates()) if keys else 1
+        size = max(1, ROWS_AT_ONCE * kinds // len(self.background))
+        for first in range(0, len(self.cells), size):
+            own = self.cells.iloc[first : first + size]
+            if keys:
+                left, right = (f[keys].set_axis(range(len(keys)), axis=1) for f in (own, self.background))
+                pairs = left.assign(cell=range(len(left))).merge(right.assign(row=range(len(right))))
+                cells, rows = pairs.sort_values(["cell", "row"])[["cell", "row"]].to_numpy().T
+            else:
+                cells, rows = np.divmod(np.arange(len(own) * len(self.background)), len(self.background))
+            frame = _paired(own, self.background, cells, rows)
+            if self.nests:
+                exists = ~np.any([nest.rules_out(frame) for nest in self.nests], axis=0)
+                frame, cells, rows = frame[exists], cells[exists], rows[exists]
+            weights = self.weights[rows]
+            for nest in self.nests:  # each parent counts equally, however many levels it holds
+                siblings = frame.groupby([cells, *nest.parents], observed=True)[nest.factor]
+                weights = weights / siblings.transform("nunique").to_numpy(float)
+            yield GridRows(frame, first + cells, weights / np.bincount(cells, weights)[cells], rows)
 
 
 def make_grid(model: Model, submodel: Submodel, effect: EffectSpec, name: str) -> Grid:
+    """The grid of the effect with this name, for one response."""
+
     def where(*keys: str) -> Where:
         return model.spec.where("effects", name, *keys)
 
-    frame = model.dataset.frame
-    named = {column: where("means") for column in effect.focal} | {
-        column: where("by") for column in effect.by
-    }
+    frame, subgroups = model.dataset.frame, effect.subgroups
+    named = {column: where("means") for column in effect.focal}
+    named |= {column: where("by") for column in effect.by if column not in subgroups}
     named |= {column: where("at", column) for column in effect.at if column not in named}
-    keys, group_keys, given = _keys(submodel, effect, named, where("groups"))
+    groups, group_keys, given = _groups(submodel, effect, named, where("groups"))
+    keys = tuple(dict.fromkeys((*effect.focal, *effect.by, *group_keys)))
     columns = grid_columns(
         model, submodel, ({effect.slopes: where("slopes")} if effect.slopes else {}) | named
     )
+    frame = frame.assign(**{column: model.dataset.column(column, where("by")) for column in subgroups})
     labels = label_columns(model) | (set(group_keys) - set(predictor_columns(submodel)))
-    factors = {c for c in (*columns.free, *keys) if is_factor(frame[c], labels)}
+    factors = [column for column in columns.free if is_factor(frame[column], labels)]
     if effect.slopes in labels:
         remedy = f"Compare its levels: {{means: {effect.slopes}, contrast: consecutive}}."
         raise InputError(f"'{effect.slopes}' is a factor, so it has no slope.", where("slopes"), remedy)
+    discrete = {*factors, *group_keys, *subgroups, *(key for key in keys if is_factor(frame[key], labels))}
 
     def values(column: str) -> pd.DataFrame:
         if column in effect.at:
             is_label = column in labels or column in group_keys
             return _chosen(frame[column], effect.at[column], is_label, where("at", column)).to_frame()
         role = "focal" if (column,) == effect.focal[:1] else "moderator" if column in keys else "other"
-        return _default(
-            frame[column], "factor" if column in factors or column in group_keys else role
-        ).to_frame()
+        return _default(frame[column], "factor" if column in discrete else role).to_frame()
 
     others = [column for column in columns.free if column not in keys]
     fixed = [column for column in others if len(effect.at.get(column, ())) == 1]
     own = [column for column in others if column not in effect.at and _is_set_by(frame, group_keys, column)]
-    cells = _cells([values(key) for key in keys], frame, group_keys, own, where())
-    cells = reduce(crossed, map(values, fixed), cells)
-    others = [column for column in others if column not in fixed and column not in own]
+    occurring = [
+        frame[list(tied)].dropna().drop_duplicates() for tied in ((*group_keys, *own), subgroups) if tied
+    ]
+    cells = reduce(crossed, map(values, fixed), _cells(list(map(values, keys)), occurring, where()))
+    nests = find_nests(model, submodel, factors)
+    for nest in (nest for nest in nests if nest.factor in cells and nest.factor not in subgroups):
+        # A drug brings its route with it.
+        for parent in (each for each in nest.determined if each not in cells and each not in effect.at):
+            cells = cells.merge(nest.seen[[nest.factor, parent]].drop_duplicates(), "left")
+    others = [column for column in others if column not in cells]
     axes = [values(column) for column in others if effect.average == "grid" or column in effect.at]
     _require_small(len(cells) * prod(map(len, axes)), MOST_GRID_ROWS, where())
-    background, weights = reduce(crossed, axes, pd.DataFrame(index=[0])), np.ones(1)
-    words = _in_words(axes, own)
+    background, weights, fitted = reduce(crossed, axes, pd.DataFrame(index=[0])), np.ones(1), None
+    nests = [nest for nest in nests if _applies(nest, set(cells), set(background))]
+    words = _in_words(axes, own, nests)
     if effect.average == "observed":
-        kept = [column for column in others if column not in effect.at]
-        kept += [c for label in given for c in grouping_columns(submodel)[label] if c not in (*keys, *fixed)]
-        rows, weights = _observed(model, submodel, list(dict.fromkeys(kept)), where("average"))
-        background = crossed(background, rows)
-        words.insert(0, f"over the {len(frame):,} fitted rows")
-    weights = np.resize(weights, len(background))
-    cells, factors = cells[[*keys, *fixed, *own]], factors | set(group_keys)
-    averaged = "; ".join(words)
-    return Grid(
-        columns, keys, cells, background, weights / weights.sum(), factors, given, group_keys, averaged
-    )
+        kept = [*subgroups, *(column for column in others if column not in effect.at)]
+        kept += [c for label in given for c in grouping_columns(submodel)[label] if c not in cells]
+        fitted, weights = _observed(model, submodel, frame[list(dict.fromkeys(kept))], where("average"))
+        background = crossed(background, frame[list(dict.fromkeys(kept))].iloc[fitted])
+        fitted, count = np.resize(fitted, len(background)), len(frame[list(subgroups)].dropna())
+        within = f", within each value of {listing(subgroups)}" * bool(subgroups)
+        words.insert(0, f"over the {count:,} fitted rows{within}")
+    cells = cells[list(dict.fromkeys((*keys, *fixed, *cells)))]
+    grid = Grid(
+        columns, keys, cells, background, np.resize(weights, len(background)), fitted, subgroups, nests,
+        discrete, groups, given, group_keys, "; ".join(words),
+    )  # fmt: skip
+    if not (nests or subgroups):
+        return grid
+    possible = np.concatenate([np.unique(rows.cells) for rows in grid.rows()])
+    if not len(possible):
+        raise InputError("No fitted row has these values together, nor could any.", where(), "Change `at`.")
+    return replace(grid, cells=cells.iloc[possible].reset_index(drop=True))
 
 
-def _keys(
+def _applies(nest: Nest, in_cells: Set[str], averaged: Set[str]) -> bool:
+    """Whether the grid sets all its columns. A reused label is never averaged over just some parents."""
+    spans_parents = nest.factor in in_cells and not set(nest.parents) <= {*in_cells, *nest.determined}
+    return {nest.factor, *nest.parents} <= in_cells | averaged and not spans_parents
+
+
+def _groups(
     submodel: Submodel, effect: EffectSpec, named: Mapping[str, Where], where: Where
-) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
-    """The cells' keys, those of them that pick groups, and the grouping factors then known."""
-    keys, groupings = (*effect.focal, *effect.by), grouping_columns(submodel)
+) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+    """How groups are treated, the keys that pick them, and the grouping factors whose effects are used."""
+    groupings = grouping_columns(submodel)
+    groups = effect.groups or ("each" if effect.average == "observed" and groupings else "typical")
     all_columns = dict.fromkeys(column for columns in groupings.values() for column in columns)
     asked = [
         column for column in named if column in all_columns and column not in predictor_columns(submodel)
     ]
-    if effect.groups != "each":
+    if groups != "each":
         if asked:
-            problem = f"'{asked[0]}' labels groups, which `groups: {effect.groups}` does not tell apart."
+            problem = f"'{asked[0]}' labels groups, which `groups: {groups}` does not tell apart."
             raise InputError(problem, named[asked[0]], "Add `groups: each`.")
-        return keys, (), ()
+        return groups, (), ()
     if not groupings:
         raise InputError(f"{submodel.name} has no group effects.", where, "Leave out `groups: each`.")
     given = tuple(label for label, columns in groupings.items() if set(columns) <= named.keys())
@@ -120,9 +183,9 @@ def _keys(
         raise InputError(
             f"'{lone[0]}' alone is no group.", named[lone[0]], f"Name all of {listing(partners)}."
         )
-    if not given:
-        given, picked = tuple(groupings), {} if effect.average == "observed" else all_columns
-    return tuple(dict.fromkeys((*keys, *picked))), tuple(picked), given
+    if not given and effect.average == "grid":
+        picked = all_columns
+    return groups, tuple(picked), given if given and effect.groups else tuple(groupings)
 
 
 def _default(column: pd.Series, role: str) -> pd.Series:
@@ -160,20 +223,12 @@ def _is_set_by(frame: pd.DataFrame, group_keys: Sequence[str], column: str) -> b
     return bool(frame.groupby(list(group_keys), observed=True)[column].nunique().max() == 1)
 
 
-def _cells(
-    axes: Sequence[pd.DataFrame],
-    frame: pd.DataFrame,
-    group_keys: Sequence[str],
-    own: Sequence[str],
-    where: Where,
-) -> pd.DataFrame:
-    """Every combination, the first axis varying fastest. Of groups, only the combinations that occur."""
-    cells = pd.DataFrame(index=[0])
-    if group_keys:
-        cells = frame[[*group_keys, *own]].drop_duplicates()
+def _cells(axes: Sequence[pd.DataFrame], occurring: Sequence[pd.DataFrame], where: Where) -> pd.DataFrame:
+    """Every combination, the first axis varying fastest. Of groups and subgroups, only those that occur."""
+    cells = reduce(crossed, occurring, pd.DataFrame(index=[0]))
     for axis in axes:
         name = axis.columns[0]
-        if name in group_keys:
+        if name in cells:
             cells = cells[cells[name].isin(axis[name])]
         else:
             _require_small(len(cells) * len(axis), MOST_CELLS, where)
@@ -184,29 +239,32 @@ def _cells(
     return cells.iloc[np.lexsort(places)].reset_index(drop=True) if axes else cells
 
 
-def _observed(
-    model: Model, submodel: Submodel, columns: list[str], where: Where
-) -> tuple[pd.DataFrame, Array]:
-    """The distinct fitted rows, and how much each counts."""
-    frame = model.dataset.frame
+def _observed(model: Model, submodel: Submodel, frame: pd.DataFrame, where: Where) -> tuple[Array, Array]:
+    """The positions of the distinct rows of `frame`, and how much each counts."""
     if len(model.spec.data.paths) > 1:
         raise InputError("Each imputed copy has observed rows of its own.", where, "Use `average: grid`.")
-    if gaps := [c for c in columns if c in predictor_columns(submodel) and frame[c].isna().any()]:
+    if gaps := [c for c in frame if c in predictor_columns(submodel) and frame[c].isna().any()]:
         remedy = f"Set it with `at: {{{gaps[0]}: ...}}`, or use `average: grid`."
         raise InputError(f"'{gaps[0]}' is missing on some of the rows to average over.", where, remedy)
     codes = np.zeros(len(frame), int)
-    if columns:
-        codes = frame.groupby(columns, observed=True, dropna=False, sort=False).ngroup().to_numpy()
-    rows = frame[columns].iloc[np.unique(codes, return_index=True)[1]]
-    return rows, np.bincount(codes, model.rows.outcomes[submodel.name].weights)
+    if model.measurements:  # each row has a true value of its own
+        codes = np.arange(len(frame))
+    elif len(frame.columns):
+        codes = frame.groupby(list(frame), observed=True, dropna=False, sort=False).ngroup().to_numpy()
+    weights = np.bincount(codes, model.rows.outcomes[submodel.name].weights).astype(float)
+    return np.unique(codes, return_index=True)[1][weights > 0], weights[weights > 0]
 
 
 def crossed(slow: pd.DataFrame, fast: pd.DataFrame) -> pd.DataFrame:
-    first, second = np.divmod(np.arange(len(slow) * len(fast)), len(fast))
-    columns = {name: slow[name].array.take(first) for name in slow}
-    columns |= {name: fast[name].array.take(second) for name in fast}
+    """Each row of one frame beside each row of the other."""
+    return _paired(slow, fast, *np.divmod(np.arange(len(slow) * len(fast)), len(fast)))
+
+
+def _paired(left: pd.DataFrame, right: pd.DataFrame, lefts: Array, rights: Array) -> pd.DataFrame:
+    columns = {name: left[name].array.take(lefts) for name in left}
+    columns |= {name: right[name].array.take(rights) for name in right}
     # Negative, so that no term takes one of these rows for the fitted row of the same number.
-    return pd.DataFrame(columns, index=pd.RangeIndex(-len(first), 0))
+    return pd.DataFrame(columns, index=pd.RangeIndex(-len(lefts), 0))
 
 
 def _require_small(count: int, most: int, where: Where) -> None:
@@ -215,12 +273,16 @@ def _require_small(count: int, most: int, where: Where) -> None:
         raise InputError(f"The grid would have {count:,} rows, and the limit is {most:,}.", where, remedy)
 
 
-def _in_words(axes: Sequence[pd.DataFrame], own: Sequence[str]) -> list[str]:
-    spread = [axis.columns[0] for axis in axes if len(axis) > 1]
-    held = [f"{axis.columns[0]} = {short_label(axis.iloc[0, 0])}" for axis in axes if len(axis) == 1]
-    parts = {"equally over {}": spread, "at the mean {}": held, "at each group's own {}": own}
+def _in_words(axes: Sequence[pd.DataFrame], own: Sequence[str], nests: Sequence[Nest]) -> list[str]:
+    parts = {
+        "equally over {}": [axis.columns[0] for axis in axes if len(axis) > 1],
+        "with {}": [f"{nest.factor} nested in {' by '.join(nest.parents)}" for nest in nests],
+        "at the mean {}": [f"{a.columns[0]} = {short_label(a.iloc[0, 0])}" for a in axes if len(a) == 1],
+        "at each group's own {}": own,
+    }
     return [text.format(listing(items)) for text, items in parts.items() if items]
 
 
 def short_label(value: Any) -> str:
+    """A value of the grid as it is written in a row's name."""
     return f"{value:.6g}" if isinstance(value, float) and not value.is_integer() else level_label(value)

@@ -1,26 +1,142 @@
-"""From a spec's effects to their rows: checked, labelled and named before any sampling."""
+"""From a spec's effects to their rows and contrasts: checked, labelled and named before any sampling."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bglm_cli.analysis.effects.columns import usable_columns
-from bglm_cli.analysis.effects.contrasts import Contrasts, plan_contrasts
 from bglm_cli.analysis.effects.estimand import Estimand
-from bglm_cli.analysis.effects.grid import make_grid, short_label
-from bglm_cli.analysis.finding import Row, rows_of
+from bglm_cli.analysis.effects.grid import MOST_CELLS, make_grid, short_label
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS
 from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
-from bglm_cli.posterior.targets import chosen_submodels, make_targets
+from bglm_cli.posterior.population import group_parts, mean_group_variance
+from bglm_cli.posterior.targets import Target, chosen_submodels, end_of_follow_up, make_targets
 from bglm_cli.spec.effects import EffectSpec
 from bglm_cli.terms.parameters import State
 
-RESULT_FIELDS = (*SUMMARY_FIELDS, "name", "response", "category", "contrast", "pd")
+RESULT_FIELDS = (*SUMMARY_FIELDS, "name", "response", "category", "contrast", "pd", "withheld")
+MOST_EXTRAPOLATED = 0.25  # of a mean; past this it says more of the family's tail than of the data
+INESTIMABLE, EXTRAPOLATED = "inestimable", "extrapolated"
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Contrasts:
+    """Pairs of an estimand's cells, compared draw by draw."""
+
+    estimand: Estimand
+    compared: tuple[str, ...]  # the keys in which the two cells differ
+    first: Array  # cells
+    second: Array
+
+    @property
+    def is_ratio(self) -> bool:
+        """Whether 1, not 0, means no difference."""
+        return self.estimand.effect.measure in ("ratio", "odds_ratio")
+
+    @property
+    def is_time_ratio(self) -> bool:
+        """Whether predictors only stretch time, so that a ratio of means needs no extrapolated tail."""
+        submodel = self.estimand.target.submodel
+        response = submodel.response
+        stretches = response.link("mu").name == ("identity" if response.family.on_log_scale else "log")
+        return (
+            self.is_ratio and stretches and len(submodel.predicted) == 1 and "trunc" not in response.additions
+        )
+
+    @property
+    def labels(self) -> list[str]:
+        """Each pair in words, as in `drug - placebo`."""
+        cells = self.estimand.grid.cells[list(self.compared)].itertuples(index=False)
+        names, sign = [":".join(map(short_label, cell)) for cell in cells], "/" if self.is_ratio else "-"
+        return [f"{names[i]} {sign} {names[j]}" for i, j in zip(self.first, self.second, strict=True)]
+
+    @np.errstate(all="ignore")
+    def draws(self, cells: Array, state: State) -> Array:
+        """(contrasts, categories or 1, S), from the estimand's draws."""
+        measure = self.estimand.effect.measure
+        cells = cells / (1 - cells) if measure == "odds_ratio" else cells
+        if self.is_ratio:
+            return cells[self.first] / cells[self.second]
+        difference = cells[self.first] - cells[self.second]
+        if measure != "cohens_d":
+            return difference
+        estimand, submodel = self.estimand, self.estimand.target.submodel
+        sigma = replace(estimand, target=Target(submodel, dpar="sigma")).draws(state)
+        variance = (sigma[self.first] ** 2 + sigma[self.second] ** 2) / 2
+        if estimand.effect.standardizer == "total":  # Hedges's (2007) delta_T
+            for key in Target(submodel, dpar="mu").keys:
+                variance = variance + mean_group_variance(estimand.model, state, submodel, key)
+        return difference / np.sqrt(variance)
+
+
+def plan_contrasts(estimand: Estimand) -> Contrasts | None:
+    """As in emmeans: the earlier minus the later, each minus the first, or each minus the one before."""
+    effect, grid = estimand.effect, estimand.grid
+    if not effect.contrast:
+        return None
+    _check_measure(estimand)
+    compared = effect.by if effect.slopes else effect.focal
+    strata = defaultdict(list)
+    within = grid.cells[[key for key in grid.keys if key not in compared]]
+    for cell, (_, *values) in enumerate(within.itertuples()):
+        strata[tuple(values)].append(cell)
+    where = estimand.model.spec.where("effects", estimand.name, "contrast")
+    if effect.contrast == "pairwise" and sum(len(cells) ** 2 for cells in strata.values()) > 2 * MOST_CELLS:
+        raise InputError(
+            f"There are over {MOST_CELLS:,} pairs.", where, "Use `reference`, or choose with `at`."
+        )
+    pairs: list[tuple[int, int]] = []
+    for cells in strata.values():
+        if effect.contrast == "pairwise":
+            pairs += combinations(cells, 2)
+        elif effect.contrast == "reference":
+            pairs += [(cell, cells[0]) for cell in cells[1:]]
+        else:
+            pairs += [(later, earlier) for earlier, later in pairwise(cells)]
+    if not pairs:
+        remedy = f"Give `{'by' if effect.slopes else 'means'}` a column with two or more values."
+        raise InputError("There are no two rows to compare.", where, remedy)
+    first, second = np.array(pairs).T
+    return Contrasts(estimand, compared, first, second)
+
+
+def _check_measure(estimand: Estimand) -> None:
+    measure, target = estimand.effect.measure, estimand.target
+    response, where = target.submodel.response, estimand.model.spec.where("effects", estimand.name, "measure")
+    if measure == "odds_ratio":
+        dpar = next((each for each in response.dpars if each.name == target.dpar), None)
+        limits = dpar or response.family.support
+        is_chance = target.is_mean and (response.categories or "trials" in response.additions)
+        if not is_chance and (limits.lower, limits.upper) != (0, 1):
+            problem = f"The {target.label()} is no probability, so it has no odds."
+            raise InputError(problem, where, "Use difference or ratio.")
+    if measure == "cohens_d":
+        if "sigma" not in [each.name for each in response.dpars] or target.dpar not in (None, "mu"):
+            problem = f"Cohen's d divides a difference of means by sigma, and the {target.label()} has none."
+            raise InputError(problem, where, "Use difference.")
+        if response.family.on_log_scale != (not target.is_mean) and (
+            response.family.on_log_scale or response.link("mu").name != "identity"
+        ):
+            scale = "link" if response.family.on_log_scale else "response"
+            problem = f"Cohen's d needs the means on the scale of sigma, which is the {scale} scale here."
+            raise InputError(problem, where, f"Set `scale: {scale}`.")
+        mu, predictors = (
+            Target(target.submodel, response.family.on_log_scale, "mu"),
+            estimand.model.rows.predictors,
+        )
+        varies = any(any(group_parts(predictors[key])) for key in mu.keys)
+        if varies and estimand.effect.standardizer == "total" and not mu.is_additive:
+            problem = "The group effects are not on the scale of sigma here, so the two have no total SD."
+            raise InputError(problem, where, "Add `standardizer: residual`, or use difference.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +155,7 @@ class Plan:
 
     @cached_property
     def contrast_rows(self) -> list[Row]:
+        """What identifies each contrast."""
         if not self.contrasts:
             return []
         grid = self.estimand.grid
@@ -49,13 +166,52 @@ class Plan:
 
     @property
     def names(self) -> list[str]:
+        """The names that hypotheses use: of the means or slopes, then of the contrasts."""
         return [row["name"] for row in self.rows + self.contrast_rows]
 
     def draws(self, state: State) -> Array:
-        """(names, S)"""
+        """The values of all its rows, as (names, S)."""
         cells = self.estimand.draws(state)
         both = np.concatenate([cells, self.contrasts.draws(cells, state)]) if self.contrasts else cells
         return both.reshape(-1, len(state))
+
+    def withheld(self, state: State | None = None) -> list[str | None]:
+        """For each name, why the data cannot give it, or None. Extrapolation is judged by the posterior."""
+        estimand, pairs = self.estimand, self.contrasts
+        moves = self._unidentified
+        is_far = (
+            np.zeros(len(moves), bool) if state is None else estimand.extrapolated(state) > MOST_EXTRAPOLATED
+        )
+        if pairs:
+            first, second = moves[pairs.first], moves[pairs.second]
+            cancels = estimand.target.is_additive and not pairs.is_ratio
+            moves = np.vstack([moves, first - second if cancels else np.abs(first) + np.abs(second)])
+            needs_tail = is_far.any() and not pairs.is_time_ratio
+            is_far = np.append(is_far, (is_far[pairs.first] | is_far[pairs.second]) & needs_tail)
+        is_unknown = np.abs(moves).max(axis=1, initial=0) > 1e-5
+        reasons = (
+            INESTIMABLE if a else EXTRAPOLATED if b else None for a, b in zip(is_unknown, is_far, strict=True)
+        )
+        return [reason for reason in reasons for _ in estimand.target.categories or [None]]
+
+    @cached_property
+    def _unidentified(self) -> Array:
+        return self.estimand.unidentified()
+
+    def explanation(self, reason: str) -> tuple[str, str]:
+        """A reason for withholding a row as a clause, and what to do about it."""
+        estimand, name = self.estimand, self.estimand.target.submodel.name
+        if reason == EXTRAPOLATED:
+            horizon = end_of_follow_up(estimand.model, estimand.target.submodel)
+            return (
+                f"over {MOST_EXTRAPOLATED:.0%} of the mean of {name} lies after the end of follow-up at "
+                f"{horizon:g}, so it would be extrapolated, not estimated",
+                "Use `quantity: rmst` for the mean within follow-up, or `scale: link`.",
+            )
+        remedy = "Choose combinations that occur with `at`, or remove a term."
+        if estimand.effect.focal:
+            remedy = f"{remedy} Or describe the rows as they are: `means: 1`, `by` and `average: observed`."
+        return "the design has empty cells or aliased terms, so the value would come from the prior", remedy
 
     def _labelled(
         self, cells: pd.DataFrame, keys: tuple[str, ...], lead: Mapping[str, list[str]]
@@ -65,7 +221,8 @@ class Plan:
         response = {"response": estimand.target.submodel.name} if self.names_response else {}
         categories = [{"category": label} for label in estimand.target.categories] or [{}]
         indices = (*response, *lead, *map(field_name, keys), *categories[0])
-        rows = [response | cell | each for cell in rows_of(columns) or [{}] for each in categories]
+        places = [dict(zip(columns, own, strict=True)) for own in zip(*columns.values(), strict=True)]
+        rows = [response | place | each for place in places or [{}] for each in categories]
         for row in rows:
             place = ",".join(short_label(row[index]) for index in indices)
             row["name"] = f"{estimand.name}[{place}]" if indices else estimand.name
@@ -73,7 +230,7 @@ class Plan:
 
 
 def field_name(column: str) -> str:
-    """A column of the data must not overwrite a result."""
+    """The key of a column of the data in a row of results, which it must not overwrite."""
     return f"{column} (data)" if column in RESULT_FIELDS else column
 
 
@@ -85,10 +242,17 @@ def _plain(column: pd.Series) -> list[Any]:
 def plan_effect(model: Model, name: str, effect: EffectSpec) -> list[Plan]:
     """A plan for each response that has the effect's columns."""
     submodels = chosen_submodels(model, effect.response, model.spec.where("effects", name, "response"))
-    named = {*effect.focal, *effect.by, *effect.at, *filter(None, [effect.slopes])}
+    named = {*effect.focal, *effect.by, *effect.at, *filter(None, [effect.slopes])} - {*effect.subgroups}
     submodels = [s for s in submodels if named <= set(usable_columns(model, s))] or submodels
+    if effect.quantity == "rmst" and not (
+        submodels := [s for s in submodels if end_of_follow_up(model, s) is not None]
+    ):
+        problem = "A restricted mean needs a response with right-censored rows."
+        raise InputError(problem, model.spec.where("effects", name, "quantity"), "Leave out `quantity`.")
     plans, where = [], model.spec.where("effects", name, "dpar")
     for target in make_targets(submodels, effect.scale == "link", effect.dpar, where):
+        if effect.quantity == "rmst":
+            target = replace(target, horizon=end_of_follow_up(model, target.submodel))
         estimand = Estimand(model, name, effect, target, make_grid(model, target.submodel, effect, name))
         names_response = len(model.submodels) > 1 and not effect.response
         plans.append(Plan(estimand, plan_contrasts(estimand), names_response))
@@ -96,6 +260,7 @@ def plan_effect(model: Model, name: str, effect: EffectSpec) -> list[Plan]:
 
 
 def declared_plans(model: Model) -> dict[str, list[Plan]]:
+    """The plans of the spec's effects, by name."""
     return {name: plan_effect(model, name, effect) for name, effect in model.spec.effects.items()}
 
 
@@ -103,5 +268,4 @@ def check_effects(model: Model) -> None:
     """Refuses, without any draws, whatever the spec's effects could not compute."""
     for plans in declared_plans(model).values():
         for plan in plans:
-            for _ in plan.estimand.pieces():
-                pass
+            plan.estimand.check()

@@ -7,6 +7,7 @@ import numpy as np
 
 from bglm_cli.analysis.effects.plan import Plan, declared_plans
 from bglm_cli.arrays import Array
+from bglm_cli.errors import NOWHERE, InputError, Where
 from bglm_cli.model.model import Model
 from bglm_cli.terms.parameters import State
 
@@ -18,7 +19,16 @@ def _places(model: Model) -> dict[str, tuple[Plan, int]]:
 
 
 def effect_names(model: Model) -> list[str]:
+    """The names of all rows and contrasts of the spec's effects."""
     return list(_places(model))
+
+
+def require_estimable(model: Model, name: str, state: State | None = None, where: Where = NOWHERE) -> None:
+    """Refuse a row that `effects` withholds. Without posterior draws, only the design can be judged."""
+    plan, row = _places(model).get(name, (None, 0))
+    if plan and (reason := plan.withheld(state)[row]):
+        why, remedy = plan.explanation(reason)
+        raise InputError(f"'{name}' cannot be tested, as {why}.", where, remedy)
 
 
 def effect_draws(model: Model, state: State, names: Sequence[str]) -> Array:

@@ -42,6 +42,10 @@ class Vocabulary:
 
     def meaning(self, typed: str, where: Where) -> str:
         if name := self._find(typed):
+            if self._model.spec.effects:
+                from bglm_cli.analysis.hypotheses.effect_draws import require_estimable
+
+                require_estimable(self._model, name, where=where)
             return name
         raise InputError(f"'{typed}' names no parameter or effect.", where, suggest(typed, self._meanings))
 

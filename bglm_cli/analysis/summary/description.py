@@ -116,7 +116,7 @@ def _groupings(model: Model) -> dict[str, Array]:
 
 
 def _relation(name: str, codes: Array, other: str, other_codes: Array) -> str:
-    is_inner, is_outer = _is_within(codes, other_codes), _is_within(other_codes, codes)
+    is_inner, is_outer = is_within(codes, other_codes), is_within(other_codes, codes)
     if is_inner and is_outer:
         return f"{name} and {other} are the same grouping"
     if is_inner or is_outer:
@@ -124,7 +124,7 @@ def _relation(name: str, codes: Array, other: str, other_codes: Array) -> str:
     return f"{name} and {other} are crossed"
 
 
-def _is_within(inner: Array, outer: Array) -> bool:
+def is_within(inner: Array, outer: Array) -> bool:
     """Whether each level of `inner` meets only one of `outer`."""
     met = np.zeros(inner.max() + 1, dtype=outer.dtype)
     met[inner] = outer

@@ -1,21 +1,21 @@
 """A results paragraph. It gives the numbers of the tables, each with the caveats that the tables give it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
 
-from bglm_cli.analysis.effects.contrasts import MEASURE_NAMES
+from bglm_cli.analysis.effects.grid import short_label
+from bglm_cli.analysis.effects.result import EffectRow, Effects
 from bglm_cli.analysis.finding import Finding
 from bglm_cli.analysis.hypotheses.factors import BayesFactor, factor_text
 from bglm_cli.analysis.hypotheses.testing import Hypotheses, Tested
 from bglm_cli.analysis.result import Summary
 from bglm_cli.analysis.sensitivity.power import THRESHOLD
 from bglm_cli.analysis.sensitivity.scaling import Sensitivity
-from bglm_cli.analysis.summarise import SUMMARY_FIELDS
 from bglm_cli.analysis.summary.coefficients import Coefficient, Ratio, coefficients, ratio_notes
 from bglm_cli.analysis.summary.fit import FitSummary, ParameterSummary
 from bglm_cli.analysis.summary.meta_analysis import MetaAnalysis
+from bglm_cli.report.findings.effects import MEASURE_NAMES, estimand_words
 from bglm_cli.report.prose.wording import in_words, percent, rounded, share_text, with_interval
 
 MOST_NAMED = 12  # in one list, or of one term's coefficients
@@ -136,23 +136,28 @@ def _meta_analysis(finding: Finding) -> Iterator[str]:
 
 
 def _effects(finding: Finding) -> Iterator[str]:
-    """Contrasts and slopes. Means are too many for a sentence."""
-    for effect in finding.json["effects"]:
-        rows, measure = effect.get("contrasts"), effect.get("measure", "")
-        if not rows and effect["kind"] != "slopes":
-            continue
-        what = MEASURE_NAMES[measure] if rows else "slope"
-        named = [(_grid_point(row), Summary(*map(row.get, SUMMARY_FIELDS))) for row in rows or effect["rows"]]
-        estimand = effect["estimand"].partition(" [average")[0]
-        yield f"The {what} ({estimand}) was {_each(named, _ratio if 'ratio' in measure else _estimate)}."
+    """Every declared effect. The defaults only redraw the coefficients, and are left to their plots."""
+    found: Effects = finding.result
+    for effect in found.effects if found.declared else ():
+        words, measure = " | ".join(estimand_words(p.estimand) for p in effect.plans), effect.spec.measure
+        for rows, subject, estimate in (
+            (effect.rows, f"The estimate for {effect.name} ({words})", _estimate),
+            (effect.contrasts, f"The {MEASURE_NAMES[measure]}", _ratio if "ratio" in measure else _estimate),
+        ):
+            if named := [(_grid_point(row), row.summary) for row in rows if not row.withheld]:
+                is_repeated = rows is effect.contrasts and all(row.withheld for row in effect.rows)
+                yield f"{subject}{f' ({words})' * is_repeated} was {_each(named, estimate)}."
+        for plan in effect.plans:
+            for reason, names in effect.withheld(plan).items():
+                yield f"We give no value for {in_words(names, MOST_NAMED)}, as {plan.explanation(reason)[0]}."
 
 
-def _grid_point(row: Mapping[str, Any]) -> str:
+def _grid_point(row: EffectRow) -> str:
     """As in `OJ - VC at dose = 0.5`."""
-    labels = {key: value for key, value in row.items() if key not in (*SUMMARY_FIELDS, "name", "pd")}
-    contrast = labels.pop("contrast", "")
-    values = ", ".join(f"{k} = {v:g}" if isinstance(v, float) else f"{k} = {v}" for k, v in labels.items())
-    return " at ".join(filter(None, (contrast, values)))
+    values = ", ".join(
+        f"{key} = {short_label(value)}" for key, value in row.labels.items() if key != "contrast"
+    )
+    return " at ".join(filter(None, (row.labels.get("contrast"), values)))
 
 
 def _hypotheses(finding: Finding) -> Iterator[str]:

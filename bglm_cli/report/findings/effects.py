@@ -1,48 +1,142 @@
-"""Effects as plots: the first column along the axis, the next in colours, and the rest in panels."""
+"""What `bglm effects` shows. A plot has one column on its axis, the next in colours, the rest in panels."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bglm_cli.analysis.effects.contrasts import MEASURE_NAMES
 from bglm_cli.analysis.effects.estimand import Estimand
 from bglm_cli.analysis.effects.grid import crossed, short_label
 from bglm_cli.analysis.effects.plan import Plan, field_name
-from bglm_cli.analysis.finding import Figure, Row
+from bglm_cli.analysis.effects.result import Effect, Effects, reported_draws
+from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of, file_stems
+from bglm_cli.analysis.summarise import summary_headings
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.prediction import spaced_draws
 
+MEASURE_NAMES = {
+    "difference": "difference",
+    "ratio": "ratio",
+    "odds_ratio": "odds ratio",
+    "cohens_d": "Cohen's d",
+}
 CURVE_POINTS, CURVE_DRAWS, SPAGHETTI = 50, 2000, 100
 CURVE_BUDGET = 30_000  # rows of the grid to spend on smoothness
 MOST_PANELS, MOST_COLOURS, MOST_TICKS, MOST_INTERVALS, MOST_POINTS = 24, 7, 12, 60, 3000
 
 
-def effect_figures(fit: Fit, plan: Plan, stem: str, meaning: str) -> Iterator[Figure]:
+def effects_finding(result: Effects) -> Finding:
+    """The tables, JSON and figures of a fit's effects, each with its estimand in words."""
+    interval, effects = result.fit.model.spec.summary.interval, result.effects
+    stems = file_stems("effects", [effect.name for effect in effects])
+    return Finding.of(
+        result,
+        "effects",
+        "Effects under the prior" if result.fit.prior_only else "Effects",
+        {"interval": interval, "effects": list(map(_document, effects))},
+        tuple(
+            t for effect, stem in zip(effects, stems, strict=True) for t in _tables(effect, stem, interval)
+        ),
+        facts=tuple((effect.name, "\n".join(map(_with_options, effect.plans))) for effect in effects),
+        figures=partial(_figures, result, stems),
+    )
+
+
+def estimand_words(estimand: Estimand) -> str:
+    """What an effect's rows are: the quantity, where it is taken, and what it is averaged over."""
+    effect, grid = estimand.effect, estimand.grid
+    fixed = [name for name in effect.at if name in grid.cells and name not in grid.keys]
+    values = ", ".join(f"{name} = {short_label(grid.cells[name].iloc[0])}" for name in fixed)
+    parts = [estimand.label, f"at {values}" * bool(fixed), grid.averaged]
+    if grid.columns.followers:
+        parts.append(f"with {listing(grid.columns.followers)} derived afresh")
+    if groupings := [block.label for block in estimand.model.blocks if block.is_grouping]:
+        parts.append(
+            {
+                "typical": "for a typical group (group effects at zero)",
+                "population": f"averaged over the population of {listing(groupings)}",
+                "each": f"with the fitted effects of {listing(grid.given)}"
+                + ("" if len(grid.given) == len(groupings) else ", and other group effects at zero"),
+            }[grid.groups]
+        )
+    if groupings and effect.measure == "cohens_d":
+        parts.append(f"d is in units of the {effect.standardizer} SD")
+    return "; ".join(filter(None, parts))
+
+
+def _options(plan: Plan) -> dict[str, Any]:
+    effect = plan.estimand.effect
+    options = {"average": effect.average, "groups": plan.estimand.grid.groups, "scale": effect.scale}
+    return options | {"dpar": effect.dpar}
+
+
+def _with_options(plan: Plan) -> str:
+    options = ", ".join(f"{key}: {value}" for key, value in _options(plan).items() if value)
+    return f"{estimand_words(plan.estimand)} [{options}]"
+
+
+def _document(effect: Effect) -> dict[str, Any]:
+    spec = effect.spec
+    document = {
+        "name": effect.name,
+        "kind": "slopes" if spec.slopes else "means",
+        "estimand": " | ".join(map(_with_options, effect.plans)),
+        **_options(effect.plans[0]),
+        "quantity": spec.quantity,
+        "rows": [row.record() for row in effect.rows],
+    }
+    if spec.contrast:
+        document |= {"contrast": spec.contrast, "measure": spec.measure}
+        document |= {"standardizer": spec.standardizer} if spec.measure == "cohens_d" else {}
+        document["contrasts"] = [row.record() for row in effect.contrasts]
+    return document
+
+
+def _tables(effect: Effect, stem: str, interval: float) -> Iterator[Table]:
+    for file, title, rows in (
+        (stem, effect.name, effect.rows),
+        (f"{stem}-contrasts", f"{effect.name}: {MEASURE_NAMES[effect.spec.measure]}", effect.contrasts),
+    ):
+        if rows:
+            columns = columns_of(row.record() for row in rows)
+            labels = {name: name for row in rows for name in row.labels}
+            extras = {key: text for key, text in (("pd", "pd"), ("withheld", "Withheld")) if key in columns}
+            shown = labels | {"median": "Median"} | summary_headings(interval) | extras
+            yield Table(file, title, {name: columns[name] for name in (*labels, *columns)}, shown)
+
+
+def _figures(result: Effects, stems: Sequence[str]) -> Iterator[Figure]:
+    for effect, stem in zip(result.effects, stems, strict=True):
+        for number, plan in enumerate(effect.plans, 1):
+            yield from _plan_figures(result.fit, plan, f"{stem}-{number}" if len(effect.plans) > 1 else stem)
+
+
+def _plan_figures(fit: Fit, plan: Plan, stem: str) -> Iterator[Figure]:
     estimand, grid, interval = plan.estimand, plan.estimand.grid, fit.model.spec.summary.interval
     levels = [*(level for level in (0.5, 0.8) if level < interval), interval]
     shared = {
         "levels": levels,
-        "caption": f"The {meaning}.",
+        "caption": f"The {estimand_words(estimand)}.",
         "reference": 0 if estimand.effect.slopes else None,
     }
     ticks = grid.cells[grid.keys[0]].nunique() if grid.keys else 0
     is_curve = ticks > 1 and grid.keys[0] not in grid.factors
     on_axis = is_curve or 1 < ticks <= MOST_TICKS
-    draws = plan.draws(fit.state) if plan.contrasts or not on_axis else np.zeros(0)
+    draws = reported_draws(fit, plan)[0] if plan.contrasts or not on_axis else np.zeros(0)
     title = estimand.label + (f", by {listing(grid.keys)}" if grid.keys else "")
     title, count = f"{title[0].upper()}{title[1:]}", len(plan.rows)
     if on_axis:
         data = _along_axis(fit, _finer(estimand) if is_curve else _side_by_side(estimand), is_curve, levels)
         yield Figure(stem, "effects.curves" if is_curve else "effects.points", title, shared | data)
-    else:
+    elif not np.isnan(draws[:count]).all():
         data = _intervals(plan, plan.rows, draws, levels) | {"label": estimand.label}
         yield Figure(stem, "effects.intervals", title, shared | data)
-    if plan.contrasts:
+    if plan.contrasts and not np.isnan(draws[count:]).all():
         data = _intervals(plan, plan.contrast_rows, draws[count:], levels)
         label = f"{MEASURE_NAMES[estimand.effect.measure]} for the {estimand.label}"
         data |= {"label": label, "reference": int(plan.contrasts.is_ratio)}
@@ -68,7 +162,12 @@ def _intervals(plan: Plan, rows: list[Row], draws: Array, levels: Sequence[float
         place = ", ".join(f"{key} = {short_label(row[key])}" for key in keys if key in row)
         labels.append(" at ".join(filter(None, (row.get("contrast"), place))) or plan.estimand.name)
     omitted = f"The first {len(labels)} of {len(rows):,} rows." if len(labels) < len(rows) else ""
-    return {"labels": labels, "omitted": omitted, **_bands(draws[: len(labels)], levels)}
+    draws = draws[: len(labels)]
+    return {"labels": labels, "omitted": omitted + _gaps(draws), **_bands(draws, levels)}
+
+
+def _gaps(draws: Array) -> str:
+    return " What the data cannot estimate is left out." * bool(np.isnan(draws).all(axis=-1).any())
 
 
 def _side_by_side(estimand: Estimand) -> Estimand:
@@ -102,8 +201,11 @@ def _along_axis(fit: Fit, estimand: Estimand, is_curve: bool, levels: Sequence[f
     shown = list(dict.fromkeys(titles.tolist()))
     kept = np.isin(titles, shown[:MOST_PANELS])
     cells, titles = grid.cells[kept], titles[kept]
-    state = fit.state.take(spaced_draws(len(fit.state), CURVE_DRAWS)) if is_curve else fit.state
-    draws = replace(estimand, grid=replace(grid, cells=cells)).draws(state)
+    used = spaced_draws(len(fit.state), CURVE_DRAWS) if is_curve else slice(None)
+    draws, _ = reported_draws(
+        fit, Plan(replace(estimand, grid=replace(grid, cells=cells)), None, False), used
+    )
+    draws = draws.reshape(len(cells), len(categories) or 1, -1)
     ticks = pd.Index(cells[x].drop_duplicates())
     places = cells[x].to_numpy() if is_curve else ticks.get_indexer(cells[x])
     series = np.array(
@@ -120,7 +222,7 @@ def _along_axis(fit: Fit, estimand: Estimand, is_curve: bool, levels: Sequence[f
             values = draws[own, index if categories else 0]
             line = {"x": places[own], **_bands(values, levels)}
             if is_curve and estimand.effect.plot == "spaghetti":
-                line["draws"] = values[:, spaced_draws(len(state), SPAGHETTI)].T
+                line["draws"] = values[:, spaced_draws(values.shape[1], SPAGHETTI)].T
             points = observed[observed["cell"].isin(own)]
             at = points["x"].to_numpy() if is_curve else places[points["cell"].to_numpy()]
             lines.append(line | {"data": (at, points["y"].to_numpy(), points["censored"].to_numpy())})
@@ -133,7 +235,8 @@ def _along_axis(fit: Fit, estimand: Estimand, is_curve: bool, levels: Sequence[f
         "legend": estimand.target.submodel.name if categories else colour or "",
         "series": names,
         "panels": panels,
-        "omitted": f"The first {MOST_PANELS} of {len(shown):,} panels." if len(shown) > MOST_PANELS else "",
+        "omitted": f"The first {MOST_PANELS} of {len(shown):,} panels." * (len(shown) > MOST_PANELS)
+        + _gaps(draws),
     }
 
 
@@ -147,7 +250,8 @@ def _titles(cells: pd.DataFrame, keys: Sequence[str]) -> list[str]:
 def _observed(estimand: Estimand, cells: pd.DataFrame, axis: list[str], rest: list[str]) -> pd.DataFrame:
     """The data, where they are on the effect's scale: each row with a cell of the line that it belongs to."""
     model, target, x = estimand.model, estimand.target, estimand.grid.keys[0]
-    frame, outcome = model.dataset.frame, model.rows.outcomes[target.submodel.name]
+    frame = model.dataset.frame.assign(**{key: model.dataset.column(key) for key in estimand.grid.subgroups})
+    outcome = model.rows.outcomes[target.submodel.name]
     if estimand.effect.slopes or not target.is_mean or target.categories:
         return pd.DataFrame({"cell": np.zeros(0, int), "x": [], "y": [], "censored": np.zeros(0, bool)})
     with np.errstate(invalid="ignore"):

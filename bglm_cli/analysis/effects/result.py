@@ -1,0 +1,220 @@
+"""A fit's effects, summarised: those of the spec, or else one for each term and interaction."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bglm_cli.analysis.effects.columns import (
+    Lineage,
+    find_nests,
+    is_factor,
+    label_columns,
+    predictor_columns,
+    right_sides,
+    term_columns,
+)
+from bglm_cli.analysis.effects.plan import EXTRAPOLATED, Plan, declared_plans, plan_effect
+from bglm_cli.analysis.result import Result, Summary, record, summaries
+from bglm_cli.analysis.summarise import probability_of_direction
+from bglm_cli.arrays import Array
+from bglm_cli.data.levels import as_factor
+from bglm_cli.errors import InputError, listing
+from bglm_cli.model.model import Model
+from bglm_cli.model.submodel import Submodel
+from bglm_cli.posterior.fit import Fit
+from bglm_cli.spec.effects import OVERALL, EffectSpec
+from bglm_cli.terms.nonlinear import data_variables
+
+MOST_DEFAULTS = 24
+MOST_COLUMNS = 3  # of a default effect: an axis, colours and panels
+_WORTH_SAYING = 0.05  # the share of a mean that is extrapolated
+
+
+@dataclass(frozen=True)
+class EffectRow:
+    """One mean, slope or contrast. A withheld one has a reason, and NaN for its numbers."""
+
+    name: str  # as a hypothesis writes it
+    labels: dict[str, Any]  # its response, contrast, values of the grid and category, as far as it has them
+    summary: Summary
+    pd: float | None  # the probability of direction; the sign of a mean says little, so a mean has none
+    withheld: str | None
+
+    def record(self) -> dict[str, Any]:
+        """The row under the keys of its CSV file."""
+        extras = {key: value for key in ("pd", "withheld") if (value := getattr(self, key)) is not None}
+        return self.labels | {"name": self.name} | record(self.summary) | extras
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One named effect: its means or slopes, and their contrasts."""
+
+    name: str
+    plans: Sequence[Plan]  # one for each response
+    rows: list[EffectRow]
+    contrasts: list[EffectRow]
+
+    @property
+    def spec(self) -> EffectSpec:
+        """What was asked for."""
+        return self.plans[0].estimand.effect
+
+    def withheld(self, plan: Plan) -> dict[str, list[str]]:
+        """The names of one plan's withheld rows, by the reason."""
+        names, found = set(plan.names), defaultdict(list)
+        for row in self.rows + self.contrasts:
+            if row.withheld and row.name in names:
+                found[row.withheld].append(row.name)
+        return dict(found)
+
+
+@dataclass(frozen=True, eq=False)
+class Effects(Result):
+    """Marginal means, slopes and contrasts."""
+
+    fit: Fit
+    effects: list[Effect]
+    declared: bool  # or else they are the defaults
+
+    def records(self) -> list[dict[str, Any]]:
+        """The rows and then the contrasts of each effect, one effect after another."""
+        return [row.record() for effect in self.effects for row in effect.rows + effect.contrasts]
+
+
+def estimate_effects(fit: Fit) -> Effects:
+    """Summarise the spec's effects, or the defaults if it declares none."""
+    notes: list[str] = []
+    if fit.model.spec.effects:
+        effects = [_effect(fit, name, plans) for name, plans in declared_plans(fit.model).items()]
+    else:
+        effects = list(_defaults(fit, notes))
+    estimands = [plan.estimand for effect in effects for plan in effect.plans]
+    notes += [f"{each.name}: {note}" for each in estimands for note in each.grid.columns.notes]
+    if fit.n_imputations > 1:
+        notes.append(
+            "The draws of all imputed copies are pooled. The grid's values are those of the first copy."
+        )
+    warnings = tuple(warning for effect in effects for warning in _warnings(fit, effect))
+    return Effects(
+        fit, effects, bool(fit.model.spec.effects), notes=tuple(dict.fromkeys(notes)), warnings=warnings
+    )
+
+
+def reported_draws(
+    fit: Fit, plan: Plan, draws: Array | slice = slice(None)
+) -> tuple[Array, list[str | None]]:
+    """A plan's (names, S) values under some of the draws, NaN where withheld, and the reasons for that."""
+    values = plan.draws(fit.state.take(draws))
+    reasons = [None] * len(values) if fit.prior_only else plan.withheld(fit.state)
+    values[np.array(reasons, dtype=bool)] = np.nan
+    return values, list(reasons)
+
+
+def _effect(fit: Fit, name: str, plans: Sequence[Plan]) -> Effect:
+    rows, contrasts = [], []
+    for plan in plans:
+        (draws, reasons), count = reported_draws(fit, plan), len(plan.rows)
+        summarised = summaries(draws, fit.model.spec.summary.interval)
+        draws[count:] -= bool(plan.contrasts and plan.contrasts.is_ratio)
+        directions, own = probability_of_direction(draws).tolist(), []
+        for index, (row, reason) in enumerate(zip(plan.rows + plan.contrast_rows, reasons, strict=True)):
+            is_signed = plan.estimand.effect.slopes or index >= count
+            direction = (np.nan if reason else directions[index]) if is_signed else None
+            labels = {key: value for key, value in row.items() if key != "name"}
+            own.append(EffectRow(row["name"], labels, summarised[index], direction, reason))
+        rows += own[:count]
+        contrasts += own[count:]
+    return Effect(name, plans, rows, contrasts)
+
+
+def _warnings(fit: Fit, effect: Effect) -> Iterator[str]:
+    rows = effect.rows + effect.contrasts
+    if undefined := [row.name for row in rows if not (row.withheld or np.isfinite(row.summary.mean))]:
+        yield f"{listing(undefined, 4)}: infinite or undefined under some draws, so there is no mean."
+    for plan in effect.plans:
+        for reason, names in effect.withheld(plan).items():
+            why, remedy = plan.explanation(reason)
+            yield f"{listing(names, 4)}: withheld, as {why}. {remedy}"
+        if not (fit.prior_only or EXTRAPOLATED in effect.withheld(plan)):
+            share = plan.estimand.extrapolated(fit.state).max()
+            if share > _WORTH_SAYING:
+                yield (
+                    f"{effect.name}: up to {share:.0%} of a mean is extrapolated past the end of follow-up. "
+                    "`quantity: rmst` stays within it."
+                )
+
+
+def _defaults(fit: Fit, notes: list[str]) -> Iterator[Effect]:
+    specs, planned = default_effects(fit.model), {}
+    notes.append(
+        "No effects are declared, so each term is shown with other factors at their first level. "
+        "Declare `effects` to average over them, and for contrasts and slopes."
+    )
+    if len(specs) > MOST_DEFAULTS:
+        notes.append(f"Only the first {MOST_DEFAULTS} of {len(specs)} terms are shown.")
+    for name, spec in list(specs.items())[:MOST_DEFAULTS]:
+        try:
+            (plan,) = plan_effect(fit.model, name, spec)
+            plan.estimand.check()
+            planned[name] = plan
+        except InputError as error:  # nobody asked for this one, so it must not stop the others
+            notes.append(f"{name} is not shown. {error.problem}")
+    estimands = [] if fit.prior_only else [plan.estimand for plan in planned.values()]
+    restricted = {
+        e.target.submodel.name for e in estimands if e.extrapolated(fit.state).max() > _WORTH_SAYING
+    }
+    notes += [
+        f"The mean of {name} reaches past the end of follow-up, so its restricted mean is shown."
+        for name in sorted(restricted)
+    ]
+    for name, plan in planned.items():
+        if plan.estimand.target.is_mean and plan.estimand.target.submodel.name in restricted:
+            (plan,) = plan_effect(fit.model, name, specs[name].model_copy(update={"quantity": "rmst"}))
+        yield _effect(fit, name, [plan])
+
+
+def default_effects(model: Model) -> dict[str, EffectSpec]:
+    """One for each term. As in brms, other factors are at their first level and numbers at their mean."""
+    effects, frame, labels = {}, model.dataset.frame, label_columns(model)
+    for submodel in model.submodels:
+        free, _ = Lineage(model).resolve(predictor_columns(submodel))
+        factors = [name for name in free if is_factor(frame[name], labels)]
+        nested = {name for nest in find_nests(model, submodel, factors) for name in nest.seen}
+        firsts = {name: frame[name].dropna().sort_values().iloc[:1] for name in factors}
+        response = submodel.name if len(model.submodels) > 1 else None
+        for dpar, columns in list(_terms(model, submodel, free)) or [(None, [OVERALL])]:
+            first, *others = sorted(columns, key=lambda name: name in firsts)
+            at = {
+                name: (str(as_factor(value).iloc[0]) if name in labels else float(value.iloc[0]),)
+                for name, value in firsts.items()
+                if name not in columns and name not in nested  # their first levels may never meet
+            }
+            title = " ".join(
+                filter(None, (response, dpar, "mean" if first == OVERALL else ":".join(columns)))
+            )
+            effects[title] = EffectSpec(means=(first,), by=tuple(others), at=at, dpar=dpar, response=response)
+    return effects
+
+
+def _terms(model: Model, submodel: Submodel, free: list[str]) -> Iterator[tuple[str | None, list[str]]]:
+    lineage, outline = Lineage(model), submodel.outline
+    plain = data_variables(outline.formula.right, outline.nlpars) if outline.nlpars else ()
+    terms: list[tuple[str | None, tuple[str, ...]]] = [(None, (name,)) for name in plain]
+    for dpar, right in right_sides(submodel):
+        for term in map(term_columns, right.terms):
+            terms.append((dpar, term))
+            if outline.nlpars and not dpar:  # a term of a non-linear parameter reshapes the whole curve
+                terms += [(None, (name, *term)) for name in plain]
+    seen = set()
+    for dpar, term in terms:
+        sources = (
+            own for name in term for own in ([name] if name in free else free) if own in lineage.family(name)
+        )
+        columns = list(dict.fromkeys(sources))
+        if 0 < len(columns) <= MOST_COLUMNS and (dpar, frozenset(columns)) not in seen:
+            seen.add((dpar, frozenset(columns)))
+            yield dpar, columns

@@ -107,7 +107,7 @@ def simulate(name: str, seed: int) -> tuple[Array, bool]:
     fit = fit_model(model, SamplerSpec(chains=1, draws=DRAWS, seed=seed), Resources(cores=1))
     thinned = watched(model, fit.state.take(slice(None, None, EVERY)))
     ranks = (thinned < watched(model, truth)).sum(axis=0)
-    return (ranks + rng.random(len(ranks))) / (len(thinned) + 1), len(fit.record["parts"][0]["attempts"]) > 1
+    return (ranks + rng.random(len(ranks))) / (len(thinned) + 1), len(fit.runs[0].attempts) > 1
 
 
 def least_p_value(ranks: Array) -> float:

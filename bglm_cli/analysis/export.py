@@ -41,6 +41,8 @@ def draw_tables(fit: Fit) -> Iterator[Columns]:
         own = state.take(slice(first, first + size))
         draw = first + np.arange(len(own))
         columns = {".chain": draw // fit.n_draws + 1, ".iteration": draw % fit.n_draws + 1, ".draw": draw + 1}
+        if fit.is_pooled:
+            columns[".mode"] = fit.mode_of_draw.ravel()[draw] + 1
         columns |= {name: quantity.evaluate(own.values) for name, quantity in fit.quantities.items()}
         yield columns | dict(zip(fit.effect_names, own.effects.T, strict=True))
 
@@ -59,8 +61,10 @@ def netcdf_variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[Variable]:
     for block in model.blocks:
         yield from _effects(fit, block, group, draws)
     for key, (name, dtype) in _SAMPLE_STATS.items():
-        if key in fit.arrays:
-            yield Variable("sample_stats", name, draws, [(..., fit.arrays[key])], dtype)
+        if transitions := fit.sample.transitions:
+            yield Variable("sample_stats", name, draws, [(..., getattr(transitions, key))], dtype)
+    if fit.is_pooled:
+        yield Variable("sample_stats", "mode", draws, [(..., fit.mode_of_draw + 1)], int)
     rows = {"data_row": model.dataset.frame.index.to_numpy()}
     for submodel in model.submodels:
         name, y = submodel.name, model.rows.outcomes[submodel.name].y
@@ -85,7 +89,7 @@ def _effects(fit: Fit, block: EffectBlock, group: str, draws: Mapping[str, Array
             f"{prefix}_coefficient": list(own.values()),
         }
         spans = [slice(block.start + i * count, block.start + (i + 1) * count) for i in own]
-        yield Variable(group, prefix, axes, _by_chain(fit.arrays["effects"], spans))
+        yield Variable(group, prefix, axes, _by_chain(fit.sample.effects, spans))
 
 
 def _by_chain(effects: Array, spans: Sequence[slice]) -> Iterator[Piece]:

@@ -8,8 +8,8 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.engine.settings import Settings
 from bglm_cli.errors import InputError
-from bglm_cli.model.model import Model
-from bglm_cli.program.plan import Path, plan_program
+from bglm_cli.program.modes import Mode, dispersed_start, plan_at
+from bglm_cli.program.plan import Path
 from bglm_cli.program.program import Program
 from bglm_cli.spec.schema import SamplerSpec
 
@@ -21,26 +21,34 @@ _STEPS = (0.5, 0.3, 0.15)  # cross a standard normal in 7, 15 and 31 steps; traj
 _MANY_DIMENSIONS = 80
 _SEGMENT_WORK = 4e7  # draws times work: about a minute between checkpoints
 
-_Rung = tuple[Path, int, float, bool]  # with the warm-up, adapt_delta, and whether the metric adapts
-_SHORTEST_STEPS: _Rung = ("fast", _FULL_WARMUP, 0.999, True)
+_Plan = tuple[Path, int, float, bool]  # with the warm-up, adapt_delta, and whether the metric adapts
+_SHORTEST_STEPS: _Plan = ("fast", _FULL_WARMUP, 0.999, True)
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Rung:
+    """A program, and settings to sample it with."""
+
     path: Path
     program: Program
     settings: Settings
 
+    def thinned(self, factor: int) -> "Rung":
+        """With chains `factor` times as long, of which as many draws are kept."""
+        thin = self.settings.thin * factor
+        segment_draws = _segment_draws(self.program.work * thin)
+        return replace(self, settings=replace(self.settings, thin=thin, segment_draws=segment_draws))
 
-def attempts(
-    model: Model, sampler: SamplerSpec, stream: tuple[int, ...], only_diverged: Callable[[], bool]
-) -> Iterator[Attempt]:
-    """A warm-up or adapt_delta that the spec sets is kept on every rung.
+
+def ladder(
+    mode: Mode, sampler: SamplerSpec, stream: tuple[int, ...], only_diverged: Callable[[], bool]
+) -> Iterator[Rung]:
+    """The rungs for one mode. A warm-up or adapt_delta that the spec sets is kept on every one.
 
     `only_diverged` says whether the last attempt mixed well, so that shorter steps alone may mend it.
     """
-    program, path = plan_program(model, "plain" if sampler.path == "plain" else "fast")
-    rungs: list[_Rung]
+    program, path, model = mode.program, mode.path, mode.program.model
+    rungs: list[_Plan]
     if path == "fast":
         is_normal = _is_near_normal(program)
         rungs = [(path, 150 if is_normal else 300, _first_adapt_delta(program, is_normal), not is_normal)]
@@ -54,7 +62,7 @@ def attempts(
             continue
         rung_path, warmup, adapt_delta, adapt_metric = rung
         if rung_path != path:
-            program, path = plan_program(model, rung_path)
+            program, path = plan_at(mode, rung_path).program, rung_path
         settings = Settings(
             chains=sampler.chains,
             draws=sampler.draws,
@@ -69,7 +77,7 @@ def attempts(
         )
         if (path, settings) not in tried:
             tried.append((path, settings))
-            yield Attempt(path, program, replace(settings, stream=(*stream, number)))
+            yield Rung(path, program, replace(settings, stream=(*stream, number)))
 
 
 def _is_near_normal(program: Program) -> bool:
@@ -106,9 +114,12 @@ def _roughness(program: Program) -> float:
     return float(departure) if np.isfinite(departure) else np.inf
 
 
-def starting_points(attempt: Attempt) -> Array:
-    """(chains, D), overdispersed in the scalars: R-hat means little if chains start together."""
-    program, settings = attempt.program, attempt.settings
+def starting_points(rung: Rung, far_apart: bool = False) -> Array:
+    """(chains, D), overdispersed about the mode: R-hat means little if chains start together.
+
+    `far_apart` spreads them over the whole space instead, where they may find other modes.
+    """
+    program, settings = rung.program, rung.settings
     n_scalars, size = program.geometry.n_scalars, program.geometry.size
     starts = np.empty((settings.chains, size))
     # So far below the centre that its gradient may overflow, a point is no use either.
@@ -116,6 +127,10 @@ def starting_points(attempt: Attempt) -> Array:
     floor = central - 100 * (abs(central) + size)
     for chain, start in enumerate(starts):
         rng = np.random.default_rng([settings.seed, chain, *settings.stream])
+        if far_apart:
+            start[:] = dispersed_start(program, rng)
+            if np.isfinite(program.log_density(start[None])[0]):
+                continue
         for spread in 0.8 ** np.arange(60):
             start[:] = spread * np.append(
                 rng.uniform(-3, 3, n_scalars), rng.standard_normal(size - n_scalars)

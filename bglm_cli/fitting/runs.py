@@ -1,94 +1,202 @@
-"""One run of the sampler: its draws on the model's scale, and whether to try again."""
+"""One run of the sampler: climb the ladder of settings until its chains pass their checks."""
 
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.engine.chains import Chains
+from bglm_cli.engine.notices import notice
+from bglm_cli.engine.sampling import extend, sample
+from bglm_cli.engine.settings import Resources
 from bglm_cli.errors import ToolchainError
-from bglm_cli.fitting.attempts import Attempt
+from bglm_cli.fitting.attempts import Rung, ladder, starting_points
+from bglm_cli.model.model import Model
 from bglm_cli.posterior.convergence import convergence
-from bglm_cli.posterior.fit import SAMPLER_ARRAYS
+from bglm_cli.posterior.fit import STATISTICS, Attempt, Draws, Run, Transitions
+from bglm_cli.program.modes import Mode
+from bglm_cli.spec.schema import SamplerSpec
 
 # Fixed, unlike a spec's checks, which may be edited without changing the fit.
-_RHAT, _ESS = 1.01, 400
+RHAT, ESS = 1.01, 400
 _POOR_EFFICIENCY = 0.1  # effective draws per draw; above it, too few of them only means too short a run
 _RHAT_NEEDS = 2000  # draws; with fewer, chance alone often takes some R-hat past its limit
+_STRETCH = 100  # draws of a chain that are compared with others for signs of another mode
+_SETTLED = 0.8  # the largest lag-1 autocorrelation of a stretch that is not merely drifting
+_STRANDED = 20.0  # with one more for each dimension, the log ratio of masses that is surely negligible
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    attempt: Attempt
-    chains: Chains
-    cores: int
+@dataclass(eq=False)
+class Climb:
+    """The attempts at one mode, and the one to keep."""
 
-    @cached_property
-    def draws(self) -> tuple[Array, Array]:
-        """(chains, draws, P) values and (U, chains, draws) effects."""
-        program, settings = self.attempt.program, self.attempt.settings
-        n_chains, n_draws, _ = self.chains.z.shape
-        values = np.empty((n_chains, n_draws, len(program.model.parameters)))
-        effects = np.empty((program.model.n_effects, n_chains, n_draws))
+    mode: Mode
+    sampler: SamplerSpec
+    stream: tuple[int, ...]
+    history: list[Attempt] = field(default_factory=list)
+    best: Run | None = None
 
-        def fill(chain: int) -> None:
-            rng = np.random.default_rng([settings.seed, chain, *settings.stream, 1])
-            for rows, state in program.states(self.chains.z[chain], rng):
-                values[chain, rows], effects[:, chain, rows] = state.values, state.effects.T
+    def rungs(self) -> Iterator[Rung]:
+        """The ladder. The caller records an attempt on each rung before it asks for the next."""
+        for rung in ladder(self.mode, self.sampler, self.stream, self._only_diverged):
+            if self.history:
+                notice(
+                    f"That run had {' and '.join(self.history[-1].problems)}; sampling again with more care"
+                )
+            yield rung
 
-        with ThreadPoolExecutor(self.cores) as pool:
-            list(pool.map(fill, range(n_chains)))
-        return values, effects
+    def _only_diverged(self) -> bool:
+        return bool(self.history[-1].divergences) and len(self.history[-1].problems) == 1
 
-    def verify(self) -> None:
-        """Every analysis trusts the NumPy density, so each fit checks it against the one Stan sampled."""
-        sampled = self.chains.lp[:, -1]
-        computed = self.attempt.program.log_density(self.chains.z[:, -1])
-        if not np.allclose(computed, sampled, rtol=1e-6, atol=0.05):
-            raise ToolchainError(
-                f"Stan's log density ({sampled}) differs from bglm's own ({computed}), so no result is given",
-                remedy="This is a fault in bglm, or a loss of precision: rescale any extreme columns.",
-            )
-
-    @cached_property
-    def health(self) -> dict[str, float]:
-        values = self.draws[0]
-        flat = values.reshape(-1, values.shape[2])
-        quantities = np.array([q.evaluate(flat) for q in self.attempt.program.model.quantities])
-        varying = quantities[np.ptp(quantities, axis=1) > 1e-12 * np.abs(quantities).max(axis=1)]
-        rhat, bulk, tail = convergence(varying.reshape(len(varying), *values.shape[:2]))
-        return {
-            "divergences": int(self.chains.divergent.sum()),
-            "rhat": float(np.nan_to_num(rhat, nan=99, posinf=99).max(initial=1)),
-            "ess": float(np.nan_to_num(np.minimum(bulk, tail)).min(initial=len(flat))),
-        }
+    def record(self, run: Run, must_keep: bool = False) -> None:
+        """Note an attempt, and keep it if it is the best so far."""
+        self.history.append(run.attempt)
+        if must_keep or not (self.best and run.attempt.problems and _badness(run) >= _badness(self.best)):
+            self.best = run
 
     @property
-    def problems(self) -> list[str]:
-        health, count = self.health, self.chains.lp.size
-        found = [f"{health['divergences']} divergent transitions"] if health["divergences"] else []
-        if health["rhat"] > _RHAT and count >= _RHAT_NEEDS:
-            found.append(f"an R-hat of {health['rhat']:.3f}")
-        if health["ess"] < min(_ESS, _POOR_EFFICIENCY * count) and count >= _ESS:
-            found.append(f"an effective sample size of {health['ess']:.0f}")
-        return found
+    def run(self) -> Run:
+        """The attempt kept, with the history of all."""
+        assert self.best
+        return replace(self.best, attempts=tuple(self.history))
 
-    @property
-    def badness(self) -> tuple[bool, float, float]:
-        return self.health["rhat"] > 1.05, self.health["divergences"], -self.health["ess"]
 
-    def describe(self) -> dict[str, Any]:
-        settings = asdict(self.attempt.settings) | {"stream": list(self.attempt.settings.stream)}
-        return {"path": self.attempt.path, "settings": settings, **self.health, "problems": self.problems}
+def _badness(run: Run) -> tuple[bool, float, float]:
+    return run.attempt.rhat > 1.05, run.attempt.divergences, -run.attempt.ess
 
-    def arrays(self, copy: int) -> dict[str, Array]:
-        own = {name: getattr(self.chains, name) for name in ("z", "step_sizes", "inverse_metrics")}
-        own |= {
-            f"geometry.{name}": array for name, array in self.attempt.program.geometry.to_arrays().items()
-        }
-        shared = {name: getattr(self.chains, name) for name in SAMPLER_ARRAYS}
-        shared["values"], shared["effects"] = self.draws
-        return shared | {f"part{copy}.{name}": array for name, array in own.items()}
+
+def sample_mode(climb: Climb, resources: Resources, far_apart: bool) -> tuple[Run, list[str]]:
+    """The run, and the parameters in which its chains found separate modes.
+
+    Such a finding ends the climb, since a later attempt could only hide it. The exception is a chain
+    stranded where there is surely no mass, which next starts where another ended.
+    """
+    model = climb.mode.program.model
+    restarts: dict[int, Array] = {}
+    for rung in climb.rungs():
+        starts = starting_points(rung, far_apart)
+        for chain, start in restarts.items():
+            starts[chain] = start
+        run = sample_rung(rung, starts, resources)
+        apart = []
+        if far_apart or run.attempt.problems:
+            stranded = stranded_chains(run)
+            apart = separated(model, run.draws.take(~stranded), far_apart)
+            if far_apart:  # these rungs share one program
+                ends = run.z[~stranded, -1]
+                restarts |= {int(chain): ends[chain % len(ends)] for chain in np.flatnonzero(stranded)}
+        climb.record(run, must_keep=bool(apart) or (far_apart and run.attempt.rhat > 1.05))
+        if apart or not run.attempt.problems:
+            break
+    return climb.run, apart
+
+
+def sample_rung(rung: Rung, starts: Array, resources: Resources) -> Run:
+    """One attempt."""
+    chains = sample(rung.program.code, rung.program.data, starts, rung.settings, resources)
+    return _run(rung, chains, resources.cores)
+
+
+def extend_run(model: Model, run: Run, more: int, resources: Resources) -> Run:
+    """With `more` draws for each chain, all of them judged afresh."""
+    assert run.draws.transitions
+    program, settings = run.program(model), run.attempt.settings
+    adapted = {"z": run.z, "step_sizes": run.step_sizes, "inverse_metrics": run.inverse_metrics}
+    chains = Chains(**adapted, **vars(run.draws.transitions))
+    chains = extend(program.code, program.data, chains, settings, more, resources)
+    rung = Rung(run.attempt.path, program, replace(settings, draws=settings.draws + more))
+    longer = _run(rung, chains, resources.cores)
+    return replace(longer, attempts=run.attempts, cells=run.cells, log_mass=run.log_mass)
+
+
+def _run(rung: Rung, chains: Chains, cores: int) -> Run:
+    _verify(rung, chains)
+    program, draws = rung.program, _on_model_scale(rung, chains, cores)
+    attempt = judge(program.model, draws, Attempt(rung.path, rung.settings, 0, 1.0, 0.0, ()))
+    adapted = chains.z, chains.step_sizes, chains.inverse_metrics
+    return Run(draws, *adapted, program.geometry.to_arrays(), program.code, attempt, (attempt,))
+
+
+def _verify(rung: Rung, chains: Chains) -> None:
+    """Every analysis trusts the NumPy density, so each fit checks it against the one Stan sampled."""
+    sampled, computed = chains.lp[:, -1], rung.program.log_density(chains.z[:, -1])
+    if not np.allclose(computed, sampled, rtol=1e-6, atol=0.05):
+        raise ToolchainError(
+            f"Stan's log density ({sampled}) differs from bglm's own ({computed}), so no result is given",
+            remedy="This is a fault in bglm, or a loss of precision: rescale any extreme columns.",
+        )
+
+
+def _on_model_scale(rung: Rung, chains: Chains, cores: int) -> Draws:
+    program, settings = rung.program, rung.settings
+    n_chains, n_draws, _ = chains.z.shape
+    values = np.empty((n_chains, n_draws, len(program.model.parameters)))
+    effects = np.empty((program.model.n_effects, n_chains, n_draws))
+
+    def fill(chain: int) -> None:
+        rng = np.random.default_rng([settings.seed, chain, *settings.stream, 1])
+        for rows, state in program.states(chains.z[chain], rng):
+            values[chain, rows], effects[:, chain, rows] = state.values, state.effects.T
+
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(fill, range(n_chains)))
+    return Draws(values, effects, Transitions(*(getattr(chains, name) for name in STATISTICS)))
+
+
+def judge(model: Model, draws: Draws, attempt: Attempt, other_ess: Sequence[float] = ()) -> Attempt:
+    """The attempt with the diagnostics of these draws, and whatever in them calls for another."""
+    assert draws.transitions
+    count, divergences = len(draws.state), int(draws.transitions.divergent.sum())
+    rhats, bulk, tail = convergence(_varying(model, draws)[1])
+    rhat = float(np.nan_to_num(rhats, nan=99, posinf=99).max(initial=1))
+    ess = min([float(np.nan_to_num(np.minimum(bulk, tail)).min(initial=count)), *other_ess])
+    problems = [f"{divergences} divergent transitions"] if divergences else []
+    # A run may keep only some of its draws, and is held to the standard of its whole length.
+    length = attempt.settings.chains * attempt.settings.draws
+    if rhat > RHAT and length >= _RHAT_NEEDS:
+        problems.append(f"an R-hat of {rhat:.3f}")
+    if ess < min(ESS, _POOR_EFFICIENCY * count) and length >= ESS:
+        problems.append(f"an effective sample size of {ess:.0f}")
+    return replace(attempt, divergences=divergences, rhat=rhat, ess=ess, problems=tuple(problems))
+
+
+def _varying(model: Model, draws: Draws) -> tuple[Array, Array]:
+    """The indices of the quantities that vary, and their (quantities, chains, draws) draws."""
+    found = np.array([quantity.evaluate(draws.state.values) for quantity in model.quantities])
+    indices = np.flatnonzero(np.ptp(found, axis=1) > 1e-12 * np.abs(found).max(axis=1))
+    return indices, found[indices].reshape(len(indices), *draws.values.shape[:2])
+
+
+def stranded_chains(run: Run) -> Array:
+    """(chains,) which lie where the mass is negligible. A log mass is mean log density plus entropy."""
+    assert run.draws.transitions
+    spread = np.array([np.log(np.maximum(z.std(axis=0), 1e-300)).sum() for z in run.z])
+    log_mass = run.draws.transitions.lp.mean(axis=1) + spread
+    return log_mass < log_mass.max() - _STRANDED - run.z.shape[2]
+
+
+def separated(model: Model, draws: Draws, far_apart: bool) -> list[str]:
+    """The parameters in which two stretches of the chains have each settled, yet do not overlap.
+
+    Chains that started `far_apart` need not have settled, unless divergences explain why they have not met.
+    """
+    assert draws.transitions
+    indices, found = _varying(model, draws)
+    is_apart = np.zeros(len(found), dtype=bool)
+    if count := found.shape[2] // _STRETCH:
+        stretches = found[:, :, -count * _STRETCH :].reshape(len(found), found.shape[1] * count, _STRETCH)
+        centred = stretches - stretches.mean(axis=2, keepdims=True)
+        is_settled = np.vecdot(centred[..., 1:], centred[..., :-1]) < _SETTLED * np.vecdot(centred, centred)
+        is_apart |= _disjoint(stretches, is_settled & (np.ptp(stretches, axis=2) > 0), 0.01)
+        if far_apart:
+            is_apart |= _disjoint(found, draws.transitions.divergent.mean(axis=1) < 0.1, 0.05)
+    quantities = [model.quantities[index] for index in indices[is_apart]]
+    return [quantity.name for quantity in quantities if quantity.kind != "imputed"]
+
+
+def _disjoint(samples: Array, counts: Array, tail: float) -> Array:
+    """For each quantity of (quantities, samples, draws), whether two samples that count lie apart."""
+    low, high = np.quantile(samples, [tail, 1 - tail], axis=2)
+    return np.where(counts, low, -np.inf).max(axis=1) > np.where(counts, high, np.inf).min(axis=1)

@@ -9,6 +9,7 @@ from bglm_cli.data.prepare import Dataset
 from bglm_cli.model.build import build_model, load_dataset
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.record import open_fit
 from bglm_cli.store.fingerprint import fingerprint
 from bglm_cli.store.saved import SavedFit
 from bglm_cli.workflow.job import Job
@@ -45,4 +46,4 @@ def restore(job: Job, saved: SavedFit) -> Fit:
     if fitted != model.learned:  # say, a basis that this machine's linear algebra rounds or signs differently
         model = build_model(spec, model.dataset, fitted)
     model = replace(model, spec=spec)
-    return Fit(model, saved.arrays(), manifest["record"])
+    return open_fit(model, saved.arrays(), manifest["record"])

@@ -20,6 +20,7 @@ from bglm_cli.engine.toolchain import find_toolchain
 from bglm_cli.errors import InputError
 from bglm_cli.fitting.prior_draws import refuse_flat_priors
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.record import fit_arrays, fit_record
 from bglm_cli.spec.load import spec_to_mapping
 from bglm_cli.spec.schema import Spec
 from bglm_cli.spec.text import shown
@@ -156,11 +157,11 @@ def _sample_and_save(job: Job, sample: Callable[[Resources], Fit], facts: Mappin
         "data_hash": data_hash(job.loaded.fingerprint),
         "fingerprint": job.loaded.fingerprint,
         "encoder_state": fit.model.learned.to_json(),
-        "record": fit.record,
+        "record": fit_record(fit),
     }
     draft = work / f"fit-{secrets.token_hex(4)}"
     with writing_to(job.folder, OUT_REMEDY):
-        write_fit(draft, manifest, fit.arrays, job.loaded.datasets, fit.code)
+        write_fit(draft, manifest, fit_arrays(fit), job.loaded.datasets, fit.code)
     return read_fit(publish(job.folder, draft, extends_current=facts["extended"] > 0))
 
 

@@ -3,7 +3,8 @@ import pytest
 
 from bglm_cli.analysis.summary.diagnostics import diagnose, energy_fraction
 from bglm_cli.analysis.summary.fit import summarise_fit
-from bglm_cli.posterior.fit import SAMPLER_ARRAYS, Fit
+from bglm_cli.engine.settings import Settings
+from bglm_cli.posterior.fit import Attempt, Draws, Fit, Part, Run, Transitions
 from bglm_cli.spec.checks import ConvergenceSpec
 from bglm_cli.workflow.inspecting import unsaved_job
 
@@ -15,15 +16,12 @@ def healthy(project):
         project.write("m.yaml", "data: sleepstudy.csv\nformula: Reaction ~ (1 | Subject)")
     ).model
     rng = np.random.default_rng(0)
-    arrays = {name: np.zeros((4, 1000)) for name in SAMPLER_ARRAYS} | {
-        "values": rng.normal(50, 1, (4, 1000, len(model.parameters))),
-        "effects": rng.normal(size=(18, 4, 1000)),
-        "energy": rng.normal(size=(4, 1000)),
-    }
-    part = {"path": "fast", "attempts": [], "settings": {"adapt_delta": 0.9, "warmup": 100, "thin": 1}}
-    return Fit(
-        model, arrays, {"prior_only": False, "sampler": {"max_treedepth": 10, "seed": 1}, "parts": [part]}
-    )
+    values, effects = rng.normal(50, 1, (4, 1000, len(model.parameters))), rng.normal(size=(18, 4, 1000))
+    sample = Draws(values, effects, Transitions(*np.zeros((6, 4, 1000))))
+    sample.transitions.energy[:] = rng.normal(size=(4, 1000))
+    attempt = Attempt("fast", Settings(adapt_delta=0.9), 0, 1.0, 4000.0, ())
+    run = Run(sample, values, None, None, {}, "", attempt, (attempt,))
+    return Fit(model, model.spec.sampler, sample, (Part((run,)),))
 
 
 def statuses(fit, **limits):
@@ -33,15 +31,15 @@ def statuses(fit, **limits):
 
 def test_divergences_fail_past_the_specs_limit(healthy):
     assert statuses(healthy) == {}
-    healthy.arrays["divergent"][1, :2] = 1
+    healthy.sample.transitions.divergent[1, :2] = 1
     assert statuses(healthy, divergences=2) == {}
     (failure,) = diagnose(healthy, ConvergenceSpec()).failures
     assert "2 of 4,000" in failure and "adapt_delta above 0.9" in failure
 
 
 def test_deep_trees_and_sticky_energy_only_warn(healthy):
-    healthy.arrays["treedepth"][0, 0] = 10
-    healthy.arrays["energy"][2] = healthy.arrays["energy"][2].cumsum()
+    healthy.sample.transitions.treedepth[0, 0] = 10
+    healthy.sample.transitions.energy[2] = healthy.sample.transitions.energy[2].cumsum()
     assert statuses(healthy) == {"Tree depth limit hits": "warning", "Smallest E-BFMI": "warning"}
 
 
@@ -54,12 +52,12 @@ def test_ebfmi_of_independent_energies_is_two():
 )
 def test_a_stuck_free_parameter_fails(healthy, chains, advice):
     sigma = [parameter.name for parameter in healthy.model.parameters].index("sigma")
-    healthy.arrays["values"][chains, :, sigma] = 52
+    healthy.sample.values[chains, :, sigma] = 52
     assert advice in diagnose(healthy, ConvergenceSpec()).failures[0]
 
 
 def test_a_group_effect_that_mixes_badly_only_warns(healthy):
-    healthy.arrays["effects"][0, 0] += 5
+    healthy.sample.effects[0, 0] += 5
     finding = summarise_fit(healthy, diagnose(healthy, ConvergenceSpec()))
     assert finding.passed
     assert any("1 of 18" in text and "r_Subject[308,Intercept]" in text for text in finding.warnings)

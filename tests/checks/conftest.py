@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from bglm_cli.model.build import load_model
-from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.fit import Draws, Fit, Transitions
 from bglm_cli.spec.load import spec_from_mapping
 from bglm_cli.terms.blocks import draw_effects
 
@@ -46,7 +46,8 @@ def fit_of():
             values[:, own] = 0
             values[:, own] = given[quantity.name] - quantity.evaluate(values)
         effects = draw_effects(model.blocks, values, rng)
-        arrays = {"values": values[None], "effects": effects.T.reshape(model.n_effects, 1, count)}
-        return Fit(model, arrays, {"prior_only": False, "sampler": {"seed": 1}, "parts": [{}]})
+        transitions = Transitions(*np.zeros((6, 1, count)))
+        sample = Draws(values[None], effects.T.reshape(model.n_effects, 1, count), transitions)
+        return Fit(model, model.spec.sampler, sample)
 
     return build

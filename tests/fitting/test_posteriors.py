@@ -9,6 +9,7 @@ from bglm_cli.fitting import attempts
 from bglm_cli.fitting.fit import extend_fit, fit_model
 from bglm_cli.posterior.convergence import ess_mean
 from bglm_cli.posterior.prediction import row_blocks
+from bglm_cli.program.modes import find_modes
 from tests.models import grouped_table, model_of
 
 TABLE = grouped_table()
@@ -75,7 +76,7 @@ def test_fast_and_plain_paths_give_one_posterior(table, formula, family):
     spec = {"family": family, "priors": {"sd": "normal(0, 1)"}}
     fast = fitted(table, formula, **spec, sampler={"draws": 2000})
     plain = fitted(table, formula, **spec, sampler={"draws": 2000, "path": "plain", "adapt_delta": 0.95})
-    assert (fast.record["parts"][0]["path"], plain.record["parts"][0]["path"]) == ("fast", "plain")
+    assert (fast.runs[0].attempt.path, plain.runs[0].attempt.path) == ("fast", "plain")
     low = {name: np.quantile(plain.draws([name]), 0.05) for name in plain.names if name.startswith("sd_")}
     assert_same_means(statistics(fast, low), statistics(plain, low))
 
@@ -90,36 +91,38 @@ def test_fast_and_plain_paths_give_one_posterior(table, formula, family):
     ],
 )
 def test_defaults_do_not_diverge_on_few_groups_or_an_sd_near_zero(table, formula, family):
-    part = fitted(table, formula, family=family).record["parts"][0]
-    assert (part["divergences"], part["problems"]) == (0, [])
+    attempt = fitted(table, formula, family=family).runs[0].attempt
+    assert (attempt.divergences, attempt.problems) == (0, ())
 
 
 def test_a_bad_first_bet_falls_back_and_says_so(monkeypatch, capsys):
-    plan = attempts.plan_program
-
     def misshapen(model, path):
-        program, taken = plan(model, path)
-        entries = program.geometry.rotation.data
+        search = find_modes(model, path)
+        entries = search.modes[0].program.geometry.rotation.data
         entries[entries.argmax()] *= 1e3
-        return program, taken
+        return search
 
-    monkeypatch.setattr(attempts, "plan_program", misshapen)
+    monkeypatch.setattr("bglm_cli.fitting.fit.find_modes", misshapen)
     monkeypatch.setattr(attempts, "_roughness", lambda program: 0)
     fit = fitted(TABLE, "y ~ x", sampler={"max_treedepth": 6})
-    first, *_, last = fit.record["parts"][0]["attempts"]
-    assert first["problems"] and not last["problems"] and "sampling again" in capsys.readouterr().err
+    first, *_, last = fit.runs[0].attempts
+    assert first.problems and not last.problems and "sampling again" in capsys.readouterr().err
     assert fit.draws(["b_x"]).mean() == pytest.approx(np.polyfit(TABLE.x, TABLE.y, 1)[0], abs=0.02)
 
 
 def test_extending_a_fit_equals_a_longer_one():
     short, long = (fitted(TABLE, "y ~ x + (1 | g)", sampler={"draws": draws}) for draws in (1000, 1500))
     extended = extend_fit(short, 500)
-    assert all((extended.arrays[name] == long.arrays[name]).all() for name in ("values", "effects"))
+    assert all(
+        (getattr(extended.sample, name) == getattr(long.sample, name)).all() for name in ("values", "effects")
+    )
 
 
 @pytest.mark.parametrize("only_diverged", [True, False])
 def test_the_shortest_steps_are_tried_only_on_chains_that_mixed(only_diverged):
     model = model_of(TABLE, "y ~ x + (1 | g)")
-    ladder = list(attempts.attempts(model, model.spec.sampler, (), lambda: only_diverged))
+    ladder = list(
+        attempts.ladder(find_modes(model, "fast").modes[0], model.spec.sampler, (), lambda: only_diverged)
+    )
     later = [(attempt.path, attempt.settings.adapt_delta) for attempt in ladder[1:]]
     assert later == [("fast", 0.98), *[("fast", 0.999)] * only_diverged, ("rough", 0.995)]

@@ -19,5 +19,5 @@ def test_a_split_likelihood_is_the_same_on_any_number_of_cores(monkeypatch):
     monkeypatch.setattr(threads, "_LEAST_CHUNK_ROWS", 40)
     one, four = (fit_model(model, model.spec.sampler, Resources(cores=cores)) for cores in (1, 4))
     assert "reduce_sum_static" in one.code
-    assert (one.arrays["values"] == four.arrays["values"]).all()
-    assert abs(one.arrays["lp"][0] - whole.log_density(one.z[0])).max() < 1e-8
+    assert (one.sample.values == four.sample.values).all()
+    assert abs(one.sample.transitions.lp[0] - whole.log_density(one.runs[0].z[0])).max() < 1e-8

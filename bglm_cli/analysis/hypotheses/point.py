@@ -2,33 +2,29 @@
 
 The cheap estimates, from the fit's own draws, are kept only while their Pareto k and error are small. Far in
 the tail they are biased, so the model in question is sampled and bridged instead. On large data, importance
-sampling is cheaper than either, and is tried first.
+sampling is cheaper than either, and is tried first. Each shortcut sees one mode only, so none is taken where
+the search finds several.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from bglm_cli.analysis.hypotheses.conditional import Ordinates, conditional_densities
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor, Null
-from bglm_cli.analysis.monte_carlo.bridge import ERROR_LIMIT, log_marginal_likelihood
-from bglm_cli.analysis.monte_carlo.estimate import (
-    LARGEST_ERROR,
-    Estimate,
-    Unreliable,
-    reweighted_mean,
-    sampling_problems,
-)
+from bglm_cli.analysis.monte_carlo.estimate import LARGEST_ERROR, reweighted_mean, sampling_problems
 from bglm_cli.analysis.monte_carlo.importance import importance_evidence
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
+from bglm_cli.posterior.bridge import ERROR_LIMIT, log_marginal_likelihood
+from bglm_cli.posterior.estimate import Estimate, Unreliable
 from bglm_cli.posterior.fit import Fit, Refit
 from bglm_cli.posterior.prediction import row_blocks
 from bglm_cli.priors.distributions import widened
-from bglm_cli.program.plan import plan_program
+from bglm_cli.program.modes import find_modes
 from bglm_cli.terms.parameters import Quantity, State
 
 IMPORTANCE, CONDITIONAL, BRIDGED = "importance sampling", "conditional density", "bridge sampling of the null"
@@ -56,22 +52,37 @@ class Baseline:
     def _own_by_importance(self) -> Estimate | None:
         fit = self.fit
         is_large = not fit.model.n_effects and len(fit.model.rows) >= _MANY_ROWS
-        if not is_large or fit.record["parts"][0]["path"] != "fast":
+        if not is_large or _has_several_modes(fit) or fit.runs[0].attempt.path != "fast":
             return None
         return importance_evidence(fit.program, np.random.default_rng([fit.seed, _OWN_STREAM]))
 
     def weigh_by_importance(self, model: Model) -> Estimate | None:
+        """The evidence for a variant of the model, if both posteriors are all but normal."""
         if self._own_by_importance is None:
             return None
         try:
-            program, path = plan_program(model, "fast")
+            search = find_modes(model, "fast")
         except InputError:  # `weigh` says why
             return None
-        rng = np.random.default_rng([self.fit.seed, _NULL_STREAM])
-        found = importance_evidence(program, rng) if path == "fast" else None
+        mode, *others = search.modes
+        if others or not search.trusted or mode.path != "fast":
+            return None
+        found = importance_evidence(mode.program, np.random.default_rng([self.fit.seed, _NULL_STREAM]))
         return found - self._own_by_importance if found else None
 
+    def covers(self, model: Model) -> bool:
+        """Whether the draws reach all the mass under other priors, which may favour another mode."""
+        if _has_several_modes(self.fit):
+            return False
+        search, values = find_modes(model, "fast"), self.fit.state.values
+        mode, *others = search.modes
+        is_near = np.abs(mode.values - values.mean(axis=0)) <= np.ptp(values, axis=0) + 1e-9 * np.abs(
+            mode.values
+        )
+        return not others and (mode.path != "fast" or bool(is_near.all()))
+
     def weigh(self, model: Model, stream: int) -> tuple[Estimate, Fit | None]:
+        """The evidence for a variant of the model, by sampling and bridging it; and that fit."""
         own = self._own
         if not model.n_effects and all(p.prior.constant is not None for p in model.parameters):
             return Estimate(_log_likelihood_of_constants(self.fit, model)) - own, None
@@ -82,6 +93,16 @@ class Baseline:
         if problems := sampling_problems(variant):
             raise Unreliable(f"a model that had to be sampled for it had {problems}")
         return log_marginal_likelihood(variant).estimate - own, variant
+
+
+def _has_several_modes(fit: Fit) -> bool:
+    """However light: a narrow mode of little mass may have most of the density at a point."""
+    return any(part.partition is not None for part in fit.parts)
+
+
+def _draws_span_modes(fit: Fit) -> bool:
+    """Then a conditional density may fall in the valley between them, where no draw can check it."""
+    return fit.is_pooled or any(len(run.cells) > 1 for run in fit.runs)
 
 
 def _log_likelihood_of_constants(fit: Fit, model: Model) -> float:
@@ -97,11 +118,14 @@ def rescaled(model: Model, indices: Sequence[int], factor: float) -> Model | Non
 
 @dataclass(frozen=True, eq=False)
 class PointTest:
+    """The Bayes factor against a point null, for one copy of the data."""
+
     baseline: Baseline
     null: Null
 
     @property
     def method(self) -> str:
+        """How the Bayes factor under the fit's own priors is estimated."""
         if self._own_null_by_importance:
             return IMPORTANCE
         return CONDITIONAL if self._ordinates else BRIDGED
@@ -110,14 +134,12 @@ class PointTest:
         """Under the fit's priors, or under those of `alternative`."""
         if alternative is None:
             return -self._own_null
-        null = self._own_null
+        null, is_covered = self._own_null, self.baseline.covers(alternative)
         if self.null.summed:
-            null = self._by_importance(alternative) or self._null_evidence(alternative)
-        fit = self.baseline.fit
-        ratios = alternative.prior.log_density(fit.state.values) - fit.model.prior.log_density(
-            fit.state.values
-        )
-        reweighted = reweighted_mean(ratios, fit.n_chains)
+            null = self._by_importance(alternative) or self._null_evidence(alternative, is_covered)
+        fit, values = self.baseline.fit, self.baseline.fit.state.values
+        ratios = alternative.prior.log_density(values) - fit.model.prior.log_density(values)
+        reweighted = reweighted_mean(ratios, fit.n_chains) if is_covered else None
         return (reweighted or self.baseline.weigh(alternative, _RESCALED_STREAM)[0]) - null
 
     @cached_property
@@ -136,15 +158,16 @@ class PointTest:
         found = self.baseline.weigh_by_importance(null.model(priors, {}))
         return found - null.log_ordinate(priors, fit.state.values, fit.seed)[0] if found else None
 
-    def _null_evidence(self, priors: Model) -> Estimate:
+    def _null_evidence(self, priors: Model, can_reweight: bool = True) -> Estimate:
         fit = self.baseline.fit
-        if self._ordinates and (found := self._from_ordinates(self._ordinates, priors, self._tolerance)):
+        ordinates = self._ordinates if can_reweight else None
+        if ordinates and (found := self._from_ordinates(ordinates, priors, self._tolerance)):
             return found
         if not self.null.can_be_sampled(fit.model):
-            raise Unreliable(
-                "the null lies too far out, and a sum of bounded parameters cannot be held fixed"
-            )
-        if found := self._from_null_draws(*self._sampled_null, priors):
+            is_far = can_reweight and not _draws_span_modes(fit)
+            cause = "the null lies too far out" if is_far else "the posterior has several modes"
+            raise Unreliable(f"{cause}, and a sum of bounded parameters cannot be held fixed")
+        if can_reweight and (found := self._from_null_draws(*self._sampled_null, priors)):
             return found
         if found := self._from_null_draws(*self._sample_null(priors), priors):
             return found
@@ -157,7 +180,9 @@ class PointTest:
     @cached_property
     def _ordinates(self) -> Ordinates | None:
         fit, null = self.baseline.fit, self.null
-        if null.vanishing_sds(fit.model):
+        if null.vanishing_sds(fit.model) or _draws_span_modes(fit):
+            return None
+        if _has_several_modes(fit) and null.can_be_sampled(fit.model):
             return None
         passes = [(len(fit.state) // _FIRST_PASS, _GOOD_ENOUGH)] if len(fit.state) > 2 * _FIRST_PASS else []
         for thinning, tolerance in [*passes, (1, self._tolerance)]:
@@ -191,7 +216,11 @@ class PointTest:
             return evidence
         values = sampled.state.values
         ordinate, by_draw = self.null.log_ordinate(priors, values, sampled.seed)
-        found = reweighted_mean(self._change(priors, sampled.model, values) - by_draw, sampled.n_chains)
+        ratios = self._change(priors, sampled.model, values) - by_draw
+        found = reweighted_mean(ratios, sampled.n_chains)
+        if found and sampled.is_pooled:
+            relative = np.exp(ratios - found.value).reshape(1, sampled.n_chains, -1)
+            found = replace(found, error=float(np.fmax(found.error, sampled.mcse_mean(relative)[0])))
         return evidence + found - ordinate if found else None
 
     def _change(self, new: Model, old: Model, values: Array) -> Array:
@@ -208,6 +237,10 @@ def correlation_log_bf10(fit: Fit, quantity: Quantity, value: float) -> Estimate
     assert prior
     if not prior.lower < value < prior.upper:
         raise NoBayesFactor(f"{value:g} is not inside the range of {quantity.name}")
+    if _draws_span_modes(fit):
+        raise Unreliable(
+            "the posterior has several modes. Compare models with `bglm compare --method bridge`"
+        )
     own = np.arange(len(names)) == names.index(quantity.name)
 
     def at(values: Array, partial: float) -> Array:

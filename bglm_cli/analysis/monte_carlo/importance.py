@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bglm_cli.analysis.monte_carlo.bridge import Proposal
 from bglm_cli.analysis.monte_carlo.estimate import Estimate, reweighted_mean
+from bglm_cli.posterior.bridge import Proposal
 from bglm_cli.program.program import Program
 
 _PAIRS = 500

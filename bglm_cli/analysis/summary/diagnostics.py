@@ -11,7 +11,7 @@ from bglm_cli.analysis.finding import Table, columns_of
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing
 from bglm_cli.posterior.convergence import FEWEST_DRAWS, convergence
-from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.fit import Fit, Part, Transitions
 from bglm_cli.spec.checks import ConvergenceSpec
 
 LEAST_EBFMI = 0.3  # Betancourt (2016)
@@ -20,6 +20,8 @@ MORE_DRAWS = "Add draws with `bglm fit --extend N`."
 
 @dataclass(frozen=True)
 class Check:
+    """One diagnostic against its limit."""
+
     check: str
     value: float | int | None
     limit: float | int
@@ -29,23 +31,29 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
+    """The convergence checks of a fit. Modes and imputed copies are each judged on their own."""
+
     names: list[str]  # all but group effects and imputed values, which only warn
-    mixing: Array  # (3, imputations, names): R-hat, bulk ESS and tail ESS
+    mixing: Array  # (3, runs, names): R-hat, bulk ESS and tail ESS
     checks: tuple[Check, ...]
     details: dict[str, Any]
 
     @property
     def failures(self) -> tuple[str, ...]:
+        """The advice of each check that failed."""
         return tuple(check.advice for check in self.checks if check.status == "failed")
 
     @property
     def warnings(self) -> tuple[str, ...]:
+        """The advice of each check that warned."""
         return tuple(check.advice for check in self.checks if check.status == "warning")
 
     def json(self) -> dict[str, Any]:
+        """The `diagnostics` of a fit's JSON."""
         return {"passed": not self.failures, **self.details, "checks": [vars(check) for check in self.checks]}
 
     def table(self) -> Table:
+        """A row for each check."""
         shown = {"check": "Check", "value": "Value", "limit": "Limit", "status": "Status"}
         rows = [
             vars(check) | {"value": _as_shown(check.value), "limit": f"{check.limit:g}"}
@@ -58,49 +66,92 @@ def _as_shown(value: float | int | None) -> str:
     return "" if value is None or np.isnan(value) else f"{value:.3f}" if value % 1 else f"{value:.0f}"
 
 
-def mixing_by_imputation(draws: Array, imputations: int) -> Array:
-    """(3, imputations, names). Chains of different imputations differ by design, so are never compared."""
-    return np.stack([convergence(part) for part in np.split(draws, imputations, axis=1)], axis=1)
+def mixing_by_run(fit: Fit, names: Sequence[str]) -> Array:
+    """(3, runs, names). Chains of different modes or imputations differ by design, so are never compared."""
+    samples = [run.own_draws for run in fit.runs] or [fit.sample]
+    return np.stack([convergence(fit.draws(names, sample)) for sample in samples], axis=1)
 
 
-def pooled(mixing: Array) -> dict[str, Array]:
-    """The worst R-hat, and the effective draws of all imputations together."""
-    return {
-        "rhat": mixing[0].max(axis=0),
-        "ess_bulk": mixing[1].sum(axis=0),
-        "ess_tail": mixing[2].sum(axis=0),
-    }
+def pooled(fit: Fit, mixing: Array) -> dict[str, Array]:
+    """The worst R-hat, and the effective draws of all runs together.
+
+    A mode gives the share of its draws that it weighs, and the whole is no better than the weights.
+    """
+    sizes = mixing[1:].sum(axis=1)
+    if fit.is_pooled:
+        by_copy = np.split(mixing[1:], np.cumsum([len(part.runs) for part in fit.parts])[:-1], axis=1)
+        each = zip(fit.parts, by_copy, strict=True)
+        sizes = np.sum([np.minimum(part.weights @ own, weight_ess(part)) for part, own in each], axis=0)
+    return {"rhat": mixing[0].max(axis=0), "ess_bulk": sizes[0], "ess_tail": sizes[1]}
+
+
+def weight_ess(part: Part) -> float:
+    """The number of independent draws whose shares would give the modes' weights as precisely."""
+    if len(part.runs) == 1:
+        return np.inf
+    with np.errstate(divide="ignore"):
+        return float(np.min(part.weights * (1 - part.weights) / np.diag(part.weight_covariance)))
 
 
 def diagnose(fit: Fit, limits: ConvergenceSpec) -> Diagnosis:
+    """Hold a fit to the spec's limits, with the diagnostics of Vehtari et al. (2021)."""
     main = [name for name, quantity in fit.quantities.items() if quantity.kind != "imputed"]
-    mixing = mixing_by_imputation(fit.draws(main), fit.n_imputations)
+    mixing = mixing_by_run(fit, main)
     if fit.prior_only:  # exact, independent draws have nothing to converge
         return Diagnosis(main, mixing, (), {"divergences": 0})
     free = [index for index, name in enumerate(main) if not fit.is_constant(name)]
     names = [main[index] for index in free]
-    divergent = np.asarray(fit.arrays["divergent"]).sum(axis=1).astype(int)
-    depth_limit = fit.record["sampler"]["max_treedepth"]
-    deepest = int((np.asarray(fit.arrays["treedepth"]) >= depth_limit).sum())
-    ebfmi = energy_fraction(np.asarray(fit.arrays["energy"]))
+    runs: list[Transitions] = [own for run in fit.runs if (own := run.own_draws.transitions)]
+    divergent = np.array([int(run.divergent.sum()) for run in runs])
+    deepest = sum(int((run.treedepth >= fit.sampler.max_treedepth).sum()) for run in runs)
+    ebfmi = np.concatenate([energy_fraction(np.asarray(run.energy)) for run in runs])
     checks = (
-        _divergences(int(divergent.sum()), fit, limits),
-        *_mixing_checks(names, mixing[:, :, free], fit.n_draws, limits),
-        _tree_depth(deepest, depth_limit),
+        _divergences(int(divergent.sum()), sum(run.lp.size for run in runs), fit, limits),
+        *_mixing_checks(names, mixing[:, :, free], fit, limits),
+        _tree_depth(deepest, fit.sampler.max_treedepth),
         _energy(ebfmi),
+        *_mode_checks(fit, limits),
     )
     details: dict[str, Any] = {
         "divergences": int(divergent.sum()),
         "max_treedepth_hits": deepest,
         "ebfmi": ebfmi.tolist(),
-        **_extremes(mixing[:, :, free]),
+        **extremes(mixing[:, :, free]),
     }
     if fit.n_imputations > 1:
+        copies = np.repeat(np.arange(fit.n_imputations), [len(part.runs) for part in fit.parts])
         details["imputations"] = [
-            {"divergences": int(count.sum()), **_extremes(mixing[:, copy, free])}
-            for copy, count in enumerate(np.split(divergent, fit.n_imputations))
+            {"divergences": int(divergent[own].sum()), **extremes(mixing[:, own][:, :, free])}
+            for own in copies == np.arange(fit.n_imputations)[:, None]
         ]
     return Diagnosis(main, mixing, checks, details)
+
+
+def _mode_checks(fit: Fit, limits: ConvergenceSpec) -> Iterator[Check]:
+    unweighed = [
+        f"The mass{label} is not known, because {run.unweighed}. {MORE_DRAWS}"
+        for run, label in zip(fit.runs, _labels(fit), strict=True)
+        if run.unweighed
+    ]
+    if failures := [*dict.fromkeys(text for part in fit.parts for text in part.failures), *unweighed]:
+        yield Check("Modes of unknown mass", len(failures), 0, "failed", " ".join(failures))
+    elif fit.is_pooled:
+        least = float(np.floor(min(weight_ess(part) for part in fit.parts)))
+        advice = f"The modes' weights are only as precise as {least:g} draws would make them. {MORE_DRAWS}"
+        yield _judge("ESS of the modes' weights", least, limits.ess, least < limits.ess, "failed", advice)
+    if fit.sampler.chains < 2 and any(part.trusted is False for part in fit.parts):
+        advice = "This posterior may have other modes, which one chain cannot show. Set sampler.chains to 4."
+        yield Check("Chains that look for other modes", 1, 2, "warning", advice)
+
+
+def _labels(fit: Fit) -> list[str]:
+    """For each run, what tells it from the others, such as " in mode 2 of imputation 1"."""
+    labels = []
+    for copy, part in enumerate(fit.parts, 1):
+        for mode in range(1, len(part.runs) + 1):
+            words = [f"mode {mode}"] * (len(part.runs) > 1) + [f"imputation {copy}"] * (len(fit.parts) > 1)
+            labels.append(f" in {' of '.join(words)}" if words else "")
+    return labels
 
 
 def energy_fraction(energy: Array) -> Array:
@@ -110,7 +161,8 @@ def energy_fraction(energy: Array) -> Array:
         return (np.diff(energy, axis=1) ** 2).sum(axis=1) / spread
 
 
-def _extremes(mixing: Array) -> dict[str, float]:
+def extremes(mixing: Array) -> dict[str, float]:
+    """The worst of each diagnostic, by its name in JSON."""
     return {
         "max_rhat": float(mixing[0].max(initial=0)),
         "min_ess_bulk": float(mixing[1].min(initial=np.inf)),
@@ -122,47 +174,50 @@ def _judge(check: str, value: float, limit: float, is_bad: bool, status: str, ad
     return Check(check, value, limit, status if is_bad else "ok", advice if is_bad else "")
 
 
-def _divergences(count: int, fit: Fit, limits: ConvergenceSpec) -> Check:
-    target = max(part["settings"]["adapt_delta"] for part in fit.record["parts"])
+def _divergences(count: int, total: int, fit: Fit, limits: ConvergenceSpec) -> Check:
+    target = max(run.attempt.settings.adapt_delta for run in fit.runs)
     smaller_steps = f"Set sampler.adapt_delta above {target:g}, or give" if target < 0.999 else "Give"
     advice = (
-        f"{count:,} of {fit.n_chains * fit.n_draws:,} transitions diverged, so part of the posterior may be "
+        f"{count:,} of {total:,} transitions diverged, so part of the posterior may be "
         f"missing. {smaller_steps} tighter priors, above all to group SDs, or simplify the model."
     )
     return _judge("Divergences", count, limits.divergences, count > limits.divergences, "failed", advice)
 
 
-def _mixing_checks(
-    names: Sequence[str], mixing: Array, draws: int, limits: ConvergenceSpec
-) -> Iterator[Check]:
-    extremes = _extremes(mixing)
+def _mixing_checks(names: Sequence[str], mixing: Array, fit: Fit, limits: ConvergenceSpec) -> Iterator[Check]:
+    worst, draws = extremes(mixing), fit.n_draws
     undefined = np.isnan(mixing[0])
     if undefined.any():
         advice = (
             f"{draws} draws a chain are too few to judge convergence. {MORE_DRAWS}"
             if draws < FEWEST_DRAWS
-            else f"The chains never moved for {_named(names, undefined)}. Check the priors."
+            else f"The chains never moved for {_named(fit, names, undefined)}. Check the priors."
         )
         yield Check("Largest R-hat", None, limits.rhat, "failed", advice)
         return
     high = mixing[0] > limits.rhat
     advice = (
-        f"R-hat is above {limits.rhat:g} for {_named(names, high)}: the chains disagree. {MORE_DRAWS} "
+        f"R-hat is above {limits.rhat:g} for {_named(fit, names, high)}: the chains disagree. {MORE_DRAWS} "
         "If it stays high, look in the trace plots for a second mode or a parameter that the data leave open."
     )
-    yield _judge("Largest R-hat", extremes["max_rhat"], limits.rhat, high.any(), "failed", advice)
+    yield _judge("Largest R-hat", worst["max_rhat"], limits.rhat, high.any(), "failed", advice)
     for kind, sizes, harmed in ("bulk", mixing[1], "means and medians"), ("tail", mixing[2], "intervals"):
         low = ~(sizes >= limits.ess) & (limits.ess > 0)
-        advice = f"The {kind} ESS is below {limits.ess:g} for {_named(names, low)}: {harmed} are imprecise. "
-        least = np.floor(extremes[f"min_ess_{kind}"])
+        advice = (
+            f"The {kind} ESS is below {limits.ess:g} for {_named(fit, names, low)}: {harmed} are imprecise. "
+        )
+        least = np.floor(worst[f"min_ess_{kind}"])
         yield _judge(
             f"Smallest {kind} ESS", float(least), limits.ess, low.any(), "failed", advice + MORE_DRAWS
         )
 
 
-def _named(names: Sequence[str], flagged: Array) -> str:
-    text = listing(compress(names, np.ravel(flagged.any(axis=0))), 5)
-    copies = listing(str(copy + 1) for copy in np.flatnonzero(flagged.any(axis=1)))
+def _named(fit: Fit, names: Sequence[str], flagged: Array) -> str:
+    """`flagged` is (runs, names)."""
+    text, is_run_flagged = listing(compress(names, np.ravel(flagged.any(axis=0))), 5), flagged.any(axis=1)
+    if fit.is_pooled:
+        return text + " and".join(compress(_labels(fit), np.ravel(is_run_flagged)))
+    copies = listing(str(copy + 1) for copy in np.flatnonzero(is_run_flagged))
     return f"{text} in imputation {copies}" if len(flagged) > 1 else text
 
 
@@ -183,12 +238,13 @@ def _energy(ebfmi: Array) -> Check:
     return _judge("Smallest E-BFMI", least, LEAST_EBFMI, least < LEAST_EBFMI, "warning", advice)
 
 
-def group_effect_warnings(names: Sequence[str], mixing: Array, limits: ConvergenceSpec) -> Iterator[str]:
+def group_effect_warnings(fit: Fit, names: Sequence[str], mixing: Array) -> Iterator[str]:
     """Group effects only warn: among thousands, a few pass any limit by chance."""
+    limits = fit.model.spec.checks.convergence
     poor = (mixing[0] > limits.rhat) | (np.minimum(mixing[1], mixing[2]) < limits.ess)
     if poor.any():
         yield (
             f"{poor.any(axis=0).sum():,} of {len(names):,} group effects or imputed values have R-hat above "
-            f"{limits.rhat:g} or ESS below {limits.ess:g}: {_named(names, poor)}. They fail no check, but to "
-            "report them, add draws with `bglm fit --extend N`."
+            f"{limits.rhat:g} or ESS below {limits.ess:g}: {_named(fit, names, poor)}. They fail no check, "
+            "but to report them, add draws with `bglm fit --extend N`."
         )

@@ -14,16 +14,18 @@ from bglm_cli.analysis.summary.conflict import prior_conflicts
 from bglm_cli.analysis.summary.description import Description, describe_model
 from bglm_cli.analysis.summary.diagnostics import (
     Diagnosis,
+    extremes,
     group_effect_warnings,
-    mixing_by_imputation,
+    mixing_by_run,
     pooled,
 )
 from bglm_cli.analysis.summary.r_squared import bayes_r2
 from bglm_cli.arrays import Array
-from bglm_cli.posterior.convergence import mcse_mean
+from bglm_cli.errors import listing
 from bglm_cli.posterior.fit import Fit
 
 BLOCK_CELLS = 2**18
+MOST_TELLING = 4  # parameters that describe the modes
 R2_VARIANT = "residual-based, var(fit) / (var(fit) + var(y - fit))"
 Block = TypeVar("Block")
 
@@ -59,6 +61,21 @@ class RSquared:
     draws: int
 
 
+@dataclass(frozen=True)
+class ModeSummary:
+    """One mode of the posterior, or several that chains cross between, for one copy of the data."""
+
+    mode: int  # from 1, heaviest first
+    imputation: int
+    weight: float  # its share of the fit; with imputed copies, those of all copies add up to 1
+    weight_error: float
+    draws: int  # of the fit's
+    medians: dict[str, float]  # of the parameters that tell the modes apart best
+    max_rhat: float
+    min_ess_bulk: float
+    min_ess_tail: float
+
+
 @dataclass(frozen=True, eq=False)
 class FitSummary(Result):
     """A fit's parameters with their diagnostics, and what the model made of its data."""
@@ -70,6 +87,7 @@ class FitSummary(Result):
     r2: tuple[RSquared, ...]
     prior_conflicts: tuple[str, ...]  # names of parameters
     diagnosis: Diagnosis
+    modes: tuple[ModeSummary, ...]
 
     def records(self) -> list[dict[str, Any]]:
         """A row for each parameter."""
@@ -84,10 +102,11 @@ def summarise_fit(fit: Fit, diagnosis: Diagnosis, group_effects: bool = False, c
     if effects and (group_effects or not fit.prior_only):
         of_effects = _mixing_of(fit, effects, cores)
         if not fit.prior_only:
-            effect_warnings += group_effect_warnings(effects, of_effects, model.spec.checks.convergence)
+            effect_warnings += group_effect_warnings(fit, effects, of_effects)
         if group_effects:
             names, mixing = names + effects, np.concatenate([mixing, of_effects], axis=2)
     r2, conflicts = tuple(_r_squared(fit)), prior_conflicts(fit)
+    modes = tuple(_modes(fit, diagnosis))
     return FitSummary(
         fit,
         describe_model(model),
@@ -96,8 +115,15 @@ def summarise_fit(fit: Fit, diagnosis: Diagnosis, group_effects: bool = False, c
         r2,
         tuple(conflicts),
         diagnosis,
+        modes,
         notes=(*ratio_notes(model), *_r2_notes(fit, r2), *model.notes),
-        warnings=(*model.dataset.notes, *conflicts.values(), *diagnosis.warnings, *effect_warnings),
+        warnings=(
+            *_mode_warnings(fit, modes),
+            *model.dataset.notes,
+            *conflicts.values(),
+            *diagnosis.warnings,
+            *effect_warnings,
+        ),
         failures=diagnosis.failures,
     )
 
@@ -106,7 +132,9 @@ def _parameters(fit: Fit, names: Sequence[str], mixing: Array, cores: int) -> It
     regions = ropes(fit.model)
     meanings = {name: each.meaning.text for name, each in coefficients(fit.model).items()}
     blocks = _in_blocks(lambda some: _summarise_block(fit, some, regions), fit, names, cores)
-    columns = {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]} | pooled(mixing)
+    columns = {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]} | pooled(
+        fit, mixing
+    )
     for name, *numbers in zip(names, *(column.tolist() for column in columns.values()), strict=True):
         cells = dict(zip(columns, numbers, strict=True))
         estimate = Summary(*(cells.pop(key) for key in statistics.SUMMARY_FIELDS))
@@ -115,9 +143,7 @@ def _parameters(fit: Fit, names: Sequence[str], mixing: Array, cores: int) -> It
 
 
 def _mixing_of(fit: Fit, names: Sequence[str], cores: int) -> Array:
-    blocks = _in_blocks(
-        lambda some: mixing_by_imputation(fit.draws(some), fit.n_imputations), fit, names, cores
-    )
+    blocks = _in_blocks(lambda some: mixing_by_run(fit, some), fit, names, cores)
     return np.concatenate(blocks, axis=2)
 
 
@@ -139,8 +165,6 @@ def _summarise_block(fit: Fit, names: Sequence[str], regions: Mapping[str, Rope]
     draws = by_chain.reshape(len(names), -1)
     summary = statistics.summarise(draws, settings.interval)
     low, high = np.array([regions.get(name, (np.nan, np.nan)) for name in names]).T
-    # The pooled mean is the average of each imputation's, and the sampler's errors in those are independent.
-    errors = [mcse_mean(part) for part in np.split(by_chain, fit.n_imputations, axis=1)]
     return {
         **summary,
         "mad": statistics.median_absolute_deviation(draws, summary["median"]),
@@ -149,8 +173,49 @@ def _summarise_block(fit: Fit, names: Sequence[str], regions: Mapping[str, Rope]
         "rope_low": low,
         "rope_high": high,
         "rope_share": statistics.rope_share(draws, low, high, settings.rope_of, settings.interval),
-        "mcse_mean": np.linalg.norm(errors, axis=0) / len(errors),
+        "mcse_mean": fit.mcse_mean(by_chain),
     }
+
+
+def _modes(fit: Fit, diagnosis: Diagnosis) -> Iterator[ModeSummary]:
+    free = [index for index, name in enumerate(diagnosis.names) if not fit.is_constant(name)]
+    mixing, copies = diagnosis.mixing[:, :, free], fit.n_imputations
+    if not fit.is_pooled:
+        yield ModeSummary(1, 1, 1.0, 0.0, len(fit.state), {}, *extremes(mixing).values())
+        return
+    names, by_run = _telling(fit, [diagnosis.names[index] for index in free]), iter(mixing.swapaxes(0, 1))
+    for copy, (part, labels) in enumerate(zip(fit.parts, np.split(fit.mode_of_draw, copies), strict=True), 1):
+        weights, errors = part.weights / copies, np.sqrt(np.diag(part.weight_covariance)) / copies
+        for k, run in enumerate(part.runs):
+            medians = dict(
+                zip(names, np.median(fit.draws(names, run.own_draws), axis=(1, 2)).tolist(), strict=True)
+            )
+            share = float(weights[k]), float(errors[k]), int((labels == k).sum())
+            yield ModeSummary(k + 1, copy, *share, medians, **extremes(next(by_run)))
+
+
+def _telling(fit: Fit, names: Sequence[str]) -> list[str]:
+    """The parameters whose medians differ most between modes, against their spread within them."""
+    names = [name for name in names if fit.quantities[name].kind != "centered"] or list(names)
+    low, middle, high = np.stack(
+        [np.quantile(fit.draws(names, run.own_draws), [0.25, 0.5, 0.75], axis=(1, 2)) for run in fit.runs], 1
+    )
+    gaps = np.ptp(middle, axis=0) / np.maximum((high - low).mean(axis=0), 1e-300)
+    return [
+        names[index]
+        for index in sorted(np.argsort(-gaps)[:MOST_TELLING])
+        if gaps[index] >= min(1, gaps.max())
+    ]
+
+
+def _mode_warnings(fit: Fit, modes: Sequence[ModeSummary]) -> Iterator[str]:
+    if fit.is_pooled:
+        yield (
+            f"The posterior has separate modes, which differ in {listing(modes[0].medians)}. Each was "
+            "sampled, and the draws are pooled by the modes' masses. A mean or an interval may therefore "
+            "take in improbable values between the modes: look at the densities. The masses depend on the "
+            "priors more than estimates usually do."
+        )
 
 
 def _r_squared(fit: Fit) -> Iterator[RSquared]:

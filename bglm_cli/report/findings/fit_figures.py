@@ -74,7 +74,10 @@ def _least_precise(rows: Rows, most: int) -> tuple[list[str], str]:
 
 
 def _divergent(fit: Fit) -> Array:
-    return np.asarray(fit.arrays.get("divergent", np.zeros((fit.n_chains, fit.n_draws))), dtype=bool)
+    transitions = fit.sample.transitions
+    return np.asarray(
+        transitions.divergent if transitions else np.zeros((fit.n_chains, fit.n_draws)), dtype=bool
+    )
 
 
 def _stage(fit: Fit) -> str:

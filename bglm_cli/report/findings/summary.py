@@ -46,10 +46,12 @@ def summary_finding(summary: FitSummary) -> Finding:
             "ratios": ratios,
             "prior_conflicts": list(summary.prior_conflicts),
             "model": asdict(summary.description),
+            "modes": [asdict(mode) for mode in summary.modes],
             "sampler": _sampler(fit),
         },
         tables=(
             Table("summary", "", columns_of(rows)),
+            *_modes_table(summary),
             *_sections(rows, settings.interval),
             *_ratio_table(ratios, settings.interval),
             *_r2_table(r2, settings.interval),
@@ -65,6 +67,19 @@ def _figures(summary: FitSummary) -> Iterator[Figure]:
     from bglm_cli.report.findings.fit_figures import fit_figures
 
     yield from fit_figures(summary)
+
+
+def _modes_table(summary: FitSummary) -> Iterator[Table]:
+    if summary.fit.is_pooled:
+        medians = {f"median_{name}": name for name in summary.modes[0].medians}
+        rows = [
+            {key: value for key, value in asdict(mode).items() if key != "medians"}
+            | dict(zip(medians, mode.medians.values(), strict=True))
+            for mode in summary.modes
+        ]
+        shown = {"imputation": "Imputation"} if summary.fit.n_imputations > 1 else {}
+        shown |= {"mode": "Mode", "weight": "Weight", "weight_error": "MC error", **medians}
+        yield Table("modes", "Modes of the posterior, with medians in each", columns_of(rows), shown)
 
 
 def _sections(rows: list[Row], interval: float) -> Iterator[Table]:
@@ -101,7 +116,11 @@ def _r2_table(rows: list[Row], interval: float) -> Iterator[Table]:
 
 
 def _sampler(fit: Fit) -> dict[str, Any]:
-    runs = [{key: part[key] for key in ("path", "settings", "attempts")} for part in fit.record["parts"]]
+    runs = [
+        {"path": run.attempt.path, "settings": asdict(run.attempt.settings)}
+        | {"attempts": [asdict(attempt) for attempt in run.attempts]}
+        for run in fit.runs
+    ]
     counts = {"chains": fit.n_chains, "draws": fit.n_draws, "seed": fit.seed}
     return {**counts, "prior_only": fit.prior_only, "runs": runs}
 
@@ -109,13 +128,13 @@ def _sampler(fit: Fit) -> dict[str, Any]:
 def _draws_fact(fit: Fit) -> str:
     if fit.prior_only:
         return f"{fit.n_chains * fit.n_draws:,} independent draws from the prior, seed {fit.seed}"
-    part = fit.record["parts"][0]
-    text = (
-        f"{counted(fit.n_chains, 'chain')} of {fit.n_draws:,} after {part['settings']['warmup']:,} of warm-up"
-    )
-    if part["settings"]["thin"] > 1:
-        text += f", thinned by {part['settings']['thin']}"
-    tries = max(len(each["attempts"]) for each in fit.record["parts"])
+    settings = fit.runs[0].attempt.settings
+    text = f"{counted(fit.n_chains, 'chain')} of {fit.n_draws:,} after {settings.warmup:,} of warm-up"
+    if settings.thin > 1:
+        text += f", thinned by {settings.thin}"
+    if fit.is_pooled:
+        text += ", for each mode and then pooled"
+    tries = max(len(run.attempts) for run in fit.runs)
     return f"{text}, seed {fit.seed}" + (
         f"; attempt {tries}, as earlier ones failed their checks" if tries > 1 else ""
     )

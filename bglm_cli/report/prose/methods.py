@@ -115,13 +115,22 @@ def _sampling(summary: FitSummary, versions: Mapping[str, str]) -> Iterator[str]
         total = len(fit.state)
         yield f"We took {total:,} independent draws from the prior alone, with bglm {versions['bglm']}."
         return
-    runs = [run["settings"] for run in fit.record["parts"]]
-    warmup = " to ".join(dict.fromkeys(f"{end(run['warmup'] for run in runs):,}" for end in (min, max)))
+    runs = [run.attempt.settings for run in fit.runs]
+    warmup = " to ".join(dict.fromkeys(f"{end(run.warmup for run in runs):,}" for end in (min, max)))
     software = f"bglm {versions['bglm']}, CmdStan {versions['cmdstan']}"
     size = f"{counted(fit.n_chains, 'chain')} of {counted(fit.n_draws, 'draw')}"
-    thinning = f", keeping one iteration in {runs[0]['thin']}" * (runs[0]["thin"] > 1)
+    thin = max(run.thin for run in runs)
+    thinning = f", keeping one iteration in {thin}" * (thin > 1)
     yield f"We sampled the posterior with the No-U-Turn sampler ({software}):"
     yield f"{size} after {warmup} warm-up iterations{thinning}."
+    if fit.is_pooled:
+        if fit.n_imputations > 1:
+            yield "The posterior of at least one imputed data set had separate modes."
+        else:
+            weights = in_words([f"{100 * mode.weight:.3g}%" for mode in summary.modes])
+            yield f"The posterior had {len(summary.modes)} separate modes, with {weights} of its mass."
+        yield "We sampled each mode in that way, estimated its mass by bridge sampling, pooled the draws in"
+        yield "proportion to the masses, and checked convergence within each mode."
     yield f"For the parameters reported, the chains had {convergence_words(summary.diagnosis)}."
     if summary.diagnosis.failures:
         yield "THE CHAINS FAILED THEIR CONVERGENCE CHECKS, SO THESE RESULTS ARE NOT FIT TO PUBLISH."

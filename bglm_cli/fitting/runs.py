@@ -24,7 +24,7 @@ RHAT, ESS = 1.01, 400
 _POOR_EFFICIENCY = 0.1  # effective draws per draw; above it, too few of them only means too short a run
 _RHAT_NEEDS = 2000  # draws; with fewer, chance alone often takes some R-hat past its limit
 _STRETCH = 100  # draws of a chain that are compared with others for signs of another mode
-_SETTLED = 0.8  # the largest lag-1 autocorrelation of a stretch that is not merely drifting
+_SETTLED, _DRIFTING = 0.8, 0.9  # lag-1 autocorrelations within a stretch
 _STRANDED = 20.0  # with one more for each dimension, the log ratio of masses that is surely negligible
 
 
@@ -188,8 +188,10 @@ def separated(model: Model, draws: Draws, far_apart: bool) -> list[str]:
     if count := found.shape[2] // _STRETCH:
         stretches = found[:, :, -count * _STRETCH :].reshape(len(found), found.shape[1] * count, _STRETCH)
         centred = stretches - stretches.mean(axis=2, keepdims=True)
-        is_settled = np.vecdot(centred[..., 1:], centred[..., :-1]) < _SETTLED * np.vecdot(centred, centred)
-        is_apart |= _disjoint(stretches, is_settled & (np.ptp(stretches, axis=2) > 0), 0.01)
+        lagged, squares = np.vecdot(centred[..., 1:], centred[..., :-1]), np.vecdot(centred, centred)
+        # A parameter that all but stands still shifts the quick ones that depend on it.
+        is_settled = (lagged < _SETTLED * squares) & (lagged < _DRIFTING * squares).all(axis=0)
+        is_apart |= _disjoint(stretches, is_settled, 0.01)
         if far_apart:
             is_apart |= _disjoint(found, draws.transitions.divergent.mean(axis=1) < 0.1, 0.05)
     quantities = [model.quantities[index] for index in indices[is_apart]]

@@ -190,8 +190,8 @@ def _modes(fit: Fit, diagnosis: Diagnosis) -> Iterator[ModeSummary]:
             medians = dict(
                 zip(names, np.median(fit.draws(names, run.own_draws), axis=(1, 2)).tolist(), strict=True)
             )
-            share = float(weights[k]), float(errors[k]), int((labels == k).sum())
-            yield ModeSummary(k + 1, copy, *share, medians, **extremes(next(by_run)))
+            weight, error, count = float(weights[k]), float(errors[k]), int((labels == k).sum())
+            yield ModeSummary(k + 1, copy, weight, error, count, medians, **extremes(next(by_run)))
 
 
 def _telling(fit: Fit, names: Sequence[str]) -> list[str]:

@@ -33,6 +33,7 @@ class Dpar:
     intercept_prior: str = WEAK_INTERCEPT_PRIOR  # with a formula; "" likewise
     fixed: float | None = None  # the value without a formula
     rstanarm_prior: str = ""  # without a formula; "" is an exponential scaled to the data
+    has_units: bool = False  # it grows with the response's units, although brms's prior for it is fixed
     measure: str = "value"  # what exp() of its predictor is called, where that undoes a log
     subject: str = ""  # what that, or its odds, are of; {y} is the response, and "" the parameter itself
 

@@ -51,6 +51,8 @@ Expectations and predictions respect truncation. Predictions are of the uncensor
 
 ## Default priors
 
+The default, `auto`, is `brms` with [the exceptions](priors.md#defaults) that keep a fixed number from swaying the fit.
+
 | parameter | `default_priors: brms` | `default_priors: rstanarm` |
 |---|---|---|
 | `Intercept` of `mu` | `student_t(3, m, s)` | `normal(c, 2.5 * d)` |
@@ -63,7 +65,7 @@ Expectations and predictions respect truncation. Predictions are of the uncensor
   families use `log(y)`. Zeros count as 0.1 under the log, inverse and `1/mu^2` links. The mean offset is
   taken from `m`.
 - `m` is 0 and `s` is 2.5 under links other than those three, identity and sqrt; and also, as in brms, when
-  any `link(y)` is undefined or missing. So with `mi()`, set priors that suit the response's scale.
+  any `link(y)` is undefined or missing.
 - The `s` of `sigma` comes from `y` (or `log(y)`), whatever the link of `mu`. With a formula, `y` goes
   through `sigma`'s own link.
 - `d` is the SD of `y` for families on the whole real line, the SD of `log(y)` for the lognormal families, and

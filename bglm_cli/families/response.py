@@ -13,7 +13,7 @@ from bglm_cli.errors import InputError, Where
 from bglm_cli.families.additions import Additions, bind_additions
 from bglm_cli.families.base import Family, Moments, Shape
 from bglm_cli.families.categories import LABELLED_KINDS, learn_categories
-from bglm_cli.families.default_priors import brms_priors, response_scale, rstanarm_priors
+from bglm_cli.families.default_priors import auto_priors, brms_priors, response_scale, rstanarm_priors
 from bglm_cli.families.dpars import Dpar, VectorParameter
 from bglm_cli.families.links import IDENTITY, Link
 from bglm_cli.families.outcome import LEFT, OBSERVED, RIGHT, GaussianForm, Outcome
@@ -27,6 +27,7 @@ from bglm_cli.families.window_draws import draw_within
 from bglm_cli.families.windows import censoring_window, log_mass, truncation_window, window_of
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call, Node
+from bglm_cli.priors.keys import Default
 from bglm_cli.stan import Fragment
 
 SHORT_RUN = 4  # rows: a vector call on fewer costs more than a loop over them
@@ -162,7 +163,7 @@ class Response:
 
     def default_priors(
         self, outcome: Outcome, style: str, predicted: Collection[str], mean_offset: float = 0.0
-    ) -> dict[str, str]:
+    ) -> dict[str, Default]:
         """The prior of each parameter, or of its Intercept if it is a mean or in `predicted`; and of "sd".
 
         `mean_offset` is the average offset of the mean's formula, by which brms moves the Intercept's prior.
@@ -170,6 +171,10 @@ class Response:
         """
         if style == "rstanarm":
             return rstanarm_priors(self.family, self.dpars, outcome.y, predicted)
+        if style == "auto":
+            return auto_priors(
+                self.family, self.dpars, outcome.y, predicted, mean_offset, self.start(outcome)
+            )
         return brms_priors(self.family, self.dpars, outcome.y, predicted, mean_offset)
 
     def link_scale(self, outcome: Outcome) -> float:

@@ -18,7 +18,7 @@ from bglm_cli.model.likelihood import Independent, Likelihood
 from bglm_cli.model.outline import Outline
 from bglm_cli.model.rows import LAGGED_SERIES, ROW, Unit
 from bglm_cli.model.submodel import Submodel
-from bglm_cli.priors.keys import Key
+from bglm_cli.priors.keys import Default, Key
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.linear import Linear, build_linear
 from bglm_cli.terms.missing import add_missing_values
@@ -130,7 +130,7 @@ def _require_intercept(formula: Formula, response: Response) -> None:
         raise InputError(problem, formula.where, "Remove `0 +`, `- 1` or `0 + Intercept` from the formula.")
 
 
-def _add_scalar(dpar: Dpar, scope: Scope, default: str, start: float, builder: ModelBuilder) -> int:
+def _add_scalar(dpar: Dpar, scope: Scope, default: Default, start: float, builder: ModelBuilder) -> int:
     name = scope.label
     keys = [Key(text, f"the parameter {text}") for text in dict.fromkeys((name, dpar.name))]
     prior = builder.prior(name, keys, default, dpar.lower, dpar.upper)

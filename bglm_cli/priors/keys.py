@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, log10
 
 from bglm_cli.errors import NOWHERE, InputError, Where, listing, suggest
-from bglm_cli.priors.distributions import read_prior
-from bglm_cli.priors.prior import Prior
+from bglm_cli.priors.distributions import read_prior, widened
+from bglm_cli.priors.prior import FromData, Prior
 from bglm_cli.spec.schema import Spec
 
 
@@ -15,6 +15,20 @@ from bglm_cli.spec.schema import Spec
 class Key:
     text: str
     meaning: str  # tells apart two keys that are spelt alike
+
+
+@dataclass(frozen=True)
+class Default:
+    """The prior that a parameter has unless the spec sets one."""
+
+    text: str
+    from_data: FromData = ""
+
+    def widened(self, factor: float) -> "Default":
+        """With its scale multiplied by a factor that the data gave, rounded to a power of ten."""
+        power = 10.0 ** round(log10(factor))
+        wider = widened(read_prior(self.text, NOWHERE), power)
+        return Default(wider.text, self.from_data or "scale") if wider and power != 1 else self
 
 
 @dataclass(frozen=True)
@@ -27,13 +41,14 @@ class Choice:
     lower: float = -inf
     upper: float = inf
     scale_by: str | None = None
+    from_data: FromData = ""
 
     def scalar(self, lower: float = -inf, upper: float = inf) -> Prior:
         prior = read_prior(self.text, self.where, max(lower, self.lower), min(upper, self.upper))
         if self.scale_by and not (prior.kernel and {prior.lower, prior.upper} <= {-inf, 0.0, inf}):
             remedy = "Give a proper prior whose only bound, if any, is 0."
             raise InputError(f"'{self.text}' cannot be scaled by {self.scale_by}", self.where, remedy)
-        return replace(prior, scale_by=self.scale_by, origin=self.origin)
+        return replace(prior, scale_by=self.scale_by, origin=self.origin, from_data=self.from_data)
 
     def refuse_options(self) -> None:
         if self.scale_by or (self.lower, self.upper) != (-inf, inf):
@@ -47,21 +62,22 @@ class PriorBook:
         self._spec = spec
         self._meanings: dict[str, set[str]] = defaultdict(set)
 
-    def choose(self, keys: Sequence[Key], default: str) -> Choice:
+    def choose(self, keys: Sequence[Key], default: Default) -> Choice:
         """`keys` run from the most specific to the least."""
         for key in keys:
             self._meanings[key.text].add(key.meaning)
         for key in keys:
             if given := self._spec.priors.get(key.text):
                 return Choice(
-                    given.prior or default,
+                    given.prior or default.text,
                     f"priors.{key.text}",
                     self._spec.where("priors", key.text),
                     -inf if given.lb is None else given.lb,
                     inf if given.ub is None else given.ub,
                     given.scale,
+                    "" if given.prior else default.from_data,
                 )
-        return Choice(default, f"default ({self._spec.default_priors})")
+        return Choice(default.text, f"default ({self._spec.default_priors})", from_data=default.from_data)
 
     def check_keys(self) -> None:
         for text in self._spec.priors:

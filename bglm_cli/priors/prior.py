@@ -1,13 +1,16 @@
 """The prior of one scalar: a distribution cut to bounds, a constant, or flat."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf, log
+from typing import Literal
 
 import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.priors.kernels import Kernel
+
+FromData = Literal["", "scale", "centre"]  # what a default took from the data; a centre brings a scale
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Prior:
     constant: float | None = None
     scale_by: str | None = None  # the prior is on the parameter divided by this one
     origin: str = ""
+    from_data: FromData = field(default="", compare=False)
 
     @property
     def is_flat(self) -> bool:

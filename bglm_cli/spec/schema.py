@@ -91,8 +91,8 @@ class Spec(Section):
     )
     rescor: bool | None = Field(None, description="Model the residual correlation of several responses.")
     nonlinear: bool = Field(False, description="Read the first formula as a non-linear expression.")
-    default_priors: Literal["brms", "rstanarm"] = Field(
-        "brms", description="The priors of parameters that `priors` does not reach."
+    default_priors: Literal["auto", "brms", "rstanarm"] = Field(
+        "auto", description="The priors of parameters that `priors` does not reach."
     )
     priors: dict[str, PriorSpec] = Field(
         {}, description="Priors by parameter or class; the most specific wins."

@@ -14,7 +14,7 @@ from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.errors import NOWHERE, InputError, Where
 from bglm_cli.formula.syntax import Node
 from bglm_cli.priors.correlation import pairs
-from bglm_cli.priors.keys import Choice, Key, PriorBook
+from bglm_cli.priors.keys import Choice, Default, Key, PriorBook
 from bglm_cli.priors.prior import Prior
 from bglm_cli.spec.schema import Spec
 from bglm_cli.terms.blocks import EffectBlock, Varying
@@ -31,8 +31,8 @@ class Site:
     """What a term needs to know of the predictor it stands in."""
 
     scope: Scope
-    intercept_prior: str
-    sd_prior: str
+    intercept_prior: Default
+    sd_prior: Default
     scale: float  # of the linear predictor: the response's SD under an identity link, otherwise 1
     start: float | None  # a constant value of the linear predictor that suits the data
     omits_intercept: bool = False  # since a vector of the family stands in for it
@@ -69,12 +69,15 @@ class ModelBuilder:
         self.shared: dict[object, Any] = {}  # what one term leaves for its like in other formulas
         self.notes: list[str] = []
 
-    def choose(self, name: str, keys: Sequence[Key], default: str) -> Choice:
+    def choose(self, name: str, keys: Sequence[Key], default: Default | str) -> Choice:
         """A default that depends on the data is remembered, so that refits on other rows keep it."""
-        return self.book.choose(keys, self.learned.default_priors.recall(name, lambda: default))
+        own = Default(default) if isinstance(default, str) else default
+        return self.book.choose(
+            keys, replace(own, text=self.learned.default_priors.recall(name, lambda: own.text))
+        )
 
     def prior(
-        self, name: str, keys: Sequence[Key], default: str, lower: float = -inf, upper: float = inf
+        self, name: str, keys: Sequence[Key], default: Default | str, lower: float = -inf, upper: float = inf
     ) -> Prior:
         return self.choose(name, keys, default).scalar(lower, upper)
 
@@ -96,7 +99,7 @@ class ModelBuilder:
         self, prefix: str, labels: Sequence[str], keys: Sequence[Key], kind: str = "cor"
     ) -> tuple[int, ...]:
         """Adds an LKJ matrix, reported as `prefix__a__b`; returns the indices of its partial correlations."""
-        matrix = self.add_variable(Correlation.lkj(prefix, labels, self.book.choose(keys, "lkj(1)")))
+        matrix = self.add_variable(Correlation.lkj(prefix, labels, self.book.choose(keys, Default("lkj(1)"))))
         marginal = matrix.parameters[0].prior  # the first partial correlation is a plain one
         for (row, column), own in zip(pairs(matrix.size), matrix.parameters, strict=True):
             compute = partial(matrix.entry, row, column)

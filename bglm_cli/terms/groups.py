@@ -12,13 +12,15 @@ from bglm_cli.data.design import design_matrix
 from bglm_cli.data.grouping import group_codes
 from bglm_cli.errors import InputError
 from bglm_cli.formula.terms import GroupTerm
-from bglm_cli.priors.keys import Key
+from bglm_cli.priors.keys import Default, Key
 from bglm_cli.terms.blocks import EffectBlock, Varying
 from bglm_cli.terms.builder import ModelBuilder, PendingBlock, Site
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection, no_columns
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.relatedness import covariance_file, level_covariance
 from bglm_cli.terms.scope import joined
+
+SMALL_COLUMN = 0.1  # on values all smaller than this, ordinary effects pass brms's scale for their SD
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,10 +98,9 @@ def build_group(term: GroupTerm, site: Site, builder: ModelBuilder) -> Group:
         remedy = f"Give every term for {term.label} the same cov, or derive a copy of it for the others."
         raise InputError(f"the terms for {term.label} have different covariances", term.where, remedy)
     names, covariates = _covariates(term, builder.frame, builder)
-    sizes = np.sqrt((covariates**2).mean(axis=0))
     coefficients = tuple(
-        _add_sd(term.label, name, float(size) or 1.0, site, builder)
-        for name, size in zip(names, sizes, strict=True)
+        _add_sd(term.label, name, column, site, builder)
+        for name, column in zip(names, covariates.T, strict=True)
     )
     for varying in coefficients:
         correlated_with = (term.shared_id or coefficients[0]) if term.correlated else varying
@@ -107,17 +108,23 @@ def build_group(term: GroupTerm, site: Site, builder: ModelBuilder) -> Group:
     return Group(term, coefficients)
 
 
-def default_sd_prior(unit: float, site: Site, builder: ModelBuilder) -> str:
-    return f"exponential({1 / unit:.6g})" if builder.spec.default_priors == "rstanarm" else site.sd_prior
+def default_sd_prior(columns: Array, site: Site, builder: ModelBuilder) -> tuple[Default, float]:
+    """For the SD of effects that multiply these (N, K) columns; and that SD's natural unit."""
+    squares = (columns**2).sum(axis=1)
+    unit, reach = site.scale / (float(np.sqrt(squares.mean())) or 1.0), float(np.sqrt(squares.max()))
+    if builder.spec.default_priors == "rstanarm":
+        return Default(f"exponential({1 / unit:.6g})", "" if unit == 1 else "scale"), unit
+    if builder.spec.default_priors == "auto" and 0 < reach < SMALL_COLUMN:
+        return site.sd_prior.widened(1 / reach), unit
+    return site.sd_prior, unit
 
 
-def _add_sd(group: str, coefficient: str, size: float, site: Site, builder: ModelBuilder) -> Varying:
+def _add_sd(group: str, coefficient: str, column: Array, site: Site, builder: ModelBuilder) -> Varying:
     scope = site.scope
     label = joined(scope.label, coefficient)
     name = f"sd_{group}__{label}"
     keys = [Key(name, f"the SD of {label}"), *scope.class_keys(f"sd_{group}", "__"), *scope.class_keys("sd")]
-    unit = site.scale / size
-    default = default_sd_prior(unit, site, builder)
+    default, unit = default_sd_prior(column[:, None], site, builder)
     parameter = Parameter(name, builder.prior(name, keys, default, lower=0), 0.5 * unit, unit, is_spread=True)
     index = builder.add(parameter, Quantity(name, "sd", scope=scope))
     return Varying(f"r_{group}__{scope.label}" if scope.label else f"r_{group}", coefficient, label, index)

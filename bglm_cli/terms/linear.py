@@ -1,13 +1,17 @@
 """A linear predictor: the sum of the terms on a formula's right side."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
+from bglm_cli.data.expressions import numbers
 from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import deparse
-from bglm_cli.formula.syntax import Call
+from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.formula.terms import RightSide, term_label
 from bglm_cli.terms.autoregression import Autoregression, build_autoregression
 from bglm_cli.terms.builder import ModelBuilder, Site
@@ -75,6 +79,8 @@ def build_linear(right: RightSide, site: Site, builder: ModelBuilder) -> Linear:
     ordinary = tuple(term for term in right.terms if not any(is_call(node, *_SPECIAL) for node in term))
     products = [term for term in right.terms if any(is_call(node, *FACTORS) for node in term)]
     calls = [term[0] for term in right.terms if isinstance(term[0], Call)]
+    if builder.spec.default_priors == "auto" and (distance := _distance_to_zero(products, builder)) > 1:
+        site = replace(site, intercept_prior=site.intercept_prior.widened(distance))
     terms: list[Term] = [build_population(replace(right, terms=ordinary), site, builder)]
     terms += [build_products(products, FACTORS, site, builder)] if products else []
     terms += [build_smooth(call, site, builder) for call in calls if call.function in SMOOTHS]
@@ -83,6 +89,14 @@ def build_linear(right: RightSide, site: Site, builder: ModelBuilder) -> Linear:
     close_shrinkages(site, builder)
     lags = [build_autoregression(call, site, builder) for call in calls if call.function == "ar"]
     return Linear(tuple(terms), None if site.omits_intercept else site.start, lags[0] if lags else None)
+
+
+def _distance_to_zero(products: Sequence[tuple[Node, ...]], builder: ModelBuilder) -> float:
+    """In SDs, for mi() and me() predictors. They are not centred, so the intercept lies that far out."""
+    calls = {node for term in products for node in term if isinstance(node, Call) and node.function != "mo"}
+    given = (call.arguments[0] for call in calls if call.function in FACTORS and call.arguments)
+    columns = (numbers(node, builder.frame, builder.learned, allow_missing=True) for node in given)
+    return math.hypot(*(np.nanmean(x) / np.nanstd(x) for x in columns if np.nanstd(x) > 0))
 
 
 def _refuse_misplaced(right: RightSide) -> None:

@@ -15,7 +15,7 @@ from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import numbers
 from bglm_cli.formula.deparse import label
 from bglm_cli.formula.syntax import Call, Node
-from bglm_cli.priors.keys import Key
+from bglm_cli.priors.keys import Default, Key
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import Varying
 from bglm_cli.terms.builder import ModelBuilder, PendingBlock, Site
@@ -114,8 +114,8 @@ def _add_true_values(settings: Settings, builder: ModelBuilder) -> Measured:
     own, unit, indices = f"me{label(variable)}", float(x.std()) or 1.0, []
     is_proper = builder.spec.default_priors == "rstanarm"
     for prefix, start, lower, proper in (
-        ("meanme", float(x.mean()), -np.inf, f"normal({x.mean():.6g}, {2.5 * unit:.6g})"),
-        ("sdme", unit, 0.0, f"exponential({1 / unit:.6g})"),
+        ("meanme", float(x.mean()), -np.inf, Default(f"normal({x.mean():.6g}, {2.5 * unit:.6g})", "centre")),
+        ("sdme", unit, 0.0, Default(f"exponential({1 / unit:.6g})", "scale")),
     ):
         name = f"{prefix}_{own}"
         keys = [Key(name, f"the parameter {name}"), Key(prefix, f"the class {prefix}")]

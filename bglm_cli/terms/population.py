@@ -8,15 +8,19 @@ import pandas as pd
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.design import Design, design_matrix
+from bglm_cli.formula.deparse import deparse
+from bglm_cli.formula.syntax import Number
 from bglm_cli.formula.terms import RightSide
 from bglm_cli.priors.distributions import SHRINKAGE_PRIORS, prior_call
 from bglm_cli.priors.kernels import NORMAL
-from bglm_cli.priors.keys import Choice
+from bglm_cli.priors.keys import Choice, Default
 from bglm_cli.priors.prior import Prior
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.columns import Columns, Encoder
 from bglm_cli.terms.parameters import Parameter, Quantity
 from bglm_cli.terms.scope import joined
+
+LARGEST_SD_UNDER_SLAB = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +91,21 @@ def choose_coefficient(prefix: str, column: str, unit: float, site: Site, builde
     scope = site.scope
     is_proper = builder.spec.default_priors == "rstanarm" and not scope.nlpar
     keys = scope.keys(prefix, column) + (scope.class_keys("b") if prefix != "b" else [])
-    default = f"normal(0, {2.5 * unit:.6g})" if is_proper else "flat"
-    return builder.choose(scope.name(prefix, column), keys, default)
+    default = Default(f"normal(0, {2.5 * unit:.6g})", "scale") if is_proper else Default("flat")
+    return _with_slab(builder.choose(scope.name(prefix, column), keys, default), site, builder)
+
+
+def _with_slab(choice: Choice, site: Site, builder: ModelBuilder) -> Choice:
+    """Under `auto`, a horseshoe's unstated slab of scale 2 is in SDs of a response whose units are small."""
+    if builder.spec.default_priors != "auto" or site.scale <= LARGEST_SD_UNDER_SLAB or choice.text == "flat":
+        return choice
+    call = prior_call(choice.text, choice.where)
+    if call.function != "horseshoe" or len(call.arguments) > 3 or "scale_slab" in dict(call.keywords):
+        return choice
+    slab = ("scale_slab", Number(float(f"{2 * site.scale:.2g}")))
+    text = deparse(replace(call, keywords=(*call.keywords, slab)))
+    name = f"{choice.text} of {site.scope.label}"
+    return replace(choice, text=builder.learned.default_priors.recall(name, lambda: text), from_data="scale")
 
 
 def add_coefficients(
@@ -113,4 +130,4 @@ def _prior(choice: Choice, builder: ModelBuilder) -> Prior:
         return choice.scalar()
     choice.refuse_options()
     builder.shrunk.setdefault(choice, []).append(len(builder.parameters))
-    return Prior(choice.text, NORMAL, (0.0, 1.0), origin=choice.origin)
+    return Prior(choice.text, NORMAL, (0.0, 1.0), origin=choice.origin, from_data=choice.from_data)

@@ -56,11 +56,8 @@ def build_smooth(call: Call, site: Site, builder: ModelBuilder) -> Smooth:
     for curve in smooth_basis(call, builder.frame, builder.learned):
         coefficients += add_coefficients("bs", curve.names, curve.unpenalised.T, site, builder)
         own = f"{curve.label}_1"
-        name, unit = (
-            scope.name("sds", own),
-            site.scale / float(np.sqrt((curve.penalised**2).sum(axis=1).mean())),
-        )
-        prior = builder.prior(name, scope.keys("sds", own), default_sd_prior(unit, site, builder), lower=0)
+        name, (default, unit) = scope.name("sds", own), default_sd_prior(curve.penalised, site, builder)
+        prior = builder.prior(name, scope.keys("sds", own), default, lower=0)
         sd = builder.add(Parameter(name, prior, 0.5 * unit, unit, True), Quantity(name, "sd", scope=scope))
         levels = tuple(str(number + 1) for number in range(curve.penalised.shape[1]))
         blocks.append(scope.name("s", own))

@@ -86,7 +86,7 @@ def test_priors_shows_each_origin_and_flags_what_a_class_did_not_reach(project, 
         "priors.b",
         pytest.approx(19.6, abs=0.01),
     )
-    assert rows["sd_Subject__Days"]["origin"] == "default (brms)"
+    assert rows["sd_Subject__Days"]["origin"] == "default (auto)"
     assert rows["cor_Subject__Intercept__Days"]["prior"] == "lkj(2)"
     assert "Flat: b_sigma_Days" in project.bglm("priors", "m.yaml").stdout
 

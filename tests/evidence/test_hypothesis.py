@@ -159,3 +159,22 @@ def test_factors_past_the_range_of_a_float_are_still_printed():
         "0.25",
         "1.00e+1000",
     ]
+
+
+@pytest.mark.parametrize("style", ["auto", "rstanarm"])
+def test_a_prior_centred_on_the_data_gives_no_bayes_factor_by_any_route(spec, hypotheses, style):
+    rest = f"default_priors: {style}\neffects: {{m: {{means: f}}}}"
+    model = spec("near ~ x + f", rest=rest, Intercept=None)
+    refused = ["Intercept = 0", "Intercept + x = 0", "Intercept > 0", "exp(Intercept) > 1.2", "m[a] > 0"]
+    kept = ["x = 0", "m[a] = m[b]", "x > 0", "exp(m[a]) > exp(m[b])"]
+    rows = {row["hypothesis"]: row for row in hypotheses(model, *refused, *kept)}
+    assert all(rows[text]["log_bf10"] is None and "centred on" in rows[text]["note"] for text in refused)
+    assert all(rows[text]["log_bf10"] is not None for text in kept)
+    assert rows["Intercept > 0"]["probability"] == pytest.approx(rows["m[a] > 0"]["probability"], abs=0.01)
+
+
+def test_a_predicted_rate_tests_the_intercept_but_an_order_of_rates_does_not(spec, hypotheses):
+    model = spec("count ~ f", rest="family: poisson\neffects: {m: {means: f}}", Intercept=None, sigma=None)
+    level, gap, order = hypotheses(model, "m[a] > 4", "m[a] - m[b] > 0.5", "m[a] > m[b]")
+    assert level["log_bf10"] is gap["log_bf10"] is None
+    assert order["prior_probability"] == pytest.approx(0.5, abs=0.02)

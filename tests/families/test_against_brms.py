@@ -61,7 +61,7 @@ def test_default_priors_and_bounds(case):
     offset = DATA["exposure"].mean() if case["offset"] else 0
     found = response.default_priors(outcome, "brms", case["predicted"], offset)
     for key, prior in case["priors"]:
-        assert (key, parsed(found[key])) == (key, parsed(prior))
+        assert (key, parsed(found[key].text)) == (key, parsed(prior))
     free = [dpar for dpar in response.dpars if not dpar.is_mean and dpar.fixed is None]
     bounds = {
         dpar.name: f"{dpar.lower:g}:{dpar.upper:g}" for dpar in free if dpar.name not in case["predicted"]

@@ -157,23 +157,23 @@ def test_concentrated_angles(kappa):
 def test_the_intercept_of_sigma_is_scaled_to_the_linked_response(family, scale):
     """As brms 2.23's default_prior(bf(y ~ 1, sigma ~ 1), ...) gives."""
     response, outcome = response_of(family, "y", y=[0.01, 1, 100])
-    assert response.default_priors(outcome, "brms", ["sigma"])["sigma"] == f"student_t(3, 0, {scale})"
+    assert default_texts(response, outcome, "brms", ["sigma"])["sigma"] == f"student_t(3, 0, {scale})"
 
 
 def test_rstanarm_priors_follow_the_scale_of_the_response():
     response, outcome = response_of("student", "y", y=[6, 10, 14])
-    assert response.default_priors(outcome, "rstanarm", []) == {
+    assert default_texts(response, outcome, "rstanarm", []) == {
         "mu": "normal(10, 10)",
         "sigma": "exponential(0.25)",
         "nu": "gamma(2, 0.1)",
         "sd": "exponential(0.25)",
     }
     assert (
-        response.default_priors(outcome, "rstanarm", ["sigma"])["sigma"] == f"normal({np.log(4):.15g}, 2.5)"
+        default_texts(response, outcome, "rstanarm", ["sigma"])["sigma"] == f"normal({np.log(4):.15g}, 2.5)"
     )
     response, outcome = response_of("negbinomial", "y", y=[6, 10, 14])
     priors = {"mu": "normal(0, 2.5)", "shape": "exponential(1)", "sd": "exponential(1)"}
-    assert (response.default_priors(outcome, "rstanarm", []), response.link_scale(outcome)) == (priors, 1)
+    assert (default_texts(response, outcome, "rstanarm", []), response.link_scale(outcome)) == (priors, 1)
 
 
 def test_rstanarm_widens_its_priors_under_probit():
@@ -209,3 +209,7 @@ def test_only_many_distinct_weights_loop_over_rows():
     for weights, by_row in ((1 + y, False), (np.linspace(1, 2, 1000), True)):
         response, _ = response_of("bernoulli", "y | weights(w)", y=y, w=weights)
         assert (response.by_row, response.fuses(["mu"])) == (by_row, not by_row)
+
+
+def default_texts(response, *arguments):
+    return {name: default.text for name, default in response.default_priors(*arguments).items()}

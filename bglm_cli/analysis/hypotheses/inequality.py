@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bglm_cli.analysis.hypotheses.factors import Odds
-from bglm_cli.analysis.hypotheses.null import NoBayesFactor, refuse_flat
+from bglm_cli.analysis.hypotheses.null import NoBayesFactor, refuse_centred, refuse_flat
 from bglm_cli.analysis.hypotheses.prior_sums import exact_prior
 from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement, holds
@@ -14,6 +14,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.posterior.convergence import ess_bulk, ess_mean
 
 _FEWEST_PRIOR_DRAWS = 25  # on the rarer side, for an error of 0.2 in the log odds
+_ROUNDING_FLIPS = 0.02  # of those draws: overflow in a heavy tail can flip a few
 
 
 def posterior_odds(statement: Statement, quantities: Quantities) -> Odds:
@@ -48,7 +49,10 @@ def prior_log_odds(statement: Statement, quantities: Quantities) -> Estimate:
     forms = [quantities.linear(estimand) for estimand in statement.estimands]
     if not (is_linear := all(forms)):
         forms = [quantities.form(name) for name in statement.names]
-    refuse_flat(model, sorted({int(i) for form in forms if form for i in np.flatnonzero(form.weights)}))
+    read = sorted({int(i) for form in forms if form for i in np.flatnonzero(form.weights)})
+    refuse_flat(model, read)
+    if is_linear:
+        refuse_centred(model, read)
     if statement.limits and (exact := exact_prior(model, quantities.linear(statement.estimands[0]))):
         prior, slope, offset = exact
         probability = float(np.ptp(prior.cdf((np.array(statement.limits) - offset) / slope)))
@@ -63,7 +67,13 @@ def prior_log_odds(statement: Statement, quantities: Quantities) -> Estimate:
             refuse_flat(model, range(len(model.parameters)))
         raise NoBayesFactor("the expression is undefined for some values that the prior allows")
     inside = holds(statement.logic, draws)
-    if min(inside.sum(), (~inside).sum()) < _FEWEST_PRIOR_DRAWS:
+    rarer = min(inside.sum(), (~inside).sum())
+    for index, parameter in enumerate(() if is_linear else model.parameters):
+        if parameter.prior.from_data == "centre":  # it is tested if moving it changes the statement's truth
+            moved = holds(statement.logic, quantities.prior(statement.names, moved=index))
+            if (moved != inside).sum() > _ROUNDING_FLIPS * rarer:
+                refuse_centred(model, [index])
+    if rarer < _FEWEST_PRIOR_DRAWS:
         raise NoBayesFactor(
             f"it holds in {inside.sum():,} of {len(inside):,} prior draws, too one-sided for odds"
         )

@@ -82,6 +82,7 @@ def read_null(model: Model, forms: Sequence[LinearForm]) -> Null:
     if not (np.abs(np.append(null.weights, null.values)) < 1e100).all():
         raise NoBayesFactor("its numbers are too large to compute with")
     refuse_flat(model, null.tested)
+    refuse_centred(model, null.tested)
     if any(set(members) & set(null.tested) for members in model.prior.ordered_sets):
         raise NoBayesFactor("ordered thresholds have dependent priors, so no one null model is implied")
     shrunken = dependent_parameters(model) - set(model.prior.divisors)
@@ -108,7 +109,18 @@ def read_null(model: Model, forms: Sequence[LinearForm]) -> Null:
     return null
 
 
+def refuse_centred(model: Model, indices: Sequence[int]) -> None:
+    """A prior that was centred on the data did not predict them, so a factor from it would use them twice."""
+    if centred := [model.parameters[i] for i in indices if model.parameters[i].prior.from_data == "centre"]:
+        raise NoBayesFactor(
+            f"the default prior of {listing(parameter.name for parameter in centred)} is centred on the "
+            f"data, so it cannot be tested against them. Set priors.{model.prior_key(centred[:1])} to the "
+            "values that you would have expected"
+        )
+
+
 def refuse_flat(model: Model, indices: Sequence[int]) -> None:
+    """Raises NoBayesFactor if any of these parameters has a flat prior."""
     if flat := [model.parameters[index] for index in indices if model.parameters[index].prior.is_flat]:
         raise NoBayesFactor(
             f"the prior of {listing(parameter.name for parameter in flat)} is flat, and a Bayes factor "

@@ -35,10 +35,18 @@ class Quantities:
             self._posterior |= self._at(self.fit.state, unknown)
         return {name: self._posterior[name] for name in names}
 
-    def prior(self, names: Sequence[str], flat_cancels: bool = False) -> dict[str, Array]:
-        """Independent draws, the same for every call. NaN under a flat prior, unless that cancels."""
+    def prior(
+        self, names: Sequence[str], flat_cancels: bool = False, moved: int | None = None
+    ) -> dict[str, Array]:
+        """Independent draws, the same for every call. NaN under a flat prior, unless that cancels.
+
+        `moved` is a parameter whose draws are reversed, so that it alone differs from another call.
+        """
         values, model = self._prior_values, self.fit.model
         values = np.nan_to_num(values) if flat_cancels else values
+        if moved is not None:
+            values = values.copy()
+            values[:, moved] = values[::-1, moved].copy()
         drawn = {name: form.evaluate(values) for name in names if (form := self.form(name))}
         own = [name for name in names if name not in drawn and name in self.fit.quantities]
         drawn |= {name: self.fit.quantities[name].evaluate(values) for name in own}

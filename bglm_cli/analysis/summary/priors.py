@@ -24,6 +24,7 @@ class ParameterPrior:
     ci_high: float | None
     flat: bool
     origin: str
+    from_data: str | None  # "centre" (and scale) or "scale", if the data gave those
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,16 @@ def _row(name: str, prior: Prior, interval: float, is_shrunken: bool) -> Paramet
     low, high = prior.quantile(np.array([tail, 1 - tail])).tolist() if is_known else (None, None)
     lower, upper = (end if np.isfinite(end) else None for end in (prior.lower, prior.upper))
     return ParameterPrior(
-        name, prior.text, lower, upper, prior.scale_by, low, high, prior.is_flat, prior.origin
+        name,
+        prior.text,
+        lower,
+        upper,
+        prior.scale_by,
+        low,
+        high,
+        prior.is_flat,
+        prior.origin,
+        prior.from_data or None,
     )
 
 

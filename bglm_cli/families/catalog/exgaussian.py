@@ -34,6 +34,7 @@ BETA = Dpar(
     0,
     default_prior="gamma(1, 0.1)",
     intercept_prior="normal(1.7, 1.3)",
+    has_units=True,
 )
 
 

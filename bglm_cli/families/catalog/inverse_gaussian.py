@@ -1,5 +1,7 @@
 """The inverse Gaussian (Wald) distribution: the variance is mu^3 / shape."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -34,7 +36,7 @@ class InverseGaussian(Family):
     stan_comment = "The inverse Gaussian distribution, with mean mu and variance mu^3 / shape."
     parameters = (
         dpars.mean((INVERSE_SQUARE, *dpars.POSITIVE_MEAN.links), 0),
-        dpars.positive("shape", "the variance is mu^3 / shape"),
+        replace(dpars.positive("shape", "the variance is mu^3 / shape"), has_units=True),
     )
     support = POSITIVE
 

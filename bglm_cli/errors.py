@@ -1,6 +1,8 @@
 """Every failure that a user should read: where, what is wrong, and the remedy."""
 
-from collections.abc import Iterable
+import json
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -22,6 +24,8 @@ NOWHERE = Where()
 
 
 class BglmError(Exception):
+    """A failure that is printed without a traceback."""
+
     exit_status = 1
 
     def __init__(self, problem: str, where: Where = NOWHERE, remedy: str = "") -> None:
@@ -46,6 +50,7 @@ class ToolchainError(BglmError):
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:
+    """Names joined by commas, with a count of those past `most`."""
     names = list(names)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
@@ -57,3 +62,25 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in known}
     close = get_close_matches(wrong.casefold(), by_folded, n=1)
     return f"Did you mean '{by_folded[close[0]]}'?" if close else f"Choose from: {listing(known)}."
+
+
+def setting(key: str, value: object) -> str:
+    """A line for a remedy, in backticks, that can be pasted at the top level of a spec: `data.text: [x]`."""
+    return f"`{as_yaml(key)}: {as_yaml(value)}`"
+
+
+def as_yaml(value: object) -> str:
+    """One line of YAML that gives this value back, inside brackets too."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{as_yaml(key)}: {as_yaml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(as_yaml, value)) + "]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    is_word = re.fullmatch(r"[^\W\d]([\w .+-]*[\w+])?|-?[1-9]\d*", value)
+    if is_word and value.lower() not in ("null", "true", "false"):
+        return value
+    if not value.isprintable():
+        escaped = value.encode("unicode_escape").decode().replace('"', '\\"')
+        return f'"{escaped}"'
+    return f'"{value}"' if not {'"', "\\"} & set(value) else "'" + value.replace("'", "''") + "'"

@@ -2,11 +2,13 @@
 
 import codecs
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from bglm_cli.errors import setting
 from bglm_cli.spec.fields import Label, OneOrMore, Real, Section, Whole, Words
 
 
@@ -48,16 +50,25 @@ class DataSpec(Section):
         description="The file, relative to the spec that names it. A list gives multiply imputed copies.",
     )
     sheet: Label | None = Field(None, description="The sheet of a workbook, by name or by number from 1.")
-    object: Words | None = Field(None, description="The data frame to take from an `.rda` file.")
+    object: Words | None = Field(
+        None, description="The data frame to take from an `.rda` file, or the key of a JSON file's records."
+    )
     encoding: Words | None = Field(None, description="The file's text encoding, such as `cp1250`.")
     delimiter: Words | None = Field(
-        None, description="The character between cells, or `tab` or `space`. By default it is detected."
+        None,
+        description="The character between cells, or `tab`, or `space` for any run of spaces and tabs. "
+        "By default it is detected.",
     )
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark. By default it is detected."
     )
     thousands: Literal[",", ".", " ", "'"] | None = Field(
         None, description="The thousands separator, if any."
+    )
+    header: bool | Whole | tuple[Label, ...] | None = Field(
+        None,
+        description="`false` if the file has no header, so that its columns are `V1`, `V2` and so on; or a "
+        "list of names for such a file; or the number of header rows. By default the header is detected.",
     )
     skip: Whole | None = Field(None, description="The number of lines above the header.")
     skip_end: Whole | None = Field(None, description="The number of rows below the data, such as totals.")
@@ -74,8 +85,11 @@ class DataSpec(Section):
     derive: dict[str, Label] = Field({}, description="New columns, computed in order.")
     factors: dict[str, FactorSpec] = Field({}, description="Columns to treat as factors.")
 
+    _tables: tuple[Any, ...] = PrivateAttr(())  # Arrow tables that stand in for the files of `path`
+
     @property
     def paths(self) -> tuple[Path, ...]:
+        """The file of each imputed copy."""
         return tuple(Path(path) for path in self.path)
 
     @property
@@ -90,6 +104,40 @@ class DataSpec(Section):
     def missing_codes(self, column: str) -> tuple[str, ...] | None:
         """The codes declared for a column, or None if there is no declaration."""
         return self.missing.get(column) if isinstance(self.missing, dict) else self.missing
+
+    def holding(self, tables: Mapping[str, Any]) -> Self:
+        """The same options for Arrow tables in memory, which messages call by these names."""
+        options = self.model_copy(update={"path": tuple(tables)})
+        options._tables = tuple(tables.values())
+        return options
+
+    def table_in_memory(self, path: Path) -> Any:
+        """The Arrow table that stands in for this path, or None if it is a file."""
+        return dict(zip(self.paths, self._tables, strict=False)).get(path)
+
+    def adding(self, key: Literal["text", "numeric"], column: str) -> str:
+        """A remedy's line that lists one more column under `key`."""
+        return setting(f"data.{key}", [*getattr(self, key), column])
+
+    def adding_missing(self, column: str, *codes: str) -> str:
+        """A remedy's line that makes these codes missing: in this column, unless `missing` is one list."""
+        listed = [*(self.missing_codes(column) or ()), *codes]
+        if isinstance(self.missing, tuple):
+            return setting("data.missing", listed)
+        return setting("data.missing", {**(self.missing or {}), column: listed})
+
+    @field_validator("header", mode="before")
+    @classmethod
+    def _rows_or_names(cls, header: Any) -> Any:
+        if not (
+            header is None
+            or isinstance(header, int)
+            and header >= 0
+            or isinstance(header, list | tuple)
+            and header
+        ):
+            raise ValueError("should be false, a list of names, or the number of header rows")
+        return header
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -9,7 +9,7 @@ from typing import Any
 from bglm_cli.errors import NOWHERE, InputError, Where
 from bglm_cli.spec.document import Entry, parse_yaml
 from bglm_cli.spec.merging import expand, merge, places, plain
-from bglm_cli.spec.overrides import override_entry
+from bglm_cli.spec.overrides import nested_entry, override_entry
 from bglm_cli.spec.schema import Origin, Spec
 from bglm_cli.spec.text import decode, require_file, shown
 from bglm_cli.spec.validation import validate
@@ -65,7 +65,11 @@ def _read_chain(path: Path, named_at: Where, children: tuple[Path, ...]) -> tupl
     where = Where(shown(path))
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"A spec may have at most {MAX_BYTES:,} bytes.", where, "Is this the data file?")
-    entry = replace(parse_yaml(decode(path.read_bytes())[0], shown(path)), where=where)
+    try:
+        text, _ = decode(path.read_bytes())
+    except UnicodeError:
+        raise InputError("This is not text.", where, "Save the spec as plain UTF-8 text.") from None
+    entry = replace(parse_yaml(text, shown(path)), where=where)
     if not isinstance(entry.value, dict):
         remedy = (
             "A spec is YAML with the lines 'data: FILE' and 'formula: y ~ x'. `bglm init DATA` writes one."
@@ -78,7 +82,17 @@ def _read_chain(path: Path, named_at: Where, children: tuple[Path, ...]) -> tupl
 
 
 def _inherit(entry: Entry, folder: Path, children: tuple[Path, ...]) -> tuple[Entry, tuple[Path, ...]]:
-    entry = _prepared(entry, folder)
+    dotted = {key: child for key, child in entry.value.items() if "." in key}
+    entry = _prepared(_without(entry, *dotted), folder)
+    merged, files = _with_parent(entry, folder, children)
+    for key, child in dotted.items():  # `data.skip: 2`, as remedies print it, acts as --set does
+        merged = replace(
+            merge(merged, _prepared(nested_entry(key, child, merged), folder)), where=merged.where
+        )
+    return merged, files
+
+
+def _with_parent(entry: Entry, folder: Path, children: tuple[Path, ...]) -> tuple[Entry, tuple[Path, ...]]:
     extends = entry.value.get("extends")
     if extends is None or not isinstance(extends.value, str):  # validation refuses other types
         return merge(None, entry), ()
@@ -88,8 +102,8 @@ def _inherit(entry: Entry, folder: Path, children: tuple[Path, ...]) -> tuple[En
     return merge(_without(parent, "name"), _without(entry, "extends")), files
 
 
-def _without(entry: Entry, unwanted: str) -> Entry:
-    return replace(entry, value={key: child for key, child in entry.value.items() if key != unwanted})
+def _without(entry: Entry, *unwanted: str) -> Entry:
+    return replace(entry, value={key: child for key, child in entry.value.items() if key not in unwanted})
 
 
 def _prepared(entry: Entry, folder: Path) -> Entry:

@@ -1,5 +1,6 @@
 """`--set KEY=VALUE` as a small spec that extends the file's."""
 
+import shlex
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
@@ -12,20 +13,26 @@ from bglm_cli.spec.shapes import child_of, item_of, section_of, value_of
 
 
 def override_entry(setting: str, current: Entry) -> Entry:
+    """The change that `--set KEY=VALUE` makes to the `current` spec."""
     where = Where(f"--set {setting}")
     dotted, equals, text = setting.partition("=")
     if not equals or not dotted.strip():
         raise InputError(
             "A setting needs a key and a value.", where, "Write it as in --set sampler.draws=2000"
         )
-    keys = _split(dotted.strip(), Spec, current, (), where)
-    if keys[0] == "extends":
+    if dotted.strip() == "extends":
         raise InputError("'extends' cannot be set from the command line.", where, "Write it in the spec.")
     if not text.strip():
-        raise InputError("The value is empty.", where, f"To delete the key, write --set {dotted}=null")
-    entry = _value(text, where)
-    for key in reversed(keys):
-        entry = Entry({key: entry}, where)
+        raise InputError(
+            "The value is empty.", where, f"To delete the key, write --set {shlex.quote(dotted + '=null')}"
+        )
+    return nested_entry(dotted.strip(), _value(text, where), current)
+
+
+def nested_entry(dotted: str, entry: Entry, current: Entry) -> Entry:
+    """A spec that holds just this value, under a dotted key such as `data.factors.arm.levels`."""
+    for key in reversed(_split(dotted, Spec, current, (), entry.where)):
+        entry = Entry({key: entry}, entry.where)
     return entry
 
 

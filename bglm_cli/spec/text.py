@@ -21,13 +21,13 @@ def require_file(path: Path, where: Where) -> None:
 
 
 def decode(raw: bytes) -> tuple[str, str]:
-    """The text and its encoding: that of a byte-order mark, or UTF-8, or Windows-1252."""
+    """The text and its encoding: UTF-16 by its mark, UTF-8, Windows-1252, or Mac Roman by its line ends."""
     if raw.isascii():  # spares most commands the import
         return raw.decode(), "utf-8"
-    from bs4.dammit import UnicodeDammit
+    from ftfy import guess_bytes
 
-    decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252", "iso-8859-1"])
-    return decoded.unicode_markup or "", decoded.original_encoding or ""
+    text, encoding = guess_bytes(raw)
+    return text.removeprefix("\ufeff"), encoding.removeprefix("sloppy-")
 
 
 def shown(path: Path) -> str:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.columns.column import Column, Kind, first_index, quoted
-from bglm_cli.data.columns.labels import parse_labels, parse_logicals
+from bglm_cli.data.columns.labels import apply_value_labels, encode, parse_labels, parse_logicals
 from bglm_cli.data.columns.numbers import (
     FEW_LEVELS,
     PROBE_ROWS,
@@ -19,15 +19,16 @@ from bglm_cli.data.columns.numbers import (
     refuse_spoilt_numbers,
     without_codes,
 )
-from bglm_cli.data.columns.value_labels import apply_value_labels
 from bglm_cli.data.files.table import Cells
+from bglm_cli.data.times import Times, parse_iso
 
+_TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # in a second
 _PADDED = r"^\s*0\d+\s*$"
 _LONG_DIGITS = r"^\s*\d{16,}\s*$"  # past 15 digits, neighbouring ids become one float
 
 
 def typed_values(column: Column) -> Any:
-    """An array with one value for each row of the table."""
+    """An array with one value for each row of the table, or `Times` for dates that count as numbers."""
     kind = column.cells.values.type
     if pa.types.is_boolean(kind) and not column.must_be_numeric:
         return pd.array(column.cells.values.to_pandas(), "boolean")
@@ -36,9 +37,8 @@ def typed_values(column: Column) -> Any:
     if pa.types.is_decimal(kind) or pa.types.is_null(kind):  # by way of text, which rounds correctly
         return _from_text(_as_text(column, typed=False))
     if pa.types.is_temporal(kind):
-        if not (column.is_label or column.as_written):
-            remedy = f"Add a column of days or seconds to the file, or set data.text: [{column.name}]."
-            raise column.refusal(0, "The column holds dates or times, which are not read as numbers.", remedy)
+        if column.must_be_numeric or not (column.is_label or column.as_written):
+            return _as_fitted(column, _stored_times(column.cells.values))
     elif not (pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)):
         raise column.refusal(0, "The column holds lists or other objects.", "Give it one value a row.")
     column = _as_text(column, column.cells.typed)
@@ -46,9 +46,40 @@ def typed_values(column: Column) -> Any:
 
 
 def kind_of(values: pd.Series) -> Kind:
+    """Which of the three types a typed column has."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         return "text"
     return "logical" if pd.api.types.is_bool_dtype(values.dtype) else "number"
+
+
+def _stored_times(values: pa.ChunkedArray) -> Times:
+    kind = values.type
+    if pa.types.is_date(kind):
+        return Times(values.cast(pa.date32()).cast(pa.int32()).cast(pa.float64()).to_numpy(), "days")
+    ticks = values.cast(pa.int32() if kind.bit_width == 32 else pa.int64()).cast(pa.float64(), safe=False)
+    return Times(ticks.to_numpy() / _TICKS[kind.unit], "seconds")
+
+
+def _written_times(column: Column) -> Times | None:
+    """Text such as 2024-03-01. A few distinct dates stay a factor, as in R, unless numbers are asked for."""
+    cells, codes = encode(column.cells.values)
+    present = np.array([cell.strip() not in column.missing_codes for cell in cells], dtype=bool)
+    if present.sum() <= FEW_LEVELS and not column.must_be_numeric:
+        return None
+    times = parse_iso([cell.strip() for cell, kept in zip(cells, present, strict=True) if kept])
+    if times is None:
+        return None
+    values = np.full(len(cells) + 1, np.nan)
+    values[:-1][present] = times.values
+    return Times(values[codes], times.unit)
+
+
+def _as_fitted(column: Column, times: Times) -> Times:
+    if column.fitted_kind == "number" and not column.fitted_unit:
+        raise column.refusal(
+            0, "The column holds dates or times, and the fitted one did not.", "Give numbers."
+        )
+    return times.counted_in(column.fitted_unit or times.unit)
 
 
 def _as_text(column: Column, typed: bool) -> Column:
@@ -90,6 +121,8 @@ def _from_text(column: Column) -> Any:
     if not column.must_be_numeric and (logicals := parse_logicals(column)) is not None:
         return logicals
     if column.must_be_numeric or not (column.is_label or column.declared_levels):
+        if times := _written_times(column):
+            return _as_fitted(column, times)
         refuse_spoilt_numbers(column)
     return parse_labels(column)
 
@@ -102,7 +135,9 @@ def _are_quantities(column: Column, numbers: Array) -> bool:
     if column.cells.typed:
         if column.is_label:
             return False
-        remedy = f"Set data.numeric: [{column.name}] for numbers, or data.text: [{column.name}] for labels."
+        remedy = (
+            f"Set {column.listed_under('numeric')} for numbers, or {column.listed_under('text')} for labels."
+        )
         raise column.refusal(int(present.argmax()), "The column holds numbers stored as text.", remedy)
     if not column.is_label and (_has_fractions(numbers[:PROBE_ROWS]) or _has_fractions(numbers)):
         return True
@@ -123,7 +158,8 @@ def _are_quantities(column: Column, numbers: Array) -> bool:
         return True
     problem = f"{quoted(twins[1])} and {quoted(twins[0])} are the same number, but could be different labels."
     remedy = (
-        f"Set data.text: [{column.name}] to keep them apart, or data.numeric: [{column.name}] to join them."
+        f"Set {column.listed_under('text')} to keep them apart, "
+        f"or {column.listed_under('numeric')} to join them."
     )
     raise column.refusal(first_index(cells, twins[1]), problem, remedy)
 

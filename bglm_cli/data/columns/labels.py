@@ -1,17 +1,19 @@
-"""Text cells as a factor, and the spellings that would split one level in two."""
+"""Text cells and value labels as a factor, and the spellings that would split one level in two."""
 
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bglm_cli.data.columns.column import Column, first_index, quoted
 from bglm_cli.data.columns.numbers import MISSING_LIKE
-from bglm_cli.data.files.table import tidy
+from bglm_cli.data.files.table import Cells, tidy
 from bglm_cli.data.levels import sort_levels
-from bglm_cli.errors import InputError
+from bglm_cli.errors import InputError, listing
 
 _LOGICALS = {"TRUE": True, "True": True, "true": True, "FALSE": False, "False": False, "false": False}
 
@@ -40,6 +42,7 @@ def encode(values: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
 
 
 def parse_labels(column: Column) -> pd.Categorical:
+    """The column as a factor, with the file's levels if it has them, and sorted ones if not."""
     cells, codes = encode(column.cells.values)
     settled = column.declared_levels is not None
     labels = [_label(cell, settled) for cell in cells]
@@ -71,7 +74,9 @@ def _refuse_gaps(column: Column, present: dict[str, str]) -> None:
     for cell, label in present.items():
         if MISSING_LIKE.fullmatch(label) and label not in signs and column.cells.levels is None:
             problem = f"{quoted(label)} could be a missing value or a level."
-            remedy = f'Set data.missing: ["{label}"], or keep it as a level with data.text: [{column.name}].'
+            remedy = (
+                f"Set {column.missing_too(label)}, or keep it as a level with {column.listed_under('text')}."
+            )
             raise column.refusal(first_index(column.cells.values, cell), problem, remedy)
 
 
@@ -80,7 +85,8 @@ def _refuse_spoilt_logicals(column: Column, present: dict[str, str]) -> None:
         cell = next(cell for cell, label in present.items() if label not in ("TRUE", "FALSE"))
         problem = f"{quoted(cell)} stands in a column of TRUE and FALSE."
         remedy = (
-            f"Correct it, list it under data.missing, or keep it as a level with data.text: [{column.name}]."
+            f"Correct it, set {column.missing_too(present[cell])}, "
+            f"or keep it as a level with {column.listed_under('text')}."
         )
         raise column.refusal(first_index(column.cells.values, cell), problem, remedy)
 
@@ -104,6 +110,49 @@ def _twins(column: Column, first: str, second: str) -> InputError:
         if tidy(first).lower() == tidy(second).lower()
         else "case and spaces"
     )
-    remedy = f"Correct the file or, if they are different levels, set data.text: [{column.name}]."
+    remedy = f"Correct the file or, if they are different levels, set {column.listed_under('text')}."
     problem = f"{quoted(second)} and {quoted(first)} ({earlier}) differ only in {difference}."
     return column.refusal(first_index(values, second), problem, remedy)
+
+
+def apply_value_labels(column: Column) -> Column:
+    """The value labels of SPSS, Stata or SAS in the order of their codes, or the codes if none applies."""
+    values = column.cells.values
+    codes = sorted(code for code in values.unique().to_pylist() if code is not None)
+    codes = [code for code in codes if _text(code) not in column.missing_codes]
+    labels = {code: column.cells.value_labels[code] for code in codes if code in column.cells.value_labels}
+    declared = set(column.declared_levels or ())
+    by_code = declared & {_text(code) for code in codes} and not declared & set(labels.values())
+    remedy = f"Set {column.listed_under('numeric')} to use the codes as numbers"
+    kept = {code: label for code, label in labels.items() if label.strip() not in column.missing_codes}
+    if not kept or by_code or column.must_be_numeric:
+        gone = pc.is_in(values, pa.array([code for code in labels if code not in kept], values.type))
+        return replace(column, cells=Cells(pc.if_else(gone, None, values), typed=True))
+    if len(labels) < len(codes) and not (
+        column.is_label or column.as_written or pa.types.is_string(values.type)
+    ):
+        shown = listing((f"{_text(code)} = {label}" for code, label in kept.items()), 5)
+        remedy += f", {column.listed_under('text')} for a factor, "
+        remedy += f"or {column.missing_too(*map(_text, kept))} if these codes mean no answer."
+        raise column.refusal(
+            first_index(values, next(iter(kept))), f"Only some values have labels: {shown}.", remedy
+        )
+    names = [labels.get(code, _text(code)) for code in codes]
+    if len(set(names)) < len(names):
+        code, name = next(
+            (code, name) for code, name in zip(codes, names, strict=True) if names.count(name) > 1
+        )
+        raise column.refusal(
+            first_index(values, code), f"Several codes have the label '{name}'.", f"{remedy}."
+        )
+    text = pa.array(names, pa.string()).take(pc.index_in(values, pa.array(codes, values.type)))
+    return replace(
+        column,
+        cells=Cells(
+            text if isinstance(text, pa.ChunkedArray) else pa.chunked_array([text]), True, tuple(names)
+        ),
+    )
+
+
+def _text(code: float | str) -> str:
+    return code.strip() if isinstance(code, str) else f"{code:.15g}"

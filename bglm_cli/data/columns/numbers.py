@@ -10,6 +10,9 @@ import pyarrow.compute as pc
 from bglm_cli.arrays import Array
 from bglm_cli.data.columns.column import Column, first_index, quoted
 from bglm_cli.data.files.layout import decimal_evidence
+from bglm_cli.data.times import formatted_seconds, parse_iso
+from bglm_cli.errors import setting
+from bglm_cli.formula.deparse import quote_name
 
 FEW_LEVELS = 10
 PROBE_ROWS = 100
@@ -17,6 +20,14 @@ MISSING_LIKE = re.compile(
     r"n/a|n\.a\.?|nan|<na>|\\N|[-.?–—]+|#(n/a|nv|div/0!|value!|ref!|num!|null!|name\?)", re.IGNORECASE
 )
 
+_MOST_CATEGORIES = 15  # distinct values, numbers among them, that can make a factor unasked
+_TOP_CODE = re.compile(r"(\d+) ?(\+|or more|and over)")
+_WITH_UNIT = re.compile(r"[$€£¥]?(\d+\.?\d*) ?([^\W\d]{1,4}|[%*])?")
+_NO_ANSWER = re.compile(
+    r"^(na|nd|nr|ns|dk|null|nil|x+)$|miss|refus|unknown|know"
+    r"|not |no answer|no resp|no data|unsure|declin|skip|blank",
+    re.IGNORECASE,
+)
 _PUNCTUATED = re.compile(r"[-+−]?\d[\d.,'’\s]*|[-+−]?[.,]\d+")
 _DECORATED = re.compile(r"[-+−(<>≤≥~=$€£¥'\s]*[.,]?\d[\d.,'’\s]*([-+)%*$€£¥]+|[^\W\d]{1,4}|°\w?)?")
 _DATE = re.compile(r"\d{1,4}[-/.](\d{1,2}|[^\W\d]{3})[-/.]\d{1,4}([ T].*)?|\d{1,2}:\d\d(:[\d.]+)?( ?[AP]M)?")
@@ -98,11 +109,34 @@ def refuse_spoilt_numbers(column: Column) -> None:
         present.sum() > FEW_LEVELS and (_most(_DECORATED, sample) or _most(_DATE, sample))
     )
     all_gaps = is_number.any() and all(MISSING_LIKE.fullmatch(cell) or cell[0] in "<>≤≥" for cell in sample)
-    if column.must_be_numeric or mostly_numbers or number_like or all_gaps:
-        problem, remedy = _explain(
-            odd[0].strip(), column, int(counts[is_odd].sum()), int(counts[present].sum())
-        )
-        raise column.refusal(first_index(column.cells.values, odd[0]), problem, remedy)
+    if not (column.must_be_numeric or mostly_numbers or number_like or all_gaps):
+        return
+    if not column.must_be_numeric and present.sum() <= min(_MOST_CATEGORIES, counts[present].sum() / 2):
+        numbers = standard.filter(is_number).cast(pa.float64()).to_numpy()
+        least = max(2, counts[present].sum() / 100)
+        odd = [
+            cell
+            for cell, n in zip(odd, counts[is_odd], strict=True)
+            if not _is_category(cell.strip(), n >= least, numbers)
+        ]
+        if not odd:
+            return
+    cell = next((cell for cell in odd if parse_iso([cell.strip()]) is None), odd[0])
+    problem, remedy = _explain(cell.strip(), column, int(counts[is_odd].sum()), int(counts[present].sum()))
+    if parse_iso([odd[0].strip()]) and cell != odd[0]:
+        problem = f"{quoted(cell.strip())} is not a date or time like {quoted(odd[0].strip())}."
+        remedy = f"Correct the cell or, if it means a missing value, set {column.missing_too(cell.strip())}."
+    raise column.refusal(first_index(column.cells.values, cell), problem, remedy)
+
+
+def _is_category(cell: str, is_repeated: bool, numbers: Array) -> bool:
+    """Whether a label belongs among a few much-repeated numbers, as 3+ does among 0, 1 and 2."""
+    if top := _TOP_CODE.fullmatch(cell):
+        return is_repeated or float(top[1]) > numbers.max(initial=-np.inf)
+    if MISSING_LIKE.fullmatch(cell) or _NO_ANSWER.search(cell) or _PUNCTUATED.fullmatch(cell):
+        return False
+    with_unit = _WITH_UNIT.fullmatch(cell)  # 5 kg beside 5 is one value written twice
+    return is_repeated and not (with_unit and float(with_unit[1]) in numbers)
 
 
 def _most(pattern: re.Pattern[str], cells: Iterable[str]) -> bool:
@@ -112,18 +146,57 @@ def _most(pattern: re.Pattern[str], cells: Iterable[str]) -> bool:
 def _explain(cell: str, column: Column, odd_count: int, count: int) -> tuple[str, str]:
     others = f" ({odd_count:,} of {count:,} cells are not)" if odd_count > 1 else ""
     problem = f"{quoted(cell)} is not a number{others}."
-    as_labels = "" if column.must_be_numeric else f" If the cells are labels, set data.text: [{column.name}]."
-    if _DATE.fullmatch(cell):
-        remedy = "Dates and times are not read as numbers: add a column of days or seconds to the file."
+    as_labels = (
+        "" if column.must_be_numeric else f" If the cells are labels, set {column.listed_under('text')}."
+    )
+    if _DATE.fullmatch(cell) and (conversion := _date_remedy(cell, column)):
+        problem, remedy = f"{quoted(cell)} is a date or time whose parts could be in any order.", conversion
     elif _PUNCTUATED.fullmatch(cell):
         if _decimal(column) is None:
             problem = f"{quoted(cell)} could have a decimal mark or a thousands separator."
-        remedy = (
-            "Correct the cell, or say how numbers are written with data.decimal or data.thousands, such as "
-        )
-        remedy += 'decimal: "," for 1,5 and thousands: "," for 1,500.'
+        remedy = f"Correct the cell, or say how numbers are written: {_marks_remedy(cell)}."
     elif _DECORATED.fullmatch(cell):
-        remedy = "Write the number alone, with no unit or limit sign, or list the cell under data.missing."
+        remedy = f"Write the number alone, with no unit or limit sign, or set {column.missing_too(cell)}."
     else:
-        remedy = f'Correct the cell or, if it means a missing value, set data.missing: ["{cell[:60]}"].'
+        remedy = f"Correct the cell or, if it means a missing value, set {column.missing_too(cell)}."
     return problem, remedy + as_labels
+
+
+def _marks_remedy(cell: str) -> str:
+    """The settings under which this cell is a number."""
+    marks = re.findall(r"[.,' ]", cell.replace("’", "'").replace("\u00a0", " ").replace("\u202f", " ")) or [
+        ","
+    ]
+    grouped, decimal = setting("data.thousands", marks[0]), setting("data.decimal", marks[0])
+    if len(marks) > 1 or marks[0] in "' ":
+        return grouped
+    return (
+        f"{decimal} for a fraction, or {grouped} for thousands" if re.search(r"\D\d{3}$", cell) else decimal
+    )
+
+
+def _date_remedy(cell: str, column: Column) -> str:
+    """A `derive` line for each usual format that reads every cell of the column."""
+    cells = [
+        text
+        for each in column.cells.values.unique().drop_null()[:1000].to_pylist()
+        if (text := each.strip()) not in column.missing_codes
+    ]
+    mark = next((mark for mark in "/.-" if mark in cell.split()[0]), "")
+    dates = [
+        mark.join([*order, year])
+        for order in (("%d", "%m"), ("%m", "%d"), ("%d", "%b"))
+        for year in ("%Y", "%y")
+    ]
+    clocks = ("%H:%M", "%H:%M:%OS", "%I:%M %p", "%I:%M:%S %p")
+    patterns = (
+        [*dates, *(f"{date} {clock}" for date in dates for clock in clocks)] if mark else [*clocks, "%M:%OS"]
+    )
+    fitting = [p for p in patterns if all(formatted_seconds(text, p) is not None for text in cells)]
+    if not fitting or column.fitted_kind or column.name in column.options.derive:
+        return ""
+    calls = (
+        f'{"as.POSIXct" if ":" in p else "as.Date"}({quote_name(column.name)}, format = "{p}")'
+        for p in fitting
+    )
+    return f"Give its format: {' or '.join(setting('data.derive', {column.name: call}) for call in calls)}."

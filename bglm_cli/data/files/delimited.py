@@ -1,8 +1,8 @@
-"""CSV, TSV and their relatives."""
+"""CSV, TSV, whitespace tables and their relatives."""
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,9 +13,10 @@ import pyarrow.csv
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.files import layout
-from bglm_cli.data.files.records import Records, read_records, tokenize
-from bglm_cli.data.files.table import Table
-from bglm_cli.errors import InputError, Where
+from bglm_cli.data.files.json_records import read_json
+from bglm_cli.data.files.records import Records, read_records, tokenize, without_comment
+from bglm_cli.data.files.table import Table, tidy
+from bglm_cli.errors import InputError, Where, listing, setting
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.text import decode, shown
 
@@ -23,10 +24,12 @@ HEAD_BYTES = 1 << 18
 DELIMITERS = ("\t", ";", ",", "|")  # a tie goes to the one that is rarer inside cells
 SAMPLE_ROWS = 500
 
+_JSON = re.compile(r"""\s*(\[\s*)*(\{\s*["}]|\[\s*\]\s*$)""")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
-def read_delimited(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
+def read_text(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
+    """A text file: delimited, or JSON if it starts as JSON does."""
     raw, notes = _utf8_bytes(path, options.encoding)
     skipped = options.skip or 0
     start = _after_lines(raw, 0, skipped)
@@ -34,20 +37,60 @@ def read_delimited(path: Path, options: DataSpec, wanted: Collection[str]) -> Ta
     if not head.strip():
         remedy = f"data.skip leaves out its first {skipped} lines." if skipped else ""
         raise InputError("The file has no header and no rows.", Where(shown(path)), remedy)
-    delimiter = options.delimiter or _find_delimiter(head)
+    if not options.delimiter and _JSON.match(head):
+        return replace(read_json(path, raw[start:].decode(), skipped, options, wanted), notes=notes)
+    if options.delimiter:
+        table = _read_delimited(path, raw, head, options.delimiter, options, wanted)
+        return replace(table, notes=(*notes, *table.notes))
+    usual = _usual_delimiter(head)
+    delimiter = " " if _is_whitespace_table(head, usual, layout.HEAD_ROWS, options, wanted, path) else usual
+    try:
+        table = _read_delimited(path, raw, head, delimiter, options, wanted)
+    except InputError:  # the first stray space may come late
+        if delimiter != "\t" or not _is_whitespace_table(
+            raw[start:].decode(), usual, None, options, wanted, path
+        ):
+            raise
+        table = _read_delimited(path, raw, head, " ", options, wanted)
+    return replace(table, notes=(*notes, *table.notes))
+
+
+def _read_delimited(
+    path: Path, raw: bytes, head: str, delimiter: str, options: DataSpec, wanted: Collection[str]
+) -> Table:
     numbered = list(islice(tokenize(head, delimiter), layout.HEAD_ROWS))
     rows = [row for _, _, row in numbered]
-    if options.skip is None:
-        index = layout.find_header(rows, wanted)
-    else:
-        index = next((n for n, row in enumerate(rows) if layout.filled(row)), 0)
-    _, header_end, header = numbered[index]
-    start, first_line = _after_lines(raw, start, header_end), skipped + header_end + 1
-    records = _read_regular(raw, start, first_line, header, delimiter) or read_records(
-        raw[start:].decode(), first_line, header, delimiter, path, options.skip_end or 0
+    index, header = _header(rows, delimiter, options, wanted)
+    above = (options.skip or 0) + numbered[index][1]
+    if not layout.has_header(options):
+        above = (options.skip or 0) + numbered[index][0] - 1
+        ends_in_delimiter = not any(row[-1].strip() for row in rows[index:] if row)
+        is_unnamed = (
+            ends_in_delimiter and isinstance(options.header, tuple) and len(options.header) < len(header)
+        )
+        header = layout.given_names(options, len(header) - is_unnamed, path)
+    start = _after_lines(raw, 0, above)
+    records = _read_regular(raw, start, above + 1, header, delimiter) or read_records(
+        raw[start:].decode(), above + 1, header, delimiter, path, options.skip_end or 0
     )
     table = layout.grid_table(path, records.header, records.columns, records.lines, "line", options)
-    return replace(table, notes=notes, decimal=layout.stated_decimal(options) or _decimal(records, delimiter))
+    return replace(table, decimal=layout.stated_decimal(options) or _decimal(records, delimiter))
+
+
+def _header(
+    rows: list[list[str]], delimiter: str, options: DataSpec, wanted: Collection[str]
+) -> tuple[int, list[str]]:
+    """The table's first row and its position. In a whitespace table that may be a comment: `# x y`."""
+    rows = rows[: layout.HEAD_ROWS]
+    if delimiter != " ":
+        index = layout.first_row(rows, wanted, options)
+        return index, rows[index]
+    bare = [without_comment(row, len(row)) for row in rows]
+    index = layout.first_row(bare, wanted, options)
+    commented = rows[index - 1][1:] if index and layout.has_header(options) else []
+    if len(commented) == len(bare[index]) and _share_of_numbers(bare[index]) > _share_of_numbers(commented):
+        return index - 1, commented
+    return index, bare[index]
 
 
 def _utf8_bytes(path: Path, encoding: str | None) -> tuple[bytes, tuple[str, ...]]:
@@ -70,7 +113,7 @@ def _utf8_bytes(path: Path, encoding: str | None) -> tuple[bytes, tuple[str, ...
         raw = text.encode()
     if b"\0" in raw:
         problem = "The file holds NUL bytes: it is not text, or it is UTF-16 with no byte-order mark."
-        remedy = "Set data.encoding: utf-16-le, or give the file the extension of its format."
+        remedy = f"Set {setting('data.encoding', 'utf-16-le')}, or give the file the extension of its format."
         raise InputError(problem, Where(shown(path)), remedy)
     note = f"{path.name} is not UTF-8 and was read as {used}. If labels look wrong, set data.encoding."
     return raw, () if used.startswith("utf") else (note,)
@@ -81,7 +124,7 @@ def _after_lines(raw: bytes, start: int, count: int) -> int:
     return ends[-1] if len(ends) > count else len(raw)
 
 
-def _find_delimiter(head: str) -> str:
+def _usual_delimiter(head: str) -> str:
     """The one that splits the most rows into the same number of cells."""
 
     def agreement(delimiter: str) -> float:
@@ -97,6 +140,59 @@ def _find_delimiter(head: str) -> str:
     scores = {delimiter: agreement(delimiter) for delimiter in DELIMITERS if delimiter in head}
     best = max(scores, key=lambda delimiter: scores[delimiter], default=",")
     return " " if scores.get(best, 0) < 0.5 and " " in head and agreement(" ") > 0.9 else best
+
+
+def _is_whitespace_table(
+    text: str, rival: str, most_rows: int | None, options: DataSpec, wanted: Collection[str], path: Path
+) -> bool:
+    """Whether spaces and tabs together, as R's read.table takes them, split the text better than `rival`."""
+    if rival == " " or " " not in text and "\t" not in text:
+        return rival == " "
+    header, rows = _split(text, " ", most_rows, options, wanted)
+    widths = {len(row) for row in rows}
+    if len(header) < 2 or widths not in ({len(header)}, {len(header) + 1}):
+        return False
+    other_header, other_rows = _split(text, rival, most_rows, options, wanted)
+    hits, other_hits = (len({*map(tidy, wanted)} & {*map(tidy, names)}) for names in (header, other_header))
+    if hits != other_hits and layout.has_header(options):
+        return hits > other_hits
+    named = max((n + 1 for n, name in enumerate(other_header) if name.strip()), default=0)
+    other_fits = all(len(row) >= named and not layout.filled(row[named:]) for row in other_rows)
+    shares = [_share_of_numbers(column) for column in zip(*rows, strict=True)]
+    if other_fits and len(other_rows) >= len(rows):
+        return (
+            min(shares) == 1 > _share_of_numbers([cell for row in other_rows for cell in row])
+            and rival != ","
+        )
+    if any(0 < share < 1 for share in shares) and len(other_header) > 1:
+        return False  # a label with a space in it has filled a short row
+    has_row_names = {len(row) for row in other_rows} == {len(other_header) + 1} and len(other_header) > 1
+    if (
+        has_row_names
+        and widths == {len(header)}
+        and [row[0] for row in rows] == [str(n + 1) for n in range(len(rows))]
+    ):
+        problem = f"The header could be {listing(header)}, or {listing(other_header)} after R's row names."
+        first, second = (setting("data.delimiter", mark) for mark in ("space", rival.replace("\t", "tab")))
+        remedy = f"Set {first} for the first, or {second} for the second."
+        raise InputError(problem, Where(shown(path)), remedy)
+    return not has_row_names or widths == {len(header)}
+
+
+def _split(
+    text: str, delimiter: str, most_rows: int | None, options: DataSpec, wanted: Collection[str]
+) -> tuple[list[str], list[list[str]]]:
+    """The first row, and the rows under it that hold data."""
+    rows = [row for _, _, row in islice(tokenize(text, delimiter), most_rows)]
+    index, header = _header(rows, delimiter, options, wanted)
+    body = [without_comment(row, len(header) + 1) if delimiter == " " else row for row in rows[index + 1 :]]
+    body = [row for row in body if layout.filled(row)]
+    return header, body[: len(body) - (options.skip_end or 0)]
+
+
+def _share_of_numbers(cells: Sequence[str]) -> float:
+    present = [cell.strip() for cell in cells if cell.strip() not in ("", "NA")]
+    return sum(layout.NUMBER.fullmatch(cell) is not None for cell in present) / len(present) if present else 1
 
 
 def _read_regular(

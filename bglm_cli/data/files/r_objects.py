@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ import rdata
 
 from bglm_cli.data.files.table import Cells, Table, tidy
 from bglm_cli.data.files.typed import with_labels
-from bglm_cli.errors import InputError, Where, listing, suggest
+from bglm_cli.errors import InputError, Where, listing, setting, suggest
+from bglm_cli.formula.deparse import format_number
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.text import shown
 
@@ -29,7 +31,7 @@ class _Reader:
     def strings(self, vector: Any) -> list[str | None]:
         vector = _resolved(vector)
         convert: Any = rdata.conversion.convert_char
-        return [convert(item, default_encoding=self.encoding) for item in vector.value] if vector else []
+        return [convert(item, default_encoding=self.encoding) for item in (vector and vector.value) or ()]
 
     def pairs(self, pairlist: Any) -> dict[str, Any]:
         found = {}
@@ -57,21 +59,38 @@ class _Reader:
             return Cells(pa.chunked_array([pa.nulls(row_count, pa.list_(pa.null()))]), typed=True)
         values = self.values(vector)
         if "factor" in classes:
-            levels = pa.array(self.attribute(vector, "levels"), pa.string())
-            text = levels.take(pc.subtract(values, 1))
-            return Cells(
-                pa.chunked_array([text]), True, tuple(levels.drop_null().to_pylist()), "ordered" in classes
-            )
+            stored = self.attribute(vector, "levels")
+            absent = None if None not in stored else "<NA>" if "NA" in stored else "NA"
+            levels = tuple(absent if level is None else level for level in stored)
+            text = pa.chunked_array([pa.array(levels, pa.string()).take(pc.subtract(values, 1))])
+            return Cells(text, True, levels, "ordered" in classes, {}, self.contrasts(vector, levels), absent)
         if "integer64" in classes:  # bit64 keeps an integer's bits in a double
             bits = np.ascontiguousarray(vector.value, dtype=float).view(np.int64)
             values = pa.array(bits, mask=bits == np.iinfo(np.int64).min)
         elif "Date" in classes:
-            values = values.cast(pa.int32(), safe=False).cast(pa.date32())
+            values = pc.floor(values).cast(pa.int32(), safe=False).cast(pa.date32())
         elif "POSIXct" in classes:
-            values = values.cast(pa.int64(), safe=False).cast(pa.timestamp("s"))
+            unit, scale = ("s", 1.0) if pc.all(pc.equal(values, pc.floor(values))).as_py() else ("us", 1e6)
+            values = (
+                pc.round(pc.multiply(values, scale)).cast(pa.int64(), safe=False).cast(pa.timestamp(unit))
+            )
         return with_labels(
             Cells(pa.chunked_array([self.declared(vector, values)]), True), self.labels(vector)
         )
+
+    def contrasts(self, factor: Any, levels: tuple[str, ...]) -> dict[str, Any] | None:
+        """What `contrasts(x) <-` stored: a matrix with its columns' names, or the name of a function."""
+        stored = self.pairs(factor.attributes).get("contrasts")
+        if stored is None:
+            return None
+        if stored.info.type not in (Type.INT, Type.REAL, Type.LGL):
+            name = self.strings(stored)[0] if stored.info.type == Type.STR else "a sparse matrix"
+            return {"levels": list(levels), "function": name}
+        matrix = np.ma.filled(stored.value.astype(float), np.nan).reshape(len(levels), -1, order="F")
+        dimnames = self.pairs(stored.attributes).get("dimnames")
+        names = self.strings(dimnames.value[1]) if dimnames else []
+        numbered = [str(column + 1) for column in range(matrix.shape[1])]
+        return {"levels": list(levels), "matrix": matrix.tolist(), "names": names or numbered}
 
     def labels(self, vector: Any) -> Mapping[Any, str]:
         """haven's value labels."""
@@ -102,10 +121,28 @@ def _numbers(vector: Any) -> pa.Array:
     return pa.array(values, mask=np.ma.getmaskarray(vector.value) | (values != values))
 
 
+def _deferred_strings(state: Any) -> tuple[Any, list[Any]]:
+    """R saves as.character(numbers) as the numbers. rdata's own conversion loses NA, and R's 15 digits."""
+    numbers = state.value[0].value
+    is_real = numbers.dtype.kind == "f"
+    plain = np.ma.getdata(numbers)
+    absent = np.ma.getmaskarray(numbers) | (plain != plain)
+    texts = [format_number(number) if is_real else str(number) for number in plain.tolist()]
+    info = partial(rdata.parser.RObjectInfo, object=False, attributes=False, tag=False, reference=0)
+    char = info(type=Type.CHAR, gp=rdata.parser.CharFlags.ASCII)
+    items = [
+        rdata.parser.RObject(char, None if gap else text.encode(), None)
+        for text, gap in zip(texts, absent, strict=True)
+    ]
+    return info(type=Type.STR, gp=0), items
+
+
 def read_r(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
+    """The data frame of an .rds file, or the one of an .rda file that has the wanted columns."""
+    constructors = {**rdata.parser.DEFAULT_ALTREP_MAP, b"deferred_string": _deferred_strings}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about extensions: an .rds named .rda is read all the same
-        parsed = rdata.parser.parse_file(path)
+        parsed = rdata.parser.parse_file(path, altrep_constructor_dict=constructors)
     reader = _Reader(options.encoding or parsed.extra.encoding or "utf-8")
     is_workspace = parsed.object.info.type == Type.LIST
     objects = reader.pairs(parsed.object) if is_workspace else {options.object or "": parsed.object}
@@ -142,5 +179,5 @@ def _choose(headers: dict[str, list[str]], path: Path, stated: str | None, wante
     candidates = fitting or list(headers)
     if len(candidates) > 1:
         problem = f"The data could be any of these data frames: {listing(candidates)}."
-        raise InputError(problem, where, "Name one with data.object.")
+        raise InputError(problem, where, f"Name one, as in {setting('data.object', candidates[0])}.")
     return candidates[0]

@@ -1,34 +1,30 @@
-"""The reader for each extension, imported only when its format is met."""
+"""The reader for each extension. A format's library is imported only when the format is met."""
 
 from collections.abc import Collection
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 
+from bglm_cli.data.files import typed
+from bglm_cli.data.files.delimited import read_text
 from bglm_cli.data.files.table import Cells, Table
 from bglm_cli.errors import NOWHERE, BglmError, InputError, Where
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.text import require_file, shown
 
-_READERS = {
-    ("workbooks", "read_workbook"): (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
-    ("typed", "read_arrow"): (".parquet", ".pq", ".feather", ".arrow"),
-    ("typed", "read_labelled"): (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt"),
-    ("r_objects", "read_r"): (".rds", ".rda", ".rdata"),
-}
-_TEXT_READER = ("delimited", "read_delimited")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_ARROW = (".parquet", ".pq", ".feather", ".arrow")
+_LABELLED = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")
+_R = (".rds", ".rda", ".rdata")
 
 
 def read_table(
     path: Path, options: DataSpec, wanted: Collection[str] = (), named_at: Where = NOWHERE
 ) -> Table:
     """`wanted` names columns that the table should have: they tell its header or its sheet from others."""
-    require_file(path, named_at)
-    suffix = path.suffix.lower()
-    module, function = next((key for key, suffixes in _READERS.items() if suffix in suffixes), _TEXT_READER)
-    read = getattr(import_module(f"bglm_cli.data.files.{module}"), function)
+    if options.table_in_memory(path) is None:
+        require_file(path, named_at)
     try:
-        table: Table = read(path, options, wanted)
+        table = _read(path, options, wanted)
     except (BglmError, MemoryError, ImportError):
         raise
     except Exception as error:  # on a damaged file each library raises errors of many kinds
@@ -43,6 +39,25 @@ def read_table(
     if not len(table.rows):
         raise InputError("The table has a header but no rows.", Where(shown(path)))
     return replace(table, cells=cells)
+
+
+def _read(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
+    suffix = path.suffix.lower()
+    if (held := options.table_in_memory(path)) is not None:
+        return typed.arrow_table(path, held)
+    if suffix in _ARROW:
+        return typed.read_arrow(path)
+    if suffix in _LABELLED:
+        return typed.read_labelled(path, options)
+    if suffix in _WORKBOOKS:
+        from bglm_cli.data.files.workbooks import read_workbook
+
+        return read_workbook(path, options, wanted)
+    if suffix in _R:
+        from bglm_cli.data.files.r_objects import read_r
+
+        return read_r(path, options, wanted)
+    return read_text(path, options, wanted)
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:

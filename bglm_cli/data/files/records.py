@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -12,15 +13,18 @@ import pyarrow as pa
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.files.layout import filled
-from bglm_cli.errors import InputError, Where
+from bglm_cli.errors import InputError, Where, setting
 from bglm_cli.spec.text import shown
 
 BATCH_ROWS = 20_000
 _END = "\uffff"  # a last line that only an unclosed quote can swallow
+_WORD = re.compile(r""""((?:[^"\\]|\\.|"")*+)"(?!\S)|'((?:[^'\\\n]|\\.)*+)'(?!\S)|([^ \t\n]+)|(\n)""")
 
 
 @dataclass(frozen=True)
 class Records:
+    """The columns of a text file, and the line on which each row starts."""
+
     header: Sequence[str]
     columns: Sequence[pa.ChunkedArray]
     lines: Array
@@ -28,24 +32,61 @@ class Records:
 
 def tokenize(text: str, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
     """Each row's first line, last line and cells."""
+    if delimiter == " ":
+        yield from _split_at_whitespace(text)
+        return
     csv.field_size_limit(2**31 - 1)
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     previous = 0
     for row in reader:
-        yield previous + 1, reader.line_num, row[:-1] if delimiter == " " and row[-1:] == [""] else row
+        yield previous + 1, reader.line_num, row
         previous = reader.line_num
+
+
+def _split_at_whitespace(text: str) -> Iterator[tuple[int, int, list[str]]]:
+    """As R's read.table splits: at runs of spaces and tabs, outside quotes of either kind."""
+    first = line = 1
+    row: list[str] = []
+    for double, single, bare, end in map(
+        re.Match.groups, _WORD.finditer(re.sub(r"\r\n?", "\n", text) + "\n")
+    ):
+        if end:
+            yield first, line, row
+            first, line, row = line + 1, line + 1, []
+        elif double is not None:
+            row.append(double.replace('\\"', '"').replace('""', '"'))
+            line += double.count("\n")
+        elif single is not None:
+            row.append(single.replace("\\'", "'"))
+        else:
+            row.append(_END + bare if bare.startswith('"') else bare)  # the quote is not closed
+
+
+def without_comment(row: list[str], width: int) -> list[str]:
+    """A whitespace table's row up to its comment. A cell such as #N/A is kept where it fills the row."""
+    for position, cell in enumerate(row):
+        if cell.startswith("#") and (
+            cell.strip("#") == "" or position >= width or not position and len(row) != width
+        ):
+            return row[:position]
+    return row
 
 
 def read_records(
     body: str, first_line: int, header: list[str], delimiter: str, path: Path, skip_end: int
 ) -> Records:
+    """The rows under a header. One that is too long or too short is an error."""
     width = len(header)
     batches: list[list[pa.Array]] = []
     batch: list[list[str]] = []
     shapes: list[tuple[int, int, int]] = []  # line, cells, cells up to the last that is filled
+    has_comments = "#" in body
     for first, last, row in tokenize(f"{body}\n{_END}", delimiter):
         line = first_line + first - 1
-        if last > first and (row[-1].endswith(_END) or _swallows_rows(row, delimiter)):
+        if delimiter == " " and has_comments:
+            row = without_comment(row, width + (len(shapes) > 0 and shapes[0][1] > width))
+        is_open = delimiter == " " and row != [_END] and _END in "".join(row)
+        if is_open or row and last > first and (row[-1].endswith(_END) or _swallows_rows(row, delimiter)):
             remedy = 'Close it. Inside a quoted cell, write a quote twice: "5"" tall".'
             raise InputError(
                 "A quote opens here and is not closed on its row.", Where(shown(path), line), remedy
@@ -103,7 +144,7 @@ def _ragged(count: int, width: int, from_end: int, ragged: int, where: Where) ->
     else:
         remedy = "Write a missing value as an empty cell or NA."
     if from_end == ragged and from_end <= 20:
-        remedy += f" If the data end above this line, set data.skip_end: {from_end}."
+        remedy += f" If the data end above this line, set {setting('data.skip_end', from_end)}."
     else:
         remedy += " If the header or the delimiter was mistaken, set data.skip or data.delimiter."
     cells = "cell" if count == 1 else "cells"

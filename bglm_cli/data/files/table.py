@@ -5,25 +5,32 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from bglm_cli.arrays import Array
-from bglm_cli.errors import InputError, Where, suggest
+from bglm_cli.errors import InputError, Where, listing, setting, suggest
 from bglm_cli.spec.text import shown
 
 
 @dataclass(frozen=True)
 class Cells:
+    """One column of a table, with what its file says about it."""
+
     values: pa.ChunkedArray  # strings, or the type that the file gave them
     typed: bool = False  # the format has types, so strings were meant as text
     levels: tuple[str, ...] | None = None  # of a factor, in the file's order
     ordered: bool = False
     value_labels: Mapping[float | str, str] = field(default_factory=dict)
+    contrasts: Mapping[str, Any] | None = None  # that R stored with a factor: see `contrasts.Choice`
+    missing_level: str | None = None  # the level that R's addNA() made
 
 
 @dataclass(frozen=True)
 class Table:
+    """The names and rows of a data file. A column's cells are fetched when they are asked for."""
+
     source: Path
     names: tuple[str, ...]
     rows: Array  # each row's number in the file, from 1
@@ -31,8 +38,10 @@ class Table:
     unit: str = "row"  # what `rows` counts: "line" in a text file
     decimal: str | None = "."  # None: the file leaves it open
     notes: tuple[str, ...] = ()
+    lacks_header: bool = False  # the row that gave the names looks like data
 
     def has(self, name: str) -> bool:
+        """Whether there is a column of this name."""
         return tidy(name) in self.names
 
     def position(self, name: str, named_at: Where, others: tuple[str, ...] = ()) -> int:
@@ -49,9 +58,15 @@ class Table:
         return found[0]
 
     def where(self, index: int, name: str) -> Where:
+        """The place of a cell, by its row's position."""
         return cell_place(self.source, self.unit, int(self.rows[index]), name)
 
     def _remedy(self, name: str, others: tuple[str, ...]) -> str:
+        if self.lacks_header:
+            return (
+                f"The file seems to have no header: it starts with {listing(self.names, 4)}. Set "
+                f"{setting('data.header', False)} to name the columns V1, V2 and so on, or list their names."
+            )
         known = [known for known in (*self.names, *others) if known]
         remedy = suggest(name, known)
         longer = [known for known in known if name in re.split(r"[^\w.]+", known)]
@@ -61,11 +76,12 @@ class Table:
             nearest = f"Did you mean '{longer[0]}'?" if longer and not remedy.startswith("Did") else remedy
             return f"{nearest} In a formula, put a name with spaces or symbols in `backticks`."
         if not remedy.startswith("Did") and self.unit == "line":
-            return f"{remedy} If those are not the header, set data.skip, data.delimiter or data.encoding."
+            return f"{remedy} If those are not the header, set data.skip, data.header or data.delimiter."
         return remedy
 
 
 def cell_place(source: Path, unit: str, row: int, name: str | None = None) -> Where:
+    """The place of a row or a cell: by line in a text file, and by row number in any other."""
     column = f"column '{name}'" if name else None
     if unit == "line":
         return Where(shown(source), row, column)

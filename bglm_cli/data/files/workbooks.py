@@ -1,7 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 from collections.abc import Collection
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ from python_calamine import CalamineWorkbook
 
 from bglm_cli.data.files import layout
 from bglm_cli.data.files.table import Table, tidy
-from bglm_cli.errors import InputError, Where, listing, suggest
+from bglm_cli.errors import InputError, Where, listing, setting, suggest
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.text import shown
 
 
 def read_workbook(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
+    """The sheet that `options` names, or the one that has the wanted columns."""
     with CalamineWorkbook.from_path(path) as book:
         has_merges = path.suffix.lower() != ".ods"  # calamine does not report those of OpenDocument
         sheet = book.get_sheet_by_name(_sheet_name(book, path, options, wanted), load_merged_cells=has_merges)
@@ -26,9 +27,14 @@ def read_workbook(path: Path, options: DataSpec, wanted: Collection[str]) -> Tab
     if index >= len(grid):
         remedy = "Check data.sheet and data.skip."
         raise InputError(f"The sheet '{sheet.name}' has no header and no rows.", Where(shown(path)), remedy)
-    body = grid[index + 1 :]
+    start = index + layout.has_header(options)
+    body = grid[start:]
     columns = [pa.chunked_array([[row[n] for row in body]], pa.string()) for n in range(len(grid[index]))]
-    return layout.grid_table(path, grid[index], columns, np.arange(len(body)) + index + 2, "row", options)
+    header = grid[index]
+    if not layout.has_header(options):  # the table starts at its first column that is not empty
+        first = min(next((n for n, cell in enumerate(row) if cell.strip()), len(row)) for row in body)
+        columns, header = columns[first:], layout.given_names(options, len(header) - first, path)
+    return layout.grid_table(path, header, columns, np.arange(len(body)) + start + 1, "row", options)
 
 
 def _sheet_name(book: Any, path: Path, options: DataSpec, wanted: Collection[str]) -> str:
@@ -54,15 +60,15 @@ def _sheet_name(book: Any, path: Path, options: DataSpec, wanted: Collection[str
     candidates = fitting or list(headers) or names[:1]
     if len(candidates) > 1:
         problem = f"The data could be on any of these sheets: {listing(candidates)}."
-        raise InputError(problem, Where(shown(path)), "Name one with data.sheet.")
+        raise InputError(
+            problem, Where(shown(path)), f"Name one, as in {setting('data.sheet', candidates[0])}."
+        )
     return candidates[0]
 
 
 def _header_index(grid: list[list[str]], options: DataSpec, wanted: Collection[str]) -> int:
     top = next((n for n in range(options.skip or 0, len(grid)) if layout.filled(grid[n])), len(grid))
-    if options.skip is not None:
-        return top
-    return top + layout.find_header(grid[top : top + layout.HEAD_ROWS], wanted)
+    return top + layout.first_row(grid[top : top + layout.HEAD_ROWS], wanted, options)
 
 
 def _grid(sheet: Any, options: DataSpec, most: int | None = None) -> list[list[str]]:
@@ -84,6 +90,8 @@ def _text(cell: Any, decimal: str) -> str:
     """A cell as a CSV would hold it, so that both are judged alike. A float keeps every bit."""
     if isinstance(cell, bool):
         return str(cell).upper()
+    if isinstance(cell, timedelta):  # a duration is a number of seconds
+        cell = cell.total_seconds()
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", decimal)
     return str(cell.date() if isinstance(cell, datetime) and cell.time() == time() else cell)

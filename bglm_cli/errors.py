@@ -66,18 +66,23 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
 
 def setting(key: str, value: object) -> str:
     """A line for a remedy, in backticks, that can be pasted at the top level of a spec: `data.text: [x]`."""
-    return f"`{as_yaml(key)}: {as_yaml(value)}`"
+    return f"`{as_yaml(key)}: {as_yaml(value, in_brackets=True)}`"
 
 
-def as_yaml(value: object) -> str:
-    """One line of YAML that gives this value back, inside brackets too."""
+def as_yaml(value: object, in_brackets: bool = False) -> str:
+    """One line of YAML that gives this value back. Inside [ ] or { }, more text needs quotes."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{as_yaml(key)}: {as_yaml(item)}" for key, item in value.items()) + "}"
+        return (
+            "{"
+            + ", ".join(f"{as_yaml(key, True)}: {as_yaml(item, True)}" for key, item in value.items())
+            + "}"
+        )
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(as_yaml, value)) + "]"
+        return "[" + ", ".join(as_yaml(item, True) for item in value) + "]"
     if not isinstance(value, str):
         return json.dumps(value)
-    is_word = re.fullmatch(r"[^\W\d]([\w .+-]*[\w+])?|-?[1-9]\d*", value)
+    marks = "" if in_brackets else "~*()|<>=^,`"
+    is_word = re.fullmatch(rf"(\.\./)*[^\W\d][\w ./+{marks}-]*(?<! )|-?[1-9]\d*", value)
     if is_word and value.lower() not in ("null", "true", "false"):
         return value
     if not value.isprintable():

@@ -1,24 +1,30 @@
 """Contrasts: the numbers that stand for each level of a factor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.polynomials import MAX_DEGREE, learn_recurrence, orthogonal_polynomials
-from bglm_cli.errors import InputError, Where, listing, suggest
+from bglm_cli.errors import InputError, Where, listing, setting, suggest
 
-Choice = str | Sequence[Sequence[float]]  # a name, or a matrix with a row for each level
+# A name; a matrix with a row for each level; or what an R file stored: its `levels`, with a `matrix` and its
+# columns' `names`, or else with the name of a `function`.
+Choice = str | Sequence[Sequence[float]] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Coding:
+    """A contrast matrix, and the names of its columns."""
+
     matrix: Array  # levels x columns
     suffixes: tuple[str, ...]  # what follows the factor's name in each column's
 
 
 def indicators(levels: Sequence[str]) -> Coding:
+    """A column for every level."""
     return Coding(np.eye(len(levels), dtype=bool), tuple(levels))
 
 
@@ -78,6 +84,9 @@ def contrast_name(written: str, where: Where) -> str:
 
 
 def contrast_coding(choice: Choice, levels: Sequence[str], factor: str, where: Where) -> Coding:
+    """The columns that R's function of the same name would give these levels."""
+    if isinstance(choice, Mapping):
+        return _stored(choice, levels, factor, where)
     if not isinstance(choice, str):
         return _custom(choice, levels, factor, where)
     name = contrast_name(choice, where)
@@ -88,6 +97,42 @@ def contrast_coding(choice: Choice, levels: Sequence[str], factor: str, where: W
             "Choose other contrasts, or use mo() or a number.",
         )
     return CONTRASTS[name](levels)
+
+
+def stored_choice(stored: Mapping[str, Any], used: Sequence[str]) -> Choice:
+    """The contrasts of an R file, by their name if they are a usual kind and all their levels are in use."""
+    levels = stored["levels"]
+    if stored.get("function") == "contr.SAS":
+        stored = {"levels": levels, "matrix": np.eye(len(levels))[:, :-1].tolist(), "names": levels[:-1]}
+    if stored.get("function") == "contr.treatment":  # which R also gives a factor that has lost a level
+        return "treatment"
+    for name in ("treatment", "sum", "helmert", "sdif", "poly")[: 4 + (len(levels) <= MAX_DEGREE)]:
+        coding = CONTRASTS[name](levels)
+        has_its_columns = stored.get("names") == list(coding.suffixes) and np.allclose(
+            stored["matrix"], coding.matrix
+        )
+        if (list(used) == levels or name == "treatment") and (
+            has_its_columns or stored.get("function") == f"contr.{name}"
+        ):
+            return name
+    return stored
+
+
+def _stored(stored: Mapping[str, Any], levels: Sequence[str], factor: str, where: Where) -> Coding:
+    if list(levels) == stored["levels"] and "matrix" in stored:
+        return Coding(_custom(stored["matrix"], levels, factor, where).matrix, tuple(stored["names"]))
+    if unused := [level for level in stored["levels"] if level not in levels]:
+        problem = (
+            f"The file stores contrasts for '{factor}' that include {listing(unused)}, which no row used has."
+        )
+    else:
+        problem = (
+            f"The file stores contrasts for '{factor}' as {stored.get('function')}, which cannot be read."
+        )
+    example = setting("data.factors", {factor: {"contrasts": "sum"}})
+    raise InputError(
+        problem, where, f"Choose them in the spec, as in {example}, or `treatment`, `helmert` or a matrix."
+    )
 
 
 def _custom(rows: Sequence[Sequence[float]], levels: Sequence[str], factor: str, where: Where) -> Coding:

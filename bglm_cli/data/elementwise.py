@@ -11,6 +11,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.data.calls import Arguments, Function
 from bglm_cli.data.levels import NUMERAL, used_levels
 from bglm_cli.data.operators import calculate
+from bglm_cli.data.time_functions import as_times
 from bglm_cli.data.vectors import Vector, logical, number, on_common_levels, with_levels
 from bglm_cli.errors import suggest
 
@@ -111,9 +112,11 @@ def _ifelse(arguments: Arguments) -> Vector:
 def _as_numeric(arguments: Arguments) -> Vector:
     x = arguments.vector()
     if x.kind != "factor":
-        return replace(x, kind="number")
+        return replace(x, kind="number", unit=None)
     # R gives a level's position, which is seldom meant where the labels are numbers themselves.
-    levels = arguments.recall(lambda: list(x.levels))
+    levels = arguments.recall(lambda: None if as_times(x).unit else list(x.levels))
+    if levels is None:
+        return replace(arguments.numeric(), unit=None)
     if any(NUMERAL.fullmatch(level) and float(level) != index + 1 for index, level in enumerate(levels)):
         raise arguments.error(
             "the result could mean the levels' positions or their labels, which are other numbers",

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Generic, TypedDict, TypeVar
 
 from bglm_cli.data.columns.column import Kind
+from bglm_cli.data.times import TimeUnit
 from bglm_cli.errors import InputError
 
 T = TypeVar("T")
@@ -69,6 +70,10 @@ class EncoderState:
     undeclared_kinds: Learned[Kind] = (
         _table()
     )  # of the columns under data.factors, before they became factors
+    file_time_units: Learned[TimeUnit] = _table()  # of the file's dates and times that count as numbers
+    time_units: Learned[TimeUnit] = _table()  # likewise, of the columns that this state's expressions see
+    stored_contrasts: Learned[Any] = _table()  # that an R file gave its factors: each a `contrasts.Choice`
+    missing_levels: Learned[str] = _table()  # the level that R's addNA() made
     stated_orders: Learned[bool] = _table()  # has the factors whose order the spec or the file gives
     derived: Learned["EncoderState"] = _table()  # a state for each: it sees more rows than a formula does
     calls: Learned[Any] = _table()  # of scale(), poly(), mean() and the like; each function knows its own

@@ -1,7 +1,7 @@
 """Walking an expression over a table. Only the functions listed here exist: no user code can run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,14 @@ from bglm_cli.data.factoring import FACTORING
 from bglm_cli.data.levels import level_label
 from bglm_cli.data.polynomials import POLYNOMIALS
 from bglm_cli.data.splines import SPLINES
+from bglm_cli.data.time_functions import TIME_FUNCTIONS, as_times, in_one_unit
 from bglm_cli.data.vectors import Vector, from_series, logical, number, text
 from bglm_cli.errors import InputError, listing, suggest
 from bglm_cli.formula.deparse import deparse, format_number
 from bglm_cli.formula.syntax import Binary, Call, Logical, Name, Node, Number, Parenthesized, Text, Unary
 from bglm_cli.formula.walk import SHORT_LOGICALS, unwrap, variables
 
-FUNCTIONS = {**ELEMENTWISE, **AGGREGATES, **FACTORING, **POLYNOMIALS, **SPLINES}
+FUNCTIONS = {**ELEMENTWISE, **AGGREGATES, **FACTORING, **POLYNOMIALS, **SPLINES, **TIME_FUNCTIONS}
 LEARNING = frozenset({*AGGREGATES, *POLYNOMIALS, *SPLINES, "cut"})
 MAX_ITEMS = 20_000
 
@@ -36,13 +37,17 @@ _OPERATOR_REMEDIES = {
 
 @dataclass(frozen=True)
 class TableEvaluator:
+    """Evaluates expressions on a frame's columns, and keeps what they learn in `learned`."""
+
     frame: pd.DataFrame
     learned: EncoderState
 
     def recall(self, node: Node, learn: Callable[[], Learned]) -> Learned:
+        """What this expression learned from the fitted rows."""
         return self.learned.calls.recall(deparse(node), learn)
 
     def vector(self, node: Node, *, basis: bool = False) -> Vector:
+        """The value of an expression. With `basis` it may have several columns, as poly() does."""
         match node:
             case Number(value):
                 return number(value)
@@ -70,7 +75,8 @@ class TableEvaluator:
         raise InputError(f"'{deparse(node)}' is not an expression of columns.", node.where)
 
     def numeric(self, node: Node, *, basis: bool = False) -> Vector:
-        vector = self.vector(node, basis=basis)
+        """The value of an expression that must be numbers, logicals or dates."""
+        vector = as_times(self.vector(node, basis=basis))
         if vector.kind == "factor":
             raise InputError(
                 f"'{deparse(node)}' is text ({listing(vector.levels, 4)}), and numbers are needed here.",
@@ -124,7 +130,7 @@ class TableEvaluator:
 
     def _column(self, node: Name) -> Vector:
         if node.name in self.frame:
-            return from_series(self.frame[node.name])
+            return replace(from_series(self.frame[node.name]), unit=self.learned.time_units.get(node.name))
         if node.name in SHORT_LOGICALS:
             return logical(SHORT_LOGICALS[node.name])
         remedy = suggest(node.name, map(str, self.frame.columns))
@@ -147,12 +153,13 @@ class TableEvaluator:
     def _binary(self, node: Binary) -> Vector:
         operator = node.operator
         if operator in operators.ARITHMETIC:
-            function = operators.ARITHMETIC[operator]
-            return operators.calculate(function, self.numeric(node.left), self.numeric(node.right))
+            return self._arithmetic(node)
         if operator in ("&", "|"):
             return operators.conjoin(operator, self.numeric(node.left), self.numeric(node.right))
         if operator == "%in%":
             left, choices = self.vector(node.left), self.items(node.right)
+            if any(vector.unit for vector in (left, *choices)):
+                left, *choices = in_one_unit(*map(as_times, (left, *choices)))
             self._check_spelling(node, left, choices)
             return operators.member(left, choices)
         if operator not in operators.COMPARISONS:
@@ -161,9 +168,25 @@ class TableEvaluator:
         if isinstance(node.left, Binary) and node.left.operator in operators.COMPARISONS:
             raise InputError(f"'{deparse(node)}' chains comparisons.", node.where, "Write a < x & x < b.")
         left, right = self.vector(node.left), self.vector(node.right)
+        if left.unit or right.unit or operator not in ("==", "!=") and not (left.ordered or right.ordered):
+            left, right = in_one_unit(as_times(left), as_times(right))
         column, other = (left, right) if left.data.ndim else (right, left)
         self._check_spelling(node, column, [] if other.data.ndim else [other])
         return operators.compare(node, left, right)
+
+    def _arithmetic(self, node: Binary) -> Vector:
+        left, right = in_one_unit(self.numeric(node.left), self.numeric(node.right))
+        result = operators.calculate(operators.ARITHMETIC[node.operator], left, right)
+        if node.operator not in ("+", "-"):
+            return result
+        if not (left.unit and right.unit):
+            return replace(result, unit=left.unit or right.unit)
+        # R counts a difference of times in seconds only if the least is under a minute.
+        if left.unit == "seconds" and not self.recall(node, lambda: bool((abs(result.data) < 60).any())):
+            call = f'difftime({deparse(node.left)}, {deparse(node.right)}, units = "secs")'
+            problem = f"R would choose the unit of '{deparse(node)}' by its values."
+            raise InputError(problem, node.where, f"Write {call}, or give mins, hours, days or weeks.")
+        return result
 
     def _check_spelling(self, node: Binary, column: Vector, wanted: list[Vector]) -> None:
         if column.kind == "factor" and column.data.ndim:

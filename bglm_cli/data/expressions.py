@@ -28,9 +28,11 @@ def evaluate(node: Node, frame: pd.DataFrame, learned: EncoderState) -> pd.Serie
     another `x` (before and after a filter, say), give each stage its own state.
     """
     evaluator = TableEvaluator(frame, learned)
-    return to_pandas(
-        evaluator.require_finite(evaluator.vector(node, basis=True), node), frame.index, label(node)
-    )
+    vector = evaluator.require_finite(evaluator.vector(node, basis=True), node)
+    values = to_pandas(vector, frame.index, label(node))
+    if vector.unit:
+        values.attrs["time unit"] = vector.unit
+    return values
 
 
 @quiet_arithmetic

@@ -10,24 +10,31 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bglm_cli.data.columns.column import Column, Kind
+from bglm_cli.data.columns.column import Column
 from bglm_cli.data.columns.inference import kind_of, typed_values
+from bglm_cli.data.columns.numbers import FEW_LEVELS
 from bglm_cli.data.comparisons import check_comparisons
-from bglm_cli.data.encoder_state import EncoderState
+from bglm_cli.data.encoder_state import EncoderState, Learned
 from bglm_cli.data.expressions import evaluate
 from bglm_cli.data.factors import declare
 from bglm_cli.data.files.table import Table, cell_place
+from bglm_cli.data.levels import NUMERAL
 from bglm_cli.data.recipe import Recipe, label_columns
-from bglm_cli.errors import InputError, Where
+from bglm_cli.data.times import Times, TimeUnit, parse_iso
+from bglm_cli.errors import InputError, Where, listing
 from bglm_cli.formula.syntax import Node
 from bglm_cli.formula.walk import SHORT_LOGICALS, variables
+from bglm_cli.spec.data import DataSpec, FactorSpec
 from bglm_cli.spec.schema import Spec
 
 
 @dataclass(frozen=True)
-class Built:
+class PreparedFrame:
+    """The result of `build_frame`."""
+
     frame: pd.DataFrame  # the rows that pass the filter, complete or not
     stated_order: frozenset[str]  # factors whose order the spec or the file gives
+    stored_contrasts: Mapping[str, Mapping[str, Any]]  # of R's factors that the spec leaves as they are
     notes: tuple[str, ...]
 
 
@@ -43,28 +50,68 @@ def file_columns(spec: Spec, recipe: Recipe, needed: Mapping[str, Where]) -> dic
 
 def build_frame(
     spec: Spec, recipe: Recipe, table: Table, needed: Mapping[str, Where], learned: EncoderState
-) -> Built:
+) -> PreparedFrame:
+    """The needed columns, and those that they are derived from."""
     steps, planned = recipe.plan(needed)
     sources = without_constants(planned, table)
     columns = _columns(spec, recipe, table, file_columns(spec, recipe, needed))
-    frame = typed_frame(table, columns)
+    frame, units = typed_frame(table, columns)
     notes = list(table.notes)
     if recipe.filter:
         notes += check_comparisons(recipe.filter, frame, spec.data, spec.where("data", "filter"))
-        frame = frame.loc[_passing(recipe.filter, frame, spec), sources]
-    refuse_infinite(frame, sources, table)
+        frame = frame.loc[_passing(recipe.filter, frame, units, spec), sources]
+    refuse_infinite(frame, sources, table, spec.data)
     for name in sources:
         learned.column_kinds.recall(name, partial(kind_of, frame[name]))
+    _remember(learned.file_time_units, units, sources)
+    levels = {column.name: column.cells.missing_level for column in columns if column.cells.missing_level}
+    _remember(learned.missing_levels, levels, sources)
     for name in steps:
         notes += check_comparisons(recipe.derived[name], frame, spec.data, spec.where("data", "derive", name))
-        frame[name] = derive(name, recipe.derived[name], frame, learned)
+        _remember(
+            learned.derived.recall(name, EncoderState).time_units, units, variables(recipe.derived[name])
+        )
+        values = derive(name, recipe.derived[name], frame, learned)
+        units.pop(name, None)
+        if unit := values.attrs.pop("time unit", None):
+            units[name] = unit
+        frame[name] = values
+    _remember(learned.time_units, units, [name for name in frame if name not in spec.data.factors])
     for name in frame.columns.intersection(list(spec.data.factors)):
         learned.undeclared_kinds.recall(name, partial(kind_of, frame[name]))
     frame = declare_factors(frame, spec, frame.columns, table)
     ordered = {name for name in frame if kind_of(frame[name]) == "text" and frame[name].cat.ordered}
     declared = {name for name, factor in spec.data.factors.items() if factor.levels}
     coded = {column.name for column in columns if column.cells.value_labels and column.name not in steps}
-    return Built(frame, frozenset(ordered | declared | coded), tuple(notes))
+    changed = {*steps, *(name for name, factor in spec.data.factors.items() if factor != FactorSpec())}
+    stored = {c.name: c.cells.contrasts for c in columns if c.cells.contrasts and c.name not in changed}
+    notes += (note for column in columns if (note := _note_on_type(column, frame, units, steps)))
+    return PreparedFrame(frame, frozenset(ordered | declared | coded), stored, tuple(notes))
+
+
+def _remember(table: Learned[Any], values: Mapping[str, Any], names: Iterable[str]) -> None:
+    for name in names:
+        if name in values:
+            table.recall(name, partial(values.get, name))
+
+
+def _note_on_type(
+    column: Column, frame: pd.DataFrame, units: Mapping[str, TimeUnit], derived: Collection[str]
+) -> str:
+    """Say how a column was read, where a user might expect otherwise."""
+    name = column.name
+    if name not in frame or name in derived or column.is_label or column.as_written:
+        return ""
+    if name in units:
+        return f"'{name}' holds dates or times, which count in {units[name]}."
+    if kind_of(frame[name]) != "text" or column.cells.levels is not None:
+        return ""
+    levels = list(frame[name].cat.categories)
+    if len(levels) <= FEW_LEVELS and parse_iso(levels):
+        return f"'{name}' holds a few dates or times. Alone it is a factor; in as.numeric() it counts time."
+    words = [level for level in levels[:100] if not NUMERAL.fullmatch(level)]
+    is_mixed = 0 < len(words) < len(levels[:100]) / 2
+    return f"'{name}' is a factor, since it holds {listing(words)} beside numbers." if is_mixed else ""
 
 
 def without_constants(names: Iterable[str], table: Table) -> list[str]:
@@ -86,21 +133,21 @@ def _columns(spec: Spec, recipe: Recipe, table: Table, places: Mapping[str, Wher
     ]
 
 
-def typed_frame(table: Table, columns: Collection[Column]) -> pd.DataFrame:
+def typed_frame(table: Table, columns: Collection[Column]) -> tuple[pd.DataFrame, dict[str, TimeUnit]]:
+    """The columns with their types, and the unit of each that holds dates or times as numbers."""
     with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow parses without Python's lock
         values = dict(zip((column.name for column in columns), pool.map(typed_values, columns), strict=True))
-    return pd.DataFrame(values, index=pd.Index(table.rows, name=table.unit), copy=False)
+    times = {name: typed for name, typed in values.items() if isinstance(typed, Times)}
+    values |= {name: typed.values for name, typed in times.items()}
+    frame = pd.DataFrame(values, index=pd.Index(table.rows, name=table.unit), copy=False)
+    return frame, {name: typed.unit for name, typed in times.items()}
 
 
-def fitted_kind(name: str, learned: EncoderState) -> Kind | None:
-    return learned.column_kinds.get(name)
-
-
-def _passing(node: Node, frame: pd.DataFrame, spec: Spec) -> Any:
+def _passing(node: Node, frame: pd.DataFrame, units: Mapping[str, TimeUnit], spec: Spec) -> Any:
     where = spec.where("data", "filter")
-    passing = evaluate(
-        node, frame, EncoderState()
-    )  # its aggregates are of other rows than any that are stored
+    learned = EncoderState()  # its aggregates are of other rows than any that are stored
+    _remember(learned.time_units, units, units)
+    passing = evaluate(node, frame, learned)
     if not isinstance(passing, pd.Series) or kind_of(passing) != "logical":
         remedy = "Write a comparison, such as age >= 18 or excluded == 0."
         raise InputError(f"'{spec.data.filter}' is not true or false for each row.", where, remedy)
@@ -122,6 +169,7 @@ def derive(name: str, node: Node, frame: pd.DataFrame, learned: EncoderState) ->
 def declare_factors(
     frame: pd.DataFrame, spec: Spec, names: Collection[str], table: Table | None
 ) -> pd.DataFrame:
+    """The frame with `data.factors` applied to the named columns."""
     frame = frame.copy(deep=False)
     for name, factor in spec.data.factors.items():
         if name in names:
@@ -134,10 +182,11 @@ def _place(table: Table | None, name: str, otherwise: Where, row: Any) -> Where:
     return cell_place(table.source, table.unit, int(row), name) if table else otherwise
 
 
-def refuse_infinite(frame: pd.DataFrame, names: Collection[str], table: Table) -> None:
+def refuse_infinite(frame: pd.DataFrame, names: Collection[str], table: Table, options: DataSpec) -> None:
+    """Refuse the first infinite value of the named columns."""
     for name in names:
         if kind_of(frame[name]) == "number" and (infinite := np.isinf(frame[name].to_numpy())).any():
             value = "Inf" if frame[name][infinite].iloc[0] > 0 else "-Inf"
             where = cell_place(table.source, table.unit, int(frame.index[infinite.argmax()]), name)
-            remedy = f"Correct the cell, filter the row out, or set data.missing: [{value}]."
+            remedy = f"Correct the cell, filter the row out, or set {options.adding_missing(name, value)}."
             raise InputError(f"The value is infinite ({value}).", where, remedy)

@@ -1,8 +1,10 @@
 """The data that a model sees: for fitting, for new rows and for grids."""
 
+import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,18 +12,22 @@ import pyarrow as pa
 
 from bglm_cli.data.columns.column import Column
 from bglm_cli.data.columns.inference import kind_of, typed_values
+from bglm_cli.data.comparisons import refuse_stray_codes
+from bglm_cli.data.contrasts import stored_choice
 from bglm_cli.data.dataset import Dataset
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import learn_before_dropping
 from bglm_cli.data.factors import undeclare
+from bglm_cli.data.files.layout import has_header
 from bglm_cli.data.files.read import read_table
 from bglm_cli.data.files.table import Table
+from bglm_cli.data.files.typed import frame_to_arrow
+from bglm_cli.data.levels import used_levels
 from bglm_cli.data.pipeline import (
     build_frame,
     declare_factors,
     derive,
     file_columns,
-    fitted_kind,
     refuse_infinite,
     typed_frame,
     without_constants,
@@ -33,7 +39,9 @@ from bglm_cli.formula.walk import SHORT_LOGICALS, variables
 from bglm_cli.spec.schema import Spec
 from bglm_cli.spec.text import shown
 
-__all__ = ["Dataset", "prepare", "prepare_new", "rederive", "source_columns"]
+__all__ = ["FRAME", "Dataset", "prepare", "prepare_new", "rederive", "source_columns", "with_frames"]
+
+FRAME = "data frame"  # what messages call a table in memory
 
 
 def prepare(
@@ -44,10 +52,12 @@ def prepare(
     may_be_missing: Collection[str] = (),
     copy: int = 0,
     formulas: Iterable[Node] = (),
+    ratings: Collection[str] = (),
 ) -> Dataset:
     """`needed` maps each column to where it was named. `copy` picks one of several imputed files.
 
     Calls in `formulas`, such as scale(x), learn from the rows as they are before incomplete ones go.
+    `ratings` are the columns to search for a stray code such as 99.
     """
     recipe = read_recipe(spec)
     wanted = file_columns(spec, recipe, needed)
@@ -59,9 +69,15 @@ def prepare(
     )
     if dropped:
         learn_before_dropping(formulas, built.frame, learned)
+    refuse_stray_codes(frame, ratings, recipe, table, spec.data)
     for name in frame:
         if kind_of(frame[name]) != "text":
             continue
+        if name in built.stored_contrasts:
+            used = used_levels(frame[name].cat.codes.to_numpy(int), frame[name].cat.categories)
+            choice = stored_choice(built.stored_contrasts[name], used)
+            if choice != ("poly" if frame[name].cat.ordered else "treatment"):
+                learned.stored_contrasts.recall(name, lambda: choice)  # noqa: B023 (it is called at once)
         if name in built.stated_order:
             learned.stated_orders.recall(name, lambda: True)
         else:
@@ -74,7 +90,7 @@ def prepare(
 
 def prepare_new(
     spec: Spec,
-    path: str | Path,
+    source: Any,
     needed: Mapping[str, Where],
     learned: EncoderState,
     *,
@@ -83,13 +99,11 @@ def prepare_new(
 ) -> Dataset:
     """New rows, typed and derived as the fitted ones were. No filter applies; incomplete rows are dropped.
 
+    `source` is a file's path, or a data frame as for `with_frames`.
     `ids` only label groups, so a new group may have a name even where the fitted ones have numbers.
     """
-    layout = dict.fromkeys(("sheet", "object", "delimiter", "skip", "skip_end", "filter"))
-    options = spec.data.model_copy(update={**layout, "path": (str(Path(path).absolute()),)})
-    spec = spec.model_copy(update={"data": options})
-    recipe = read_recipe(spec)
-    table = read_table(options.paths[0], options, file_columns(spec, recipe, needed))
+    spec, table = _open_new_data(spec, source, needed)
+    options, recipe = spec.data, read_recipe(spec)
     given = [  # a derived column may stand in for the columns it comes from
         name
         for name in recipe.derived
@@ -101,14 +115,23 @@ def prepare_new(
     columns = []
     for name in sources:
         cells = table.cells(table.position(name, Where(shown(table.source))))
-        kind = None if name in given else fitted_kind(name, learned)
+        kind = None if name in given else learned.column_kinds.get(name)
         if name in options.factors and options.factors[name].labels:
             kind = "text" if kind == "text" else None  # either the levels or their labels may be written
-        column = Column(name, cells, table, options, kind != "number", kind)
+        column = Column(
+            name, cells, table, options, kind != "number", kind, learned.file_time_units.get(name)
+        )
         is_id = name in ids and not any(name in variables(recipe.derived[step]) for step in steps)
         columns.append(_numbered_or_named(column) if is_id and kind == "number" else column)
-    frame = typed_frame(table, columns)
-    refuse_infinite(frame, sources, table)
+    frame, _ = typed_frame(table, columns)
+    refuse_infinite(frame, sources, table, options)
+    for name, level in learned.missing_levels.items():
+        if name in frame and name not in given and kind_of(frame[name]) == "text":
+            frame[name] = (
+                frame[name]
+                .cat.set_categories([*frame[name].cat.categories.difference([level], sort=False), level])
+                .fillna(level)
+            )
     for name in frame.columns.intersection(list(options.factors)):
         frame[name] = _as_levels(frame[name], spec)
     for name in steps:
@@ -116,6 +139,37 @@ def prepare_new(
     frame = declare_factors(frame, spec, frame.columns, table)
     frame, dropped = _complete_rows(frame, [name for name in needed if name not in may_be_missing], table)
     return Dataset(frame, dropped, len(table.rows), 0, table.source, spec, table.notes)
+
+
+def with_frames(spec: Spec, *frames: Any) -> Spec:
+    """The spec with its data in memory: a pandas or Polars DataFrame, or one for each imputed copy.
+
+    The frames are copied, and read as a Parquet file of them would be.
+    """
+    names = [FRAME] if len(frames) == 1 else [f"{FRAME} {copy + 1}" for copy in range(len(frames))]
+    tables = dict(zip(names, map(frame_to_arrow, frames), strict=True))
+    return spec.model_copy(update={"data": spec.data.holding(tables)})
+
+
+def _open_new_data(spec: Spec, source: Any, needed: Mapping[str, Where]) -> tuple[Spec, Table]:
+    """The spec as it applies to new data, and their table."""
+    fitted = spec.data
+    options = fitted.model_copy(
+        update=dict.fromkeys(("sheet", "object", "delimiter", "header", "skip", "skip_end", "filter"))
+    )
+    if isinstance(source, str | os.PathLike):
+        options = options.holding({str(Path(source).absolute()): None})
+    else:
+        options = options.holding({f"new {FRAME}": frame_to_arrow(source)})
+    spec = spec.model_copy(update={"data": options})
+    wanted = file_columns(spec, read_recipe(spec), needed)
+    table = read_table(options.paths[0], options, wanted)
+    if table.lacks_header and not has_header(fitted) and not any(map(table.has, wanted)):
+        # It must have all the fitted file's columns, or they would shift.
+        names = fitted.header or read_table(fitted.paths[0], fitted).names
+        spec = spec.model_copy(update={"data": options.model_copy(update={"header": names})})
+        table = read_table(options.paths[0], spec.data, wanted)
+    return spec, table
 
 
 def rederive(
@@ -147,7 +201,7 @@ def source_columns(spec: Spec, names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _is_constant(name: str, learned: EncoderState) -> bool:
-    return name in SHORT_LOGICALS and fitted_kind(name, learned) is None
+    return name in SHORT_LOGICALS and name not in learned.column_kinds
 
 
 def _numbered_or_named(column: Column) -> Column:

@@ -10,11 +10,14 @@ from bglm_cli.formula.walk import children, unwrap, variables
 from bglm_cli.spec.schema import Spec
 
 _LABEL_FUNCTIONS = ("factor", "as.factor", "ordered", "as.ordered", "as.character", "gr", "is.na")
+_DATE_FUNCTIONS = ("as.Date", "as.POSIXct")
 COMPARISONS = ("==", "!=", "%in%", "<", "<=", ">", ">=")
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The expressions of `data.filter` and `data.derive`."""
+
     filter: Node | None
     derived: Mapping[str, Node]  # in order
 
@@ -37,6 +40,7 @@ class Recipe:
 
 
 def read_recipe(spec: Spec) -> Recipe:
+    """Parse them, and refuse a derived column that is used before it is made."""
     derived = {
         name: parse(text, spec.where("data", "derive", name)) for name, text in spec.data.derive.items()
     }
@@ -56,12 +60,14 @@ def read_recipe(spec: Spec) -> Recipe:
 
 def label_columns(spec: Spec, recipe: Recipe) -> dict[str, bool]:
     """For each column that the spec names, whether it only tells rows apart, as an id does."""
+    converted = [name for name, node in recipe.derived.items() if _reads_dates(node)]
+    labels = {*spec.data.factors, *converted}
     uses = [(name, True) for name in spec.data.factors]
     for index, text in enumerate(spec.formula):
         formula = parse(text, spec.where("formula", index), long_sums=True)
         right = formula.right if isinstance(formula, Binary) else formula
         left = _uses(formula.left, False) if isinstance(formula, Binary) else ()
-        uses += [(name, label or name in spec.data.factors) for name, label in (*left, *_uses(right, True))]
+        uses += [(name, label or name in labels) for name, label in (*left, *_uses(right, True))]
     for node in filter(None, (recipe.filter, *recipe.derived.values())):
         uses += _uses(node, False)
     quantities = {name for name, is_label in uses if not is_label}
@@ -80,13 +86,19 @@ def _uses(root: Node, bars_group: bool) -> Iterator[tuple[str, bool]]:
             case Binary(operator, left, right) if operator in COMPARISONS:
                 pending += [(left, _is_text(right), False), (right, _is_text(left), False)]
             case Call(function, arguments, keywords):
-                names_labels = function in _LABEL_FUNCTIONS
+                names_labels = function in _LABEL_FUNCTIONS or _reads_dates(node)
                 pending += [
                     (a, names_labels and (function == "gr" or isinstance(a, Name)), False) for a in arguments
                 ]
                 pending += [(value, key == "gr" or function == "gr", False) for key, value in keywords]
             case _:
                 pending += [(child, is_label, bars_group) for child in children(node)]
+
+
+def _reads_dates(node: Node) -> bool:
+    """Whether this is as.Date(x, format), whose column is text until the format is applied."""
+    is_conversion = isinstance(node, Call) and node.function in _DATE_FUNCTIONS
+    return is_conversion and any(isinstance(part, Text) and "%" in part.value for part in children(node))
 
 
 def literals(node: Node) -> tuple[Node, ...]:

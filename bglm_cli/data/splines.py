@@ -1,6 +1,5 @@
 """Unpenalised regression splines, bs() and ns(), with the knots and columns of R's splines package."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,23 +14,12 @@ MAX_DEGREE = 10
 
 
 def b_splines(x: Array, breaks: Array, degree: int, derivative: int = 0) -> Array:
-    """N x (len(breaks) + degree - 1), by de Boor's recursion. The end pieces go on beyond the boundary."""
-    knots = np.pad(breaks, degree, mode="edge")
-    span = degree + np.clip(np.searchsorted(breaks, x, side="right") - 1, 0, len(breaks) - 2)
-    active = [np.ones(len(x))]  # the splines of the current degree that are not zero at x
-    for order in range(1, degree + 1):
-        raised = [np.zeros(len(x)) for _ in range(order + 1)]
-        for j, spline in enumerate(active):
-            low, high = knots[span + j + 1 - order], knots[span + j + 1]
-            falling, rising = (-1.0, 1.0) if order > degree - derivative else (high - x, x - low)
-            raised[j] += falling * spline / (high - low)
-            raised[j + 1] += rising * spline / (high - low)
-        active = raised
-    basis = np.zeros((len(x), len(breaks) + degree - 1))
-    for j, spline in enumerate(active):
-        basis[np.arange(len(x)), span - degree + j] = spline * prod(range(degree, degree - derivative, -1))
-    basis[np.isnan(x)] = np.nan
-    return basis
+    """The B-spline basis, N x (len(breaks) + degree - 1). The end pieces go on beyond the boundary."""
+    from scipy.interpolate import BSpline  # slow to import
+
+    return BSpline(np.pad(breaks, degree, mode="edge"), np.eye(len(breaks) + degree - 1), degree)(
+        x, derivative
+    )
 
 
 def _breaks(arguments: Arguments, x: Array, least_df: int) -> list[float]:

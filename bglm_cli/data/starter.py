@@ -30,8 +30,9 @@ MOST_FIXED_LEVELS = 8
 Role = Literal["measure", "binary", "factor", "group", "time", "unusable"]
 
 _ID_NAME = re.compile(
-    r"(.*[_. ])?(u?u?id|pid|subject|subj|sub|participant|respondent|patient|person|case|item|site|school|study|herd"
-    r"|cluster|plot|block|animal|record|code|zip|postcode|mrn|seqn|index|row(name)?s?)([_. ]?(id|no|nr|num|number|#))?\.?"
+    r"(.*[_. ])?(u?u?id|pid|subject|subj|sub|participant|respondent|patient|person|case|item|site"
+    r"|school|study|experiment|herd|cluster|plot|block|animal|record|code|zip|postcode|mrn|seqn|index"
+    r"|row(name)?s?)([_. ]?(id|no|nr|num|number|#))?\.?"
     r"|id[_. ].*|(no|nr|obs)\.?|#|unnamed: 0|\.\.\.1|__index_level_\d__",
     re.I,
 )
@@ -100,7 +101,7 @@ def starter_spec(path: str | Path, folder: str | Path = ".", settings: Sequence[
 
 
 def _read(path: str | Path, settings: Sequence[str]) -> tuple[DataSpec, Table, list[str]]:
-    """A spec's columns pick one of several sheets or data frames. Here there are none, so the first is taken."""
+    """A spec's columns pick one of several sheets or data frames. Without them the first is taken."""
     options = spec_from_mapping({"data": str(path), "formula": "y ~ 1"}, ".", settings).data
     try:
         table = read_table(options.paths[0], options)

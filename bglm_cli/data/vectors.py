@@ -8,6 +8,7 @@ import pandas as pd
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.levels import LOGICAL_LEVELS, factorize, recode, sort_levels
+from bglm_cli.data.times import TimeUnit
 
 Kind = Literal["number", "logical", "factor"]
 
@@ -22,9 +23,11 @@ class Vector:
     ordered: bool = False
     # Rows whose NaN came from a calculation such as log(-1): unlike missing data, they are an error.
     undefined: Array | bool = False
+    unit: TimeUnit | None = None  # of numbers that are dates or times
 
     @property
     def missing(self) -> Array:
+        """True where there is no value."""
         return self.data < 0 if self.kind == "factor" else np.isnan(self.data)
 
 

@@ -7,7 +7,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.data.expressions import constant
 from bglm_cli.data.factors import has_stated_order
 from bglm_cli.data.levels import as_factor
-from bglm_cli.errors import InputError, listing, suggest
+from bglm_cli.errors import InputError, listing, setting, suggest
 from bglm_cli.families.additions import Additions
 from bglm_cli.families.base import Family
 from bglm_cli.families.row_checks import Rows
@@ -86,7 +86,7 @@ def _binary(series: pd.Series, node: Node, rows: Rows) -> list[str]:
 
 
 def _ordinal(series: pd.Series, node: Node, additions: Additions, rows: Rows) -> list[str]:
-    declare = f"Give the categories in order: data: {{factors: {{{deparse(node)}: {{levels: [...]}}}}}}."
+    declare = _levels_remedy(node, _used(series))
     declared = _declared_count(additions)
     if isinstance(series.dtype, pd.CategoricalDtype):
         labels = list(series.cat.categories)
@@ -100,7 +100,28 @@ def _ordinal(series: pd.Series, node: Node, additions: Additions, rows: Rows) ->
     y = rows.numbers(node)
     rule = f"ordinal categories are numbered 1, 2, 3 and so on, up to {declared or MOST_CATEGORIES}"
     rows.require(CATEGORIES.contains(y) & (y <= (declared or MOST_CATEGORIES)), node, y, rule, declare)
+    if declared is None:
+        _refuse_far_category(y, node, rows)
     return [str(category) for category in range(1, (declared or int(y.max())) + 1)]
+
+
+def _levels_remedy(node: Node, levels: list[str]) -> str:
+    if not isinstance(node, Name) or len(levels) > 30:
+        return "Give the categories of the response, in order, as `levels` under data.factors."
+    example = setting("data.factors", {node.name: {"levels": levels}})
+    return f"Give the categories from low to high, as in {example}."
+
+
+def _refuse_far_category(y: Array, node: Node, rows: Rows) -> None:
+    """A few rows far above a well-filled scale are codes or slips, and would each add empty categories."""
+    seen = np.unique(y)
+    for top, following in list(zip(seen[1:], seen[2:], strict=False))[-3:]:
+        is_filled = (seen <= top).sum() >= 0.7 * top and (y <= top).sum() >= max(2 * top, 0.8 * len(y))
+        if is_filled and following - top > max(3, top / 2):
+            rule = f"the other ratings run from {seen[0]:g} to {top:g}, so it looks like a slip or a code"
+            remedy = f"Correct it or list it under data.missing. If the scale does reach {seen[-1]:g}, "
+            remedy += f"write {deparse(node)} | thres({seen[-1] - 1:g})."
+            rows.require(y <= top, node, y, rule, remedy)
 
 
 def _states_order(node: Node, rows: Rows) -> bool:

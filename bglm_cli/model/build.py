@@ -4,12 +4,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from bglm_cli.data.comparisons import recoded_columns
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.prepare import Dataset, prepare
 from bglm_cli.errors import InputError, Where, listing, suggest
+from bglm_cli.families.registry import parse_family
+from bglm_cli.formula.walk import variables
 from bglm_cli.model.model import Model
 from bglm_cli.model.outline import Outline, outline_spec
-from bglm_cli.model.propriety import check_propriety
+from bglm_cli.model.propriety import check_propriety, check_residual_variation
 from bglm_cli.model.responses import build_submodels
 from bglm_cli.spec.schema import Spec
 from bglm_cli.terms.builder import ModelBuilder
@@ -37,10 +40,33 @@ def load_dataset(spec: Spec, learned: EncoderState, copy: int = 0, for_subset: b
     nodes = [] if for_subset else [node for outline in outlines for node in outline.nodes]
     try:
         return prepare(
-            spec, needed_columns(spec), learned, may_be_missing=optional, copy=copy, formulas=nodes
+            spec,
+            needed_columns(spec),
+            learned,
+            may_be_missing=optional,
+            copy=copy,
+            formulas=nodes,
+            ratings=_possible_ratings(outlines),
         )
     except InputError as error:
         raise _with_dpar_hint(error, outlines) from None
+
+
+def _possible_ratings(outlines: Sequence[Outline]) -> list[str]:
+    """The columns whose values enter the model as they are. A large count is no sign of a slip."""
+    names: list[str] = []
+    for outline in outlines:
+        if parse_family(outline.family, outline.family_where).kind not in ("count", "multinomial"):
+            names += variables(outline.node)
+        names += (
+            name
+            for side in outline.linear_sides
+            for term in side.terms
+            for node in term
+            for name in variables(node)
+        )
+    recoded = {name for outline in outlines for node in outline.nodes for name in recoded_columns(node)}
+    return [name for name in names if name not in recoded]
 
 
 def _with_dpar_hint(error: InputError, outlines: Sequence[Outline]) -> InputError:
@@ -68,6 +94,7 @@ def load_model(
 def build_model(spec: Spec, dataset: Dataset, learned: EncoderState) -> Model:
     """The model of these rows. What `learned` lacks is learned from them, into a copy that is then frozen."""
     outlines, learned = outline_spec(spec), learned.reopened()
+    is_refit = bool(learned.groups or learned.factors)  # its rows were judged when they were first fitted
     builder = ModelBuilder(spec, dataset.frame, learned)
     predictors: dict[str, Linear] = {}
     likelihoods = build_submodels(outlines, predictors, builder)
@@ -79,6 +106,8 @@ def build_model(spec: Spec, dataset: Dataset, learned: EncoderState) -> Model:
         spec, dataset, encoder, tuple(builder.variables), quantities, tuple(builder.shrinkages), predictors,
         likelihoods, measurements(builder, encoder),
     )  # fmt: skip
+    if not is_refit:
+        check_residual_variation(model)
     model = replace(model, notes=(*builder.notes, *check_propriety(model)), subset=model.rows)
     learned.freeze()
     return model

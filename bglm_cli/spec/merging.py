@@ -49,7 +49,8 @@ def _stands_for_list(value: Any, annotation: Any, keys: Keys) -> bool:
     if isinstance(value, dict):
         return section_of(item_of(annotation)) is not None
     # `levels: a, b` is a forgotten pair of brackets, not one level.
-    return not isinstance(value, list) and keys[:2] not in (("data", "factors"), ("summary", "rope"))
+    bare = (("data", "factors"), ("data", "header"), ("summary", "rope"))
+    return not isinstance(value, list) and keys[:2] not in bare
 
 
 def require_key(key: str, known: list[str], keys: Keys, where: Where) -> None:

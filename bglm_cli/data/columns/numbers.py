@@ -111,7 +111,8 @@ def refuse_spoilt_numbers(column: Column) -> None:
     all_gaps = is_number.any() and all(MISSING_LIKE.fullmatch(cell) or cell[0] in "<>≤≥" for cell in sample)
     if not (column.must_be_numeric or mostly_numbers or number_like or all_gaps):
         return
-    if not column.must_be_numeric and present.sum() <= min(_MOST_CATEGORIES, counts[present].sum() / 2):
+    are_few = present.sum() <= _MOST_CATEGORIES and counts[is_number].sum() >= 2 * is_number.sum() > 0
+    if are_few and not column.must_be_numeric:
         numbers = standard.filter(is_number).cast(pa.float64()).to_numpy()
         least = max(2, counts[present].sum() / 100)
         odd = [
@@ -134,6 +135,8 @@ def _is_category(cell: str, is_repeated: bool, numbers: Array) -> bool:
     if top := _TOP_CODE.fullmatch(cell):
         return is_repeated or float(top[1]) > numbers.max(initial=-np.inf)
     if MISSING_LIKE.fullmatch(cell) or _NO_ANSWER.search(cell) or _PUNCTUATED.fullmatch(cell):
+        return False
+    if cell[0] in "<>≤≥" and len(numbers) > FEW_LEVELS / 2:  # a limit of detection
         return False
     with_unit = _WITH_UNIT.fullmatch(cell)  # 5 kg beside 5 is one value written twice
     return is_repeated and not (with_unit and float(with_unit[1]) in numbers)

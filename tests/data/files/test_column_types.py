@@ -17,7 +17,7 @@ def test_one_odd_cell_does_not_make_a_factor(tmp_path, cell, others):
     assert (list(dataset.frame["x"]), dataset.dropped) == (others, {"x": 1})
 
 
-@pytest.mark.parametrize("form", ["{}%", "${}.50", "{} kg", "2020-01-{:02}", "10:{:02}", "1,2{:02}"])
+@pytest.mark.parametrize("form", ["{}%", "${}.50", "{} kg", "1,2{:02}"])
 def test_numbers_written_with_symbols_do_not_make_a_factor(tmp_path, form):
     assert "is not a number" in refusal(table(tmp_path, [form.format(n) for n in range(1, 25)]), "y ~ x")
 

@@ -1,4 +1,3 @@
-import shlex
 from pathlib import Path
 
 import click
@@ -26,4 +25,4 @@ def command(data: Path, output: Path | None, overrides: tuple[str, ...]) -> None
             file.write(text)
     except FileExistsError:
         raise InputError(f"'{output}' exists already.", remedy="Choose another name, or remove it.") from None
-    say(f"Wrote {output}. Edit its formula, then run `bglm run {shlex.quote(str(output))}`.")
+    say(f"Wrote {output}. Edit its formula, then run `bglm run {output}`.")

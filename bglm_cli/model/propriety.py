@@ -1,4 +1,4 @@
-"""Refusing, before sampling, coefficients that neither the data nor a prior can hold."""
+"""Refusing, before sampling, parameters that neither the data nor a prior can hold."""
 
 from collections.abc import Iterator
 from math import inf
@@ -7,6 +7,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, listing
+from bglm_cli.families.outcome import OBSERVED, Outcome
 from bglm_cli.model.model import Model
 from bglm_cli.model.rows import Rows
 from bglm_cli.model.separation import aliased_columns, separating_direction
@@ -59,6 +60,55 @@ def _category_margins(submodel: Submodel, rows: Rows) -> Margins | None:
     own = np.array([index for vector in submodel.vectors.values() for index in vector], dtype=int)
     is_intercept = np.concatenate([*map(_is_ones, designs), np.ones(len(own), dtype=bool)])
     return matrix, np.concatenate([*(mean.coefficients for mean in means), own]), is_intercept
+
+
+def check_residual_variation(model: Model) -> None:
+    """Refuse a continuous response that only repeats within groups: the residual SD would fall to zero."""
+    for submodel in model.submodels:
+        outcome, mean = model.rows.outcomes[submodel.name], submodel.predicted.get("mu")
+        if mean is None or outcome.se is not None or not _has_free_dispersion(model, submodel):
+            continue
+        names = {dpar.name for dpar in submodel.response.dpars}
+        point_masses = (0, 1) if "zoi" in names else (0,) if names & {"hu", "zi"} else ()
+        counted = ~np.isnan(outcome.y) & ~np.isin(outcome.y, point_masses)
+        if outcome.weights is not None:
+            counted &= outcome.weights > 0
+        own = outcome.take(counted)
+        parts = (part for key in predictor_keys(mean) for part in model.rows.predictors[key].effects)
+        for part in parts:
+            if isinstance(part, GroupColumns) and _only_repeats(own, part.take(counted)):
+                group = part.block.label
+                raise InputError(
+                    f"{submodel.name} only repeats one value within each level of '{group}', "
+                    "so no residual variation is left to estimate",
+                    submodel.outline.formula.where,
+                    f"Keep one row for each level of '{group}' and remove its group term, "
+                    "or use a response that was measured on each row.",
+                )
+
+
+def _only_repeats(outcome: Outcome, part: GroupColumns) -> bool:
+    """Whether a group's intercept could fit each of its rows exactly, and some group has several."""
+    by_level = np.zeros(len(part.block.levels))
+    by_level[part.codes] = outcome.y
+    if (by_level[part.codes] != outcome.y).any() or len(np.unique(outcome.y)) < 2:
+        return False
+    exact = part.codes if outcome.censoring is None else part.codes[outcome.censoring == OBSERVED]
+    intercept = part.covariates @ np.linalg.lstsq(part.covariates, np.ones(len(outcome)))[0]
+    return len(np.unique(exact)) < len(exact) and np.allclose(intercept, 1)
+
+
+def _has_free_dispersion(model: Model, submodel: Submodel) -> bool:
+    """Whether the density of a continuous response can grow without bound around its mean."""
+    if submodel.response.family.discrete:
+        return False
+    for name in ("sigma", "shape", "phi", "kappa"):
+        if name in submodel.scalars:
+            prior = model.parameters[submodel.scalars[name]].prior
+            return prior.constant is None and (prior.lower <= 0 if name == "sigma" else prior.upper == inf)
+        if name in submodel.predicted:
+            return True
+    return False
 
 
 def _refuse(model: Model, problem: str, indices: Array, other_remedy: str) -> InputError:

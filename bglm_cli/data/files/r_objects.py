@@ -63,7 +63,15 @@ class _Reader:
             absent = "<NA>" if "NA" in stored else "NA"
             levels = tuple(absent if level is None else level for level in stored)
             text = pa.chunked_array([pa.array(levels, pa.string()).take(pc.subtract(values, 1))])
-            return Cells(text, True, levels, "ordered" in classes, {}, self.contrasts(vector, levels), absent if None in stored else None)
+            return Cells(
+                text,
+                True,
+                levels,
+                "ordered" in classes,
+                {},
+                self.contrasts(vector, levels),
+                absent if None in stored else None,
+            )
         if "integer64" in classes:  # bit64 keeps an integer's bits in a double
             bits = np.ascontiguousarray(vector.value, dtype=float).view(np.int64)
             values = pa.array(bits, mask=bits == np.iinfo(np.int64).min)

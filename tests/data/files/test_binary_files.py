@@ -78,7 +78,8 @@ def test_arrow_formats_keep_types_and_factor_order(tmp_path, suffix):
     assert (dataset.frame["id"].nunique(), dataset.dropped) == (2, {"g": 1, "n": 1})
     assert "data.numeric: [digits]" in refusal(path, "y ~ digits")
     assert list(read(path, "y ~ digits", numeric="digits").frame["digits"]) == [1, 2, 3]
-    assert "dates" in refusal(path, "y ~ day") and "lists or" in refusal(path, "y ~ lists")
+    assert read(path, "y ~ day").frame["day"].iloc[0] == 1577836800
+    assert "lists or" in refusal(path, "y ~ lists")
     assert len(levels(read(path, "y ~ (1 | day)"), "day")) == 3
 
 

@@ -138,7 +138,9 @@ def test_json(tmp_path, name, text):
 
 
 def test_bad_json_names_its_line(tmp_path):
-    assert "line 2: This is not valid JSON" in refusal(save(tmp_path, '{"y": 1}\n{"y": }\n', "d.jsonl"), "y ~ 1")
+    assert "line 2: This is not valid JSON" in refusal(
+        save(tmp_path, '{"y": 1}\n{"y": }\n', "d.jsonl"), "y ~ 1"
+    )
     assert "row 2, column 'y': '<5'" in refusal(save(tmp_path, '[{"y": 1}, {"y": "<5"}]', "d.json"), "y ~ 1")
 
 
@@ -164,10 +166,17 @@ def test_what_r_stores_with_a_column(term, columns):
 def test_stored_contrasts_reach_new_rows_and_yield_to_the_spec(tmp_path):
     model = model_of(ATTRIBUTES, "y ~ planned + asked")
     frame = new_rows(model, save(tmp_path, "planned,asked\nc,NA\nb,yes\nb,\n"))
-    assert design(model, frame) == {"plannedtrend": [0.75, 0.25, 0.25], "askedyes": [0, 1, 0], "askedNA": [1, 0, 1]}
+    assert design(model, frame) == {
+        "plannedtrend": [0.75, 0.25, 0.25],
+        "askedyes": [0, 1, 0],
+        "askedNA": [1, 0, 1],
+    }
     assert EncoderState.from_json(json.loads(json.dumps(model.learned.to_json()))) == model.learned
     for declared in ({"contrasts": "treatment"}, {"levels": ["a", "b", "c"]}):
-        assert list(design(model_of(ATTRIBUTES, "y ~ summed", factors={"summed": declared}))) == ["summedb", "summedc"]
+        assert list(design(model_of(ATTRIBUTES, "y ~ summed", factors={"summed": declared}))) == [
+            "summedb",
+            "summedc",
+        ]
 
 
 def test_deferred_strings_keep_na():
@@ -200,7 +209,9 @@ def test_dates_count_days_and_times_count_seconds(tmp_path, suffix):
     else:
         getattr(TIMES, f"to_{suffix}")(path)
     derive = {"hours": 'difftime(at, day, units = "hours")', "whole": "as.Date(at) - day"}
-    frame = read(path, "y ~ day + at + clock + hours + whole", derive=derive, filter='day > "2024-02-27"').frame
+    frame = read(
+        path, "y ~ day + at + clock + hours + whole", derive=derive, filter='day > "2024-02-27"'
+    ).frame
     assert list(frame.iloc[0][["day", "at", "clock", "hours", "whole"]]) == [19781, 1709101800, 3660, 6.5, 0]
 
 
@@ -209,7 +220,9 @@ def test_a_few_written_dates_are_a_factor_until_numbers_are_needed(tmp_path):
     assert len(design(model_of(path, "y ~ day"))) == 2
     model = model_of(path, "y ~ as.numeric(day)")
     assert design(model) == {"as.numeric(day)": [19783, 19784, 19792]}
-    assert design(model, new_rows(model, pd.DataFrame({"day": [date(2024, 3, 3)]}))) == {"as.numeric(day)": [19785]}
+    assert design(model, new_rows(model, pd.DataFrame({"day": [date(2024, 3, 3)]}))) == {
+        "as.numeric(day)": [19785]
+    }
 
 
 def test_new_dates_count_in_the_fitted_unit(tmp_path):
@@ -251,7 +264,12 @@ def ratings(tmp_path, values):
 
 @pytest.mark.parametrize(
     ("stray", "formula", "family"),
-    [(99, "r ~ z", "cumulative"), (55, "r ~ z", "acat"), (-9, "r ~ z", "gaussian"), (999, "z ~ r", "student")],
+    [
+        (99, "r ~ z", "cumulative"),
+        (55, "r ~ z", "acat"),
+        (-9, "r ~ z", "gaussian"),
+        (999, "z ~ r", "student"),
+    ],
 )
 def test_a_stray_code_in_a_rating_is_refused(tmp_path, stray, formula, family):
     with pytest.raises(InputError, match=f"(?s)line 32.*{stray}|{stray}.*line 32"):
@@ -298,14 +316,24 @@ def test_pandas_and_polars_frames(tmp_path):
     for frame in (pandas, polars, polars.lazy()):
         dataset = prepare(with_frames(spec, frame), needed_by(spec), EncoderState())
         assert (levels(dataset, "g"), levels(dataset, "h")) == (order, ["a", "b"])
-        assert dataset.frame[["y", "day", "id"]].to_dict("list") == {"y": [1, 2, 4], "day": [19780, 19781, 19789], "id": [7, 7, 9]}
+        assert dataset.frame[["y", "day", "id"]].to_dict("list") == {
+            "y": [1, 2, 4],
+            "day": [19780, 19781, 19789],
+            "id": [7, 7, 9],
+        }
         assert dataset.written()["g"].tolist() == ["high", "low", "low"]
     with pytest.raises(InputError, match="cannot be read as a table"):
         with_frames(spec, 3)
 
 
 def test_a_frame_is_copied_and_its_odd_categories_are_labels():
-    frame = pd.DataFrame({"y": [1.0, 2, 3], "bin": pd.cut([1, 5, 9], [0, 4, 10]), "dose": pd.Categorical([2.0, 1, 2], [2.0, 1])})
+    frame = pd.DataFrame(
+        {
+            "y": [1.0, 2, 3],
+            "bin": pd.cut([1, 5, 9], [0, 4, 10]),
+            "dose": pd.Categorical([2.0, 1, 2], [2.0, 1]),
+        }
+    )
     spec = with_frames(spec_from_mapping({"data": "unused", "formula": "y ~ bin + dose"}), frame)
     frame.loc[0, "y"] = 100
     dataset = prepare(spec, needed_by(spec), EncoderState())
@@ -335,3 +363,34 @@ def test_init_takes_the_first_of_several_sheets_and_speaks_of_flags(tmp_path):
     assert re.search(r"^  sheet: a$", starter_spec(workbook(tmp_path, a=rows, b=rows)), re.MULTILINE)
     with pytest.raises(InputError, match="`--set data.skip_end=1`"):
         starter_spec(save(tmp_path, "g,y\na,1\nb,2\nTotal,3\n"))
+
+
+def repeated(tmp_path):
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"g": np.repeat(range(8), 4), "h": np.tile([0, 1], 16), "x": rng.normal(size=32)})
+    frame["y"] = rng.uniform(0.1, 0.9, 8)[frame["g"]]
+    frame["cell"] = rng.uniform(0.1, 0.9, 16)[2 * frame["g"] + frame["h"]]
+    frame["gapped"], frame["count"] = frame["y"] * frame["h"], frame["g"] % 3
+    frame.to_csv(tmp_path / "data.csv")
+    return tmp_path / "data.csv"
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "group"),
+    [
+        *(("y ~ x + (x | g)", family, "g") for family in ("gaussian", "student", "gamma", "beta", "von_mises")),
+        ("cell ~ (1 | g / h)", "lognormal", "g:h"),
+        ("gapped ~ (1 | h) + (0 + factor(h) | g)", "hurdle_gamma", "g"),
+        ("y | se(0.1) ~ (1 | g)", "gaussian", None),
+        ("y ~ (0 + x | g)", "gaussian", None),
+        ("y ~ (1 | g)", "exponential", None),
+        ("count ~ (1 | g)", "negbinomial", None),
+        ("cell ~ (1 | g)", "gaussian", None),
+    ],
+)
+def test_a_response_that_only_repeats_within_groups(tmp_path, formula, family, group):
+    if group:
+        with pytest.raises(InputError, match=f"only repeats one value within each level of '{group}'"):
+            model_of(repeated(tmp_path), formula, family)
+    else:
+        assert len(model_of(repeated(tmp_path), formula, family).dataset.frame) == 32

@@ -108,7 +108,7 @@ def test_rows_are_known_by_their_lines(tmp_path, content, expected):
         ("y,x\n1,1\n2,2\nSource: us\n", ["line 4", "data.skip_end: 1"], {"skip_end": 1}, [1, 2]),
         ("g,y,x\na,1,1\nb,2,2\nTotal,3,3\n", ["line 4", "'Total'", "data.skip_end"], {"skip_end": 1}, [1, 2]),
         ("y,x\nkg,cm\n1,1\n2,2\n", ["line 2", "kg, cm", "data.header: 2"], {"header": 2}, [1, 2]),
-            ("y,x\nkg,cm\n1,1\n2,2\n", ["second header row"], {"missing": ["kg", "cm"]}, [1, 2]),
+        ("y,x\nkg,cm\n1,1\n2,2\n", ["second header row"], {"missing": ["kg", "cm"]}, [1, 2]),
         ("y,x\n1,1\n2,2\n".encode("utf-16-le"), ["data.encoding"], {"encoding": "utf-16-le"}, [1, 2]),
         ("y:x\n1:1\n2:2\n", ["data.delimiter"], {"delimiter": ":"}, [1, 2]),
     ],

@@ -58,7 +58,7 @@ class ModelBuilder:
         self.spec = spec
         self.frame = frame
         self.learned = learned
-        self.contrasts = spec.data.contrasts
+        self.contrasts = {**learned.stored_contrasts, **spec.data.contrasts}
         self.book = PriorBook(spec)
         self.variables: list[Variable] = []
         self.parameters: list[Parameter] = []  # the flat view of the variables

@@ -104,9 +104,12 @@ def grid_table(
     empty = _rows_like([""] * len(columns), columns)
     headers = _rows_like(header, columns) if filled(header) > 1 else empty  # where files were joined
     kept = np.delete(np.arange(len(rows)), np.union1d(empty, headers))
+    sampled = kept[:_SAMPLE_ROWS]
+    if len(kept) and len(headers):  # joined files repeat a second header row too
+        copies = _rows_like([column[int(kept[0])].as_py() for column in columns], columns)
+        sampled = np.setdiff1d(sampled, copies[1:])
     sample = [
-        [cell.strip() for cell in column.take(kept[:_SAMPLE_ROWS]).to_pylist()]
-        for column in columns[:_SAMPLE_COLUMNS]
+        [cell.strip() for cell in column.take(sampled).to_pylist()] for column in columns[:_SAMPLE_COLUMNS]
     ]
     where = cell_place(source, unit, int(rows[kept[0]]) if len(kept) else 0)
     extra = _further_header_rows(header, sample, options, where) if len(kept) else 0

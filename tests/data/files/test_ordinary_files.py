@@ -378,7 +378,10 @@ def repeated(tmp_path):
 @pytest.mark.parametrize(
     ("formula", "family", "group"),
     [
-        *(("y ~ x + (x | g)", family, "g") for family in ("gaussian", "student", "gamma", "beta", "von_mises")),
+        *(
+            ("y ~ x + (x | g)", family, "g")
+            for family in ("gaussian", "student", "gamma", "beta", "von_mises")
+        ),
         ("cell ~ (1 | g / h)", "lognormal", "g:h"),
         ("gapped ~ (1 | h) + (0 + factor(h) | g)", "hurdle_gamma", "g"),
         ("y | se(0.1) ~ (1 | g)", "gaussian", None),

@@ -62,6 +62,7 @@ class JointPrior:
 
     @property
     def flat(self) -> list[Parameter]:
+        """The parameters whose prior is improper."""
         return [
             parameter for parameter in self.parameters if parameter.prior.is_flat and not parameter.is_datum
         ]

@@ -68,6 +68,7 @@ def _terms_section() -> str:
 
 
 def manual_page() -> str:
+    """The Markdown of docs/families.md."""
     return families_page(_terms_section())
 
 

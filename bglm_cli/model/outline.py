@@ -32,6 +32,7 @@ class Outline:
 
     @property
     def predictor_columns(self) -> dict[str, Where]:
+        """The columns on the right sides, each with a place that names it."""
         main = self.formula
         names = data_variables(main.right, self.nlpars) if self.nlpars else expand(main.right).variables
         columns = dict.fromkeys(names, main.where)
@@ -46,11 +47,13 @@ class Outline:
 
     @property
     def nodes(self) -> list[Node]:
+        """The response and every right side."""
         formulas = (self.formula, *self.dpars.values(), *self.nlpars.values())
         return [self.node, *(formula.right for formula in formulas)]
 
     @property
     def linear_sides(self) -> list[RightSide]:
+        """The right sides that are linear predictors, expanded into terms."""
         formulas = [*([] if self.nlpars else [self.formula]), *self.dpars.values(), *self.nlpars.values()]
         return [expand(formula.right) for formula in formulas]
 
@@ -69,10 +72,12 @@ class Outline:
         return names
 
     def dpar_names(self) -> list[str]:
+        """The family's parameters other than the mean."""
         family = parse_family(self.family, self.family_where)
         return [dpar.name for dpar in family.parameters if not dpar.is_mean]
 
     def has_dpar(self, name: str) -> bool:
+        """Whether a formula for this name would belong to this response."""
         is_categorical = parse_family(self.family, self.family_where).kind in ("categorical", "multinomial")
         return name in self.dpar_names() or (is_categorical and name.startswith("mu"))
 

@@ -12,6 +12,7 @@ _RANK_TOLERANCE = 1e-10
 
 
 def qr_factor(matrix: Array) -> Array:
+    """R of the QR decomposition."""
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 

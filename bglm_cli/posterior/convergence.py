@@ -31,22 +31,27 @@ def convergence(draws: Array) -> tuple[Array, Array, Array]:
 
 
 def rhat(draws: Array) -> Array:
+    """Rank-normalised split R-hat: the larger of the bulk's and the folded draws'."""
     return _by_block(lambda x: [_rank_rhat(x, _normal_scores(_split(x)), _sorted(x))], draws)[0]
 
 
 def ess_bulk(draws: Array) -> Array:
+    """The effective sample size of the rank-normalised draws."""
     return _by_block(lambda x: [_ess(_normal_scores(_split(x)))], draws)[0]
 
 
 def ess_tail(draws: Array) -> Array:
+    """The smaller effective sample size of the 5% and 95% quantiles."""
     return _by_block(lambda x: [_tail_ess(x, _sorted(x))], draws)[0]
 
 
 def ess_mean(draws: Array) -> Array:
+    """The effective sample size of the mean."""
     return _by_block(lambda x: [_ess(_split(x))], draws)[0]
 
 
 def mcse_mean(draws: Array) -> Array:
+    """The Monte Carlo standard error of the mean."""
     return _by_block(lambda x: [x.std(axis=(1, 2), ddof=1) / np.sqrt(_ess(_split(x)))], draws)[0]
 
 

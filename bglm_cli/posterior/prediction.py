@@ -30,6 +30,7 @@ class Block:
 
     @cached_property
     def predictors(self) -> Mapping[str, Array]:
+        """Every linear predictor, by its key."""
         return self.rows.linear(self.state, self.groups) if self.known is None else self.known
 
     def shifted(self, shifts: Mapping[str, Array]) -> "Block":
@@ -39,9 +40,11 @@ class Block:
 
     @cached_property
     def distributions(self) -> Distributions:
+        """The parameters of every response's distribution."""
         return self.model.distributions(self.state.values, self.predictors)
 
     def linear(self, submodel: Submodel, dpar: str = "mu") -> Array:
+        """One parameter of the distribution, on its link scale."""
         linear = self._full(self.distributions[submodel.name][dpar].linear)
         key = submodel.predicted.get(dpar)
         if not (submodel.vectors and dpar == "mu" and isinstance(key, str)):
@@ -52,15 +55,18 @@ class Block:
         return linear + self.state.values[:, list(weights)] @ np.array(list(weights.values()))[:, None]
 
     def parameter(self, submodel: Submodel, dpar: str = "mu") -> Array:
+        """One parameter of the distribution, on its own scale."""
         if submodel.vectors and dpar == "mu":
             return self.linear(submodel)
         return self._full(self.distributions[submodel.name][dpar].value)
 
     def expected(self, submodel: Submodel) -> Array:
+        """The mean of the response."""
         name = submodel.name
         return submodel.response.expectation(self.rows.outcomes[name], self.distributions[name])
 
     def variance(self, submodel: Submodel) -> Array:
+        """The variance of the response."""
         name = submodel.name
         return submodel.response.variance(self.rows.outcomes[name], self.distributions[name])
 
@@ -73,6 +79,7 @@ class Block:
         }
 
     def log_likelihood(self) -> Array:
+        """The pointwise log likelihood over all responses, weights applied."""
         return self.model.log_likelihood(self.state.values, self.predictors, self.rows)
 
     def _full(self, array: Array) -> Array:

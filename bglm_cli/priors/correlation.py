@@ -33,6 +33,7 @@ matrix correlation_root(vector value, array[] int partial, int n) {
 
 
 def pairs(size: int) -> list[tuple[int, int]]:
+    """The (row, column) of each entry below the diagonal, row by row."""
     return [(row, column) for row in range(size) for column in range(row)]
 
 

@@ -18,6 +18,8 @@ _SIGNED = ("location", "lower", "upper", "value")  # every other argument is pos
 
 @dataclass(frozen=True)
 class Distribution:
+    """A distribution as a spec writes it: its arguments' names, and how they become a kernel's."""
+
     arguments: tuple[str, ...]
     kernel: Kernel | None = None
     to_kernel: Callable[..., tuple[float, ...]] = lambda *arguments: arguments
@@ -48,6 +50,7 @@ JOINT_PRIORS = {
 
 
 def prior_call(text: str, where: Where) -> Call:
+    """A prior's text parsed as a call, so that `flat` is `flat()`."""
     node = parse(text, where)
     if isinstance(node, Name):
         node = Call(node.name, where=where)
@@ -60,6 +63,7 @@ def prior_call(text: str, where: Where) -> Call:
 
 
 def numeric_arguments(call: Call, names: tuple[str, ...], text: str, where: Where) -> tuple[float, ...]:
+    """The call's arguments as numbers, one for each of `names`."""
     usage = f"Write {call.function}({', '.join(names)})."
     if call.keywords or len(call.arguments) != len(names):
         raise InputError(f"'{text}' needs {len(names)} unnamed numbers", where, usage)

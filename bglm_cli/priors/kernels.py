@@ -16,6 +16,8 @@ from bglm_cli.arrays import Array
 
 @dataclass(frozen=True)
 class Kernel:
+    """A density in NumPy and in Stan, with its normalising constant, CDF, quantiles and support."""
+
     name: str
     stan: str
     log_kernel: Callable[..., Array]
@@ -115,4 +117,5 @@ KERNELS = (NORMAL, STUDENT_T, LOGISTIC, DOUBLE_EXPONENTIAL, LOGNORMAL, GAMMA, IN
 
 
 def kernel_named(name: str) -> Kernel:
+    """The kernel with this name."""
     return next(kernel for kernel in KERNELS if kernel.name == name)

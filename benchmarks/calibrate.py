@@ -103,7 +103,7 @@ def simulate(name: str, seed: int) -> tuple[Array, bool]:
     truth = State(values, draw_effects(template.blocks, values, rng))
     y = np.hstack([block.simulate(rng)["y"] for block in row_blocks(template, truth)])[0]
     dataset = replace(template.dataset, frame=template.dataset.frame.assign(y=y))
-    model = build_model(template.spec, dataset, template.memory)
+    model = build_model(template.spec, dataset, template.learned)
     fit = fit_model(model, SamplerSpec(chains=1, draws=DRAWS, seed=seed), Resources(cores=1))
     thinned = watched(model, fit.state.take(slice(None, None, EVERY)))
     ranks = (thinned < watched(model, truth)).sum(axis=0)

@@ -68,8 +68,6 @@ class Model:
         """The variable that holds the parameter with this name."""
         return next((each for each in self.variables if any(p.name == name for p in each.parameters)), None)
 
-    memory = learned
-
     @property
     def blocks(self) -> tuple[EffectBlock, ...]:
         return tuple(self.encoder.blocks.values())
@@ -86,10 +84,6 @@ class Model:
     def unit(self) -> Unit:
         """What is independent given the parameters: a row, unless some response runs in series."""
         return next((part.unit for part in self.likelihoods if part.unit != ROW), ROW)
-
-    @property
-    def is_autoregressive(self) -> bool:
-        return self.unit.has_lagged_rows
 
     @cached_property
     def prior(self) -> JointPrior:

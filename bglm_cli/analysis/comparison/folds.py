@@ -1,6 +1,7 @@
 """Exact cross-validation. A fold is a plain value, so that its refit can be done on any machine."""
 
 from dataclasses import dataclass
+from shlex import quote
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,10 @@ from bglm_cli.analysis.comparison.scores import Scores, score_rows
 from bglm_cli.analysis.monte_carlo.estimate import sampling_problems
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, Where
+from bglm_cli.formula.syntax import Name
 from bglm_cli.model.model import Model
 from bglm_cli.model.propriety import check_propriety
+from bglm_cli.model.rows import ROW
 from bglm_cli.posterior.fit import Refit
 from bglm_cli.priors.prior import fixed_at
 from bglm_cli.terms.missing import Completed
@@ -47,21 +50,33 @@ def restricted_to(model: Model, positions: Array) -> Model:
     return smaller.with_priors(orphans) if orphans else smaller
 
 
-def check_leaving_out(name: str, model: Model, shared: Array, holds_rows_out: bool) -> None:
-    """Whether the model can be fitted to the shared rows alone and, if need be, without some of those."""
-    if model.is_autoregressive and holds_rows_out:
-        problem = f"{name} has an ar() term, so a row that is held out would still predict the next ones."
-        raise InputError(problem, model.spec.where("formula"), "Use --method loo without --reloo, or bridge.")
+def check_leaving_out(name: str, model: Model, shared: Array, leaves_single_rows_out: bool) -> None:
+    """Whether the model can be fitted to the shared rows alone and, if need be, without any one of those."""
+    if leaves_single_rows_out and model.unit != ROW:
+        raise _splits_a_series(model)
     if len(shared) == len(model.rows):
         return
-    if model.is_autoregressive or model.measurements:
+    if model.rows.splits_a_unit(shared) or model.measurements:
         problem = f"{name} has me() or ar() on rows that the other models lack, and cannot drop them."
         raise InputError(problem, model.spec.where("data"), "Keep the same rows in all with data.filter.")
     check_propriety(restricted_to(model, shared))
 
 
+def _splits_a_series(model: Model) -> InputError:
+    problem = "With an ar() term, a row that is held out would still predict the next ones of its series."
+    remedy = "Use --method loo without --reloo, or --method bridge."
+    groupings = {
+        p.autoregression.settings.nodes.get("gr") for p in model.predictors.values() if p.autoregression
+    }
+    if len(groupings) == 1 and isinstance(grouping := groupings.pop(), Name) and model.rows.units.any():
+        remedy += f" To hold whole series out, use --method kfold --group {quote(grouping.name)}."
+    return InputError(problem, model.spec.where("formula"), remedy)
+
+
 def check_fold(model: Model, fold: Fold) -> list[str]:
-    """Refuses an improper posterior. Returns warnings of coefficients left to their priors."""
+    """Refuses a split series or an improper posterior, and warns of coefficients left to their priors."""
+    if model.rows.splits_a_unit(fold.kept):
+        raise _splits_a_series(model)
     try:
         return [
             f"Without {fold.label}: {note}"

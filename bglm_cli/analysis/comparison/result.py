@@ -70,10 +70,11 @@ def _caveats(compared: Sequence[ComparedModel], by_method: ByMethod) -> Iterator
     for each in compared:
         if len(each.fits) > 1:
             yield f"{each.name}: each of {len(each.fits)} imputed copies is scored; these are the means."
-        if each.model.is_autoregressive:
+        if each.model.unit.has_lagged_rows:
+            informs = ", and a row that is left out alone still informs those after it" * ("row" in units)
             yield (
-                f"{each.name}: under ar() each row is predicted from the observed rows before it, and a row "
-                "that is left out still informs those after it. These are not scores of forecasts."
+                f"{each.name}: under ar() each row is predicted from the observed rows before it{informs}. "
+                "These are not scores of forecasts."
             )
     groupings = [block.label for each in compared for block in each.model.blocks if block.is_grouping]
     if groupings and units == {"row"}:

@@ -1,1 +1,1 @@
-"""The command line: a thin file a command."""
+"""The command line: a thin click layer over `workflow`. It imports late, so that `--help` is instant."""

@@ -1,11 +1,17 @@
-"""Standard error: messages, and progress as a bar on a terminal or as occasional lines in a log."""
+"""Results on standard output. Messages on standard error, with progress as a bar or as lines in a log."""
 
+import os
 import sys
 import threading
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
+
+from bglm_cli.errors import ToolchainError
+
+if TYPE_CHECKING:
+    from bglm_cli.analysis.finding import Finding
 
 QUIET_SECONDS = 30
 _COLOURS = {"Error": "red", "Check failed": "red", "Warning": "yellow"}
@@ -57,6 +63,7 @@ _PROGRESS = _Progress()
 
 
 def show_progress(stage: str, done: int, total: int) -> None:
+    """Show how far a stage is. Any thread may call it."""
     _PROGRESS.update(stage, done, total)
 
 
@@ -65,10 +72,45 @@ def say(message: str, label: str = "") -> None:
     _PROGRESS.clear()
     text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in message)
     prefix = click.style(f"{label}: ", fg=_COLOURS[label], bold=True) if label else ""
-    click.echo(prefix + text, err=True)
+    try:
+        click.echo(prefix + text, err=True)
+    except OSError:  # the work is worth more than its messages
+        discard(sys.stderr)
 
 
 def print_result(text: str | bytes) -> None:
     """Write to standard output, with one newline at the end."""
     _PROGRESS.clear()
-    click.echo(text.rstrip())
+    try:
+        click.echo(text.rstrip())
+    except OSError as error:
+        discard(sys.stdout)
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise ToolchainError(f"Cannot write to standard output: {error.strerror}.") from None
+
+
+def discard(stream: TextIO) -> None:
+    """Send a failed stream to the null device, or Python would fail again as it flushes it at exit."""
+    with open(os.devnull, "wb") as null:  # noqa: PTH123
+        os.dup2(null.fileno(), stream.fileno())
+
+
+def present(finding: "Finding", as_json: bool = False) -> None:
+    """Print a finding, then its warnings and failed checks, which must be told even if the printing fails."""
+    from bglm_cli.report.formats import json_bytes
+
+    try:
+        print_result(json_bytes(finding.document()) if as_json else as_text(finding))
+    finally:
+        for warning in finding.warnings:
+            say(warning, "Warning")
+        for failure in finding.failures:
+            say(failure, "Check failed")
+
+
+def as_text(finding: "Finding") -> str:
+    """A finding as the terminal shows it."""
+    from bglm_cli.report.terminal import render
+
+    return render(finding, lambda text: click.style(text, bold=True) if text else "")

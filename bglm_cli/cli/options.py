@@ -14,7 +14,7 @@ from bglm_cli.workflow.options import Cluster, Options
 
 Function = Callable[..., Any]
 PATH = click.Path(path_type=Path, readable=False)  # bglm's own messages are better than click's
-POSITIVE = click.IntRange(min=1)
+POSITIVE = click.IntRange(1, 10**9)
 
 spec_argument = click.argument("spec", type=PATH)
 specs_argument = click.argument("specs", metavar="SPEC...", type=PATH, nargs=-1, required=True)
@@ -34,7 +34,7 @@ set_option = click.option(
 def _minutes(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
-    found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)|(\d+)", text)
+    found = re.fullmatch(r"(?:(\d{1,3})-)?(\d{1,4}):(\d{1,4}):(\d{1,4})|(\d{1,7})", text)
     days, hours, minutes, seconds, bare = (int(part or 0) for part in found.groups()) if found else [0] * 5
     if total := bare + 1440 * days + 60 * hours + minutes + -(-seconds // 60):
         return total
@@ -48,13 +48,13 @@ def _slurm_word(_context: click.Context, _option: click.Parameter, text: str | N
 
 
 _FIT_OPTIONS = (
-    click.option(
-        "--out", type=PATH, metavar="DIR", default="results", help="Results go to DIR/NAME/ (results)."
-    ),
+    click.option("--out", type=PATH, metavar="DIR", help="Results go to DIR/NAME/ (results)."),
     click.option("--name", metavar="NAME", help="The model's folder (the spec's name)."),
     click.option("--draws", type=POSITIVE, metavar="N", help="Draws per chain."),
     click.option("--chains", type=POSITIVE, metavar="N", help="The number of chains."),
-    click.option("--seed", type=click.IntRange(min=0), metavar="N", help="The seed of every random stage."),
+    click.option(
+        "--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The seed of every random stage."
+    ),
     cores_option,
     set_option,
     click.option("--prior", is_flag=True, help="Work on draws from the prior, kept in DIR/NAME/prior/."),

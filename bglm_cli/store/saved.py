@@ -5,9 +5,10 @@ A saved fit is never changed. Whoever changes the format raises FORMAT and keeps
 
 import json
 import os
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 from zipfile import BadZipFile
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
     from bglm_cli.data.encoder_state import EncoderState
     from bglm_cli.data.prepare import Dataset
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
+CHECKSUMS = "checksums.json"  # of all the other files, from format 2 on
 PROGRAM = "model.stan"
 BUNDLE = "small.npz"  # clusters count files, so small arrays share one
 SMALL_BYTES = 2**18
@@ -31,19 +33,55 @@ CHUNK_BYTES = 2**26
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """When and from what a fit was made."""
+
+    created: str  # in ISO 8601
+    seconds: float
+    versions: Mapping[str, str]
+    data_hash: str
+    extended: int = 0  # draws added to each chain since
+
+
+@dataclass(frozen=True)
 class SavedFit:
+    """A fit's files. Each is checked against its checksum when it is first read."""
+
     path: Path
     manifest: Mapping[str, Any]
+    unchecked: dict[str, str] = field(default_factory=dict)  # checksums, by file
 
-    def arrays(self) -> dict[str, "Array"]:
-        """Mapped, not read: a command pays only for the draws that it touches."""
-        import numpy as np
+    @property
+    def token(self) -> str:
+        """Tells this fit from the others that its folder has had."""
+        return f"{self.manifest['call']}+{self.manifest['extended']}"
 
-        with _reading(self.path), np.load(self.path / BUNDLE, allow_pickle=False) as bundle:
-            return {
-                name: bundle[name] if file == BUNDLE else np.asarray(np.load(self.path / file, mmap_mode="r"))
-                for name, file in self.manifest["arrays"].items()
-            }
+    @property
+    def prior_only(self) -> bool:
+        """Whether the draws are from the prior."""
+        return bool(self.manifest["prior_only"])
+
+    @property
+    def subset(self) -> tuple[str, str] | None:
+        """The column and the level, for a fit of `run --by`."""
+        return self.manifest["subset"] and tuple(self.manifest["subset"])
+
+    @property
+    def provenance(self) -> Provenance:
+        """When and from what it was made."""
+        return Provenance(**{each.name: self.manifest[each.name] for each in fields(Provenance)})
+
+    def checked(self, file: str) -> Path:
+        """The path of one of the files, once it is known to be as it was written."""
+        with _reading(self.path):
+            if file in self.unchecked and checksum(self.path / file) != self.unchecked[file]:
+                raise ValueError(f"{file} does not match its checksum")
+        self.unchecked.pop(file, None)
+        return self.path / file
+
+    def arrays(self) -> Mapping[str, "Array"]:
+        """Mapped, and only when asked for: a command pays for the draws that it touches."""
+        return _Arrays(self)
 
     def encoder_state(self) -> "EncoderState":
         """What encoding learned from the fitted rows."""
@@ -60,10 +98,48 @@ class SavedFit:
 
         entry = self.manifest["datasets"][copy]
         with _reading(self.path):
-            return read_dataset(self.path / entry["file"], entry, spec, copy)
+            return read_dataset(self.checked(entry["file"]), entry, spec, copy)
+
+
+class _Arrays(Mapping[str, "Array"]):
+    def __init__(self, saved: SavedFit) -> None:
+        self.saved, self.files = saved, saved.manifest["arrays"]
+        self.opened: dict[str, Array] = {}
+
+    def __getitem__(self, name: str) -> "Array":
+        import numpy as np
+
+        if name not in self.opened:
+            file = self.files[name]
+            with _reading(self.saved.path):
+                if file != BUNDLE:
+                    self.opened[name] = np.asarray(np.load(self.saved.checked(file), mmap_mode="r"))
+                else:
+                    with np.load(self.saved.checked(file), allow_pickle=False) as bundle:
+                        self.opened |= bundle
+        return self.opened[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.files)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+
+def checksum(path: Path) -> str:
+    """A file's CRC-32, which takes about half a second a gigabyte."""
+    total = 0
+    with path.open("rb") as stream:
+        while block := stream.read(2**20):
+            total = zlib.crc32(block, total)
+    return f"{total:08x}"
 
 
 def read_fit(path: Path) -> SavedFit:
+    """Open one of a folder's numbered fits."""
     with _reading(path):
         manifest = json.loads((path / MANIFEST).read_bytes())
         if manifest["format"] > FORMAT:
@@ -71,7 +147,11 @@ def read_fit(path: Path) -> SavedFit:
                 f"The fit in {shown(path)} was saved by a later bglm, in format {manifest['format']}.",
                 remedy="Upgrade bglm, or choose another folder with --out or --name.",
             )
-    return SavedFit(path, manifest)
+        has_checksums = manifest["format"] > 1 or (path / CHECKSUMS).exists()
+        saved = SavedFit(path, manifest, json.loads((path / CHECKSUMS).read_bytes()) if has_checksums else {})
+    saved.checked(MANIFEST)
+    saved.checked(PROGRAM)
+    return saved
 
 
 def write_fit(
@@ -81,6 +161,7 @@ def write_fit(
     datasets: Sequence["Dataset"],
     code: str,
 ) -> None:
+    """Write a fit to a new folder. `facts` go into its manifest."""
     import numpy as np
 
     from bglm_cli.store.datasets import write_dataset
@@ -104,13 +185,16 @@ def write_fit(
     for name, text in (PROGRAM, code), (MANIFEST, json.dumps(manifest, indent=1, default=_plain)):
         with _durable(path / name) as stream:
             stream.write(text.encode())
+    checksums = {file.name: checksum(file) for file in sorted(path.iterdir())}
+    with _durable(path / CHECKSUMS) as stream:
+        stream.write(json.dumps(checksums, indent=1).encode())
 
 
 def remove_fit(path: Path) -> None:
     """Delete the files that the manifest lists, and no others."""
     manifest = read_fit(path).manifest
     listed = [*manifest["arrays"].values(), *(entry["file"] for entry in manifest["datasets"])]
-    for name in (MANIFEST, PROGRAM, BUNDLE, *listed):
+    for name in (MANIFEST, CHECKSUMS, PROGRAM, BUNDLE, *listed):
         if (path / name).resolve().is_relative_to(path.resolve()):
             (path / name).unlink(missing_ok=True)
 

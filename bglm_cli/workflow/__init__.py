@@ -1,1 +1,1 @@
-"""Joins the stages. A step is a function from a `Job` to a `Finding`; `deliver` saves what it found."""
+"""Joins the stages. `fitted`, `analyses`, `compare` and `report` work in memory; the rest adds folders."""

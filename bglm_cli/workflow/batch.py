@@ -1,33 +1,133 @@
-"""`bglm run` over many specs and subsets: here, as one shard, or as a Slurm array."""
+"""`bglm run`: all that each spec declares and its report, over many specs and subsets."""
 
+import hashlib
+import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
-from bglm_cli.analysis.finding import Table, columns_of
-from bglm_cli.report.formats import json_bytes, write_csv
+from bglm_cli.analysis.finding import Finding, Table, columns_of
+from bglm_cli.data.encoder_state import EncoderState
+from bglm_cli.data.levels import as_factor
+from bglm_cli.errors import InputError, Where
+from bglm_cli.model.build import load_dataset
+from bglm_cli.report.formats import json_bytes
 from bglm_cli.spec.text import shown
-from bglm_cli.store.files import mark_done, result_file, unmark, write_result
-from bglm_cli.store.folder import claim
-from bglm_cli.workflow.commands import open_for
-from bglm_cli.workflow.job import Job
-from bglm_cli.workflow.opening import require_own_folders
+from bglm_cli.store.results import ResultWriter, State, read_state, set_aside, unmark
+from bglm_cli.workflow.analyses import ANALYSES
+from bglm_cli.workflow.commands import analyse_all, save_document, save_report, save_table
+from bglm_cli.workflow.job import (
+    Job,
+    enclose,
+    open_job,
+    record_run,
+    require_own_folders,
+    subset_shelf,
+    withdraw_marks,
+)
 from bglm_cli.workflow.options import Options
-from bglm_cli.workflow.run import Entry, failed_entry, run_document, run_job
-from bglm_cli.workflow.spreading import for_worker
-from bglm_cli.workflow.status import DONE
-from bglm_cli.workflow.subsets import split_job
+from bglm_cli.workflow.status import CHECK_FAILED, DONE, explain, gravest
 
+MOST_SUBSETS = 10_000
+LONGEST_FOLDER_NAME = 120  # bytes
 # The combined tables of --by: the file's stem, and the finding and the list that each stacks.
 COMBINED = {"subsets": ("fit", "parameters"), "subsets_hypotheses": ("hypothesis", "hypotheses")}
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """How one model's run ended."""
+
+    label: str
+    folder: Path | None  # None if the spec could not be read
+    status: int
+    message: str = ""  # the error, or the failed checks
+    findings: tuple[Finding, ...] = ()
+    documents: dict[str, Any] = field(default_factory=dict)  # each finding's JSON, by its file's stem
+    state: State = field(default_factory=dict)  # of its folder, as the run left it
+
+    @property
+    def fit(self) -> dict[str, Any] | None:
+        """The summary, as `bglm fit --json` prints it."""
+        return self.documents.get("fit")
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those of all its findings."""
+        return list(dict.fromkeys(warning for finding in self.findings for warning in finding.warnings))
+
+
+@dataclass(frozen=True)
 class Batch:
-    entries: list[Entry]
+    """What one call of `run` did."""
+
+    outcomes: list[Outcome]
     tables: list[Table]  # for each spec that was split, its subsets' estimates
     index: Path | None = None
+
+
+def run_document(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """The object in `run.json`."""
+    runs = [
+        {"name": o.label, "folder": o.folder and shown(o.folder), "status": o.status, "message": o.message}
+        | o.documents
+        for o in outcomes
+    ]
+    status = gravest(outcome.status for outcome in outcomes)
+    return {"runs": runs, "status": status, "passed": status == DONE}
+
+
+def run_job(job: Job) -> Outcome:
+    """Raises only for an interrupt: among many models, one failure must not stop the rest."""
+    parts, found = [], {}
+    try:
+        unmark(job.folder, "run")
+        folder, pending = analyse_all(job, "run")
+        for part in pending:
+            parts.append(part)
+            if part.finding.name:  # a nameless one only says why an analysis was left out
+                own = folder.prior if part.on_prior and folder.prior else folder
+                saved = own.save(part.command, part.finding, plots=False)  # the report paints them together
+                found["prior_" * part.on_prior + part.finding.name] = saved
+        found["report"] = save_report(folder, parts)
+        failures = dict.fromkeys(failure for finding in found.values() for failure in finding.failures)
+        status, message = CHECK_FAILED if failures else DONE, "\n".join(failures)
+        outcome = _with(Outcome(job.label, job.folder, status, message), found)
+        record_run(job.folder, [status, message], job.options)
+        state = read_state(job.folder)
+        writer = folder.writer("run")
+        writer = replace(writer, basis={job.folder: {**writer.basis[job.folder], "run": state["run"]}})
+        writer.write("run.json", json_bytes(run_document([outcome])))
+        # An override may have declared more for the run before.
+        left_out = ANALYSES.keys() - {
+            part.command for part in parts if part.finding.name and not part.on_prior
+        }
+        set_aside(job.folder, lambda r: r.command == "run" and r.question in left_out, job.options.say)
+        if outcome.status == DONE:
+            writer.mark()
+    except Exception as error:
+        return _with(_failed(job, error), found)
+    return replace(outcome, state=state)
+
+
+def _failed(job: Job, error: Exception) -> Outcome:
+    with suppress(Exception):  # the first error is the one to tell
+        if read_state(job.folder):
+            record_run(job.folder, None, job.options)
+    return Outcome(job.label, job.folder, *explain(error), state=read_state(job.folder))
+
+
+def _with(outcome: Outcome, found: dict[str, Finding]) -> Outcome:
+    """Figures and results are left behind: they hold the whole fit, and this may travel between nodes."""
+    findings = tuple(replace(finding, figures=tuple, result=None) for finding in found.values())
+    return replace(
+        outcome, findings=findings, documents={name: each.document() for name, each in found.items()}
+    )
 
 
 def run_specs(
@@ -35,103 +135,161 @@ def run_specs(
     options: Options,
     by: str | None = None,
     shard: tuple[int, int] | None = None,
-    finished: Callable[[Entry], None] = lambda entry: None,
+    finished: Callable[[Outcome], None] = lambda outcome: None,
 ) -> Batch:
     """Shard (I, N) takes every Nth model from the Ith, and leaves the combining to a call without one."""
     opened = [_open(path, options) for path in paths]
-    require_own_folders(job for job in opened if isinstance(job, Job))
+    require_own_folders((job.home, job.spec) for job in opened if isinstance(job, Job))
     parts = [_split(job, by) if by and isinstance(job, Job) else [job] for job in opened]
     units = [unit for part in parts for unit in part]
     if shard:
         units = units[shard[0] - 1 :: shard[1]]
-    entries = []
-    for entry in _run_all(units, options):
-        entries.append(entry)
-        finished(entry)
+    outcomes = []
+    for outcome in _run_all(units, options):
+        outcomes.append(outcome)
+        finished(outcome)
     if shard or not (by or len(paths) > 1):
-        return Batch(entries, [])
-    remaining, tables = iter(entries), []
+        return Batch(outcomes, [])
+    remaining, tables = iter(outcomes), []
     for job, part in zip(opened, parts, strict=True):
         own = [next(remaining) for _ in part]
         if isinstance(job, Job) and isinstance(part[0], Job) and part[0].subset:
             tables.append(_combine(job, [unit for unit in part if isinstance(unit, Job)], own))
-    home = opened[0].folder if len(opened) == 1 and isinstance(opened[0], Job) else options.out
-    if not any(entry.fit for entry in entries):
-        return Batch(entries, tables)
-    return Batch(entries, tables, _write_overview(home, entries))
+    home = opened[0].folder if len(opened) == 1 and isinstance(opened[0], Job) else options.root
+    if not any(outcome.fit for outcome in outcomes) and not (home / "index.html").exists():
+        return Batch(outcomes, tables)
+    return Batch(outcomes, tables, _write_index(_writer(home, "index", outcomes, options), outcomes))
 
 
-def _open(path: Path, options: Options) -> Job | Entry:
+def _open(path: Path, options: Options) -> Job | Outcome:
     try:
-        job = open_for("run", path, options)
+        job = open_job(path, options)
         unmark(job.folder, "run")
     except Exception as error:
-        return failed_entry(shown(path), None, error)
+        withdraw_marks("run", [path], options)
+        return Outcome(shown(path), None, *explain(error))
     return job
 
 
-def _split(job: Job, column: str) -> Sequence[Job | Entry]:
+def _split(job: Job, column: str) -> Sequence[Job | Outcome]:
+    """A job for each level of the column, in folders that displace those of any other levels."""
     try:
-        subsets = split_job(job, column)
-        claim(job.home, job.written.path)
+        levels = _levels(job, column)
+        names = folder_names(levels)
+        if job.options.prior:
+            enclose(job, "prior", {"prior": "prior"})
+        enclose(job, "by", {f"by/{name}": subset_shelf(column, name) for name in names}).displace()
     except Exception as error:
-        return [failed_entry(job.label, job.folder, error)]
-    return subsets
+        return [_failed(job, error)]
+    return [
+        replace(job, home=job.home / "by" / name, subset=(column, level))
+        for level, name in zip(levels, names, strict=True)
+    ]
 
 
-def _run_all(units: Sequence[Job | Entry], options: Options) -> Iterator[Entry]:
+def _levels(job: Job, column: str) -> list[str]:
+    where = Where(key=f"--by {column}")
+    if job.source:
+        raise InputError("A saved fit cannot be split.", where, "Give its spec instead.")
+    labels = as_factor(load_dataset(job.spec, EncoderState()).column(column, where))
+    levels = [str(level) for level in labels.cat.remove_unused_categories().cat.categories]
+    if not 0 < len(levels) <= MOST_SUBSETS:
+        problem = f"'{column}' has {len(levels):,} different values on the model's rows."
+        remedy = f"Name a column with 1 to {MOST_SUBSETS:,}, or derive one with cut()."
+        raise InputError(problem, where, remedy)
+    if missing := int(labels.isna().sum()):
+        job.options.say(f"{job.label}: {missing:,} row(s) have no {column}, and so are in no subset.")
+    return levels
+
+
+def folder_names(levels: list[str]) -> list[str]:
+    """A level's own text wherever that is safe in a path, and distinct even where case is ignored."""
+    names = [
+        "".join(c if c.isalnum() or c in " +,-.=_" else quote(c, safe="") for c in text) for text in levels
+    ]
+    names = ["%2E" + name[1:] if name.startswith(".") else name for name in names]
+    counts = Counter(name.casefold() for name in names)
+    return [
+        name
+        if counts[name.casefold()] == 1 and 0 < len(name.encode()) <= LONGEST_FOLDER_NAME
+        else f"{name[:30]}~{hashlib.sha256(level.encode()).hexdigest()[:8]}"
+        for level, name in zip(levels, names, strict=True)
+    ]
+
+
+def _run_all(units: Sequence[Job | Outcome], options: Options) -> Iterator[Outcome]:
     jobs = [unit for unit in units if isinstance(unit, Job)]
-    results: Iterator[Entry | Exception]
+    results: Iterator[Outcome | Exception] = map(run_job, jobs)
     if options.cluster and len(jobs) > 1:  # a lone model spreads its chains instead
         from bglm_cli.workflow.slurm import run_array
 
-        results = iter(run_array([partial(run_job, for_worker(job)) for job in jobs], "Models", options))
-    else:
-        results = (run_job(replace(job)) for job in jobs)  # a copy, so that each fit is freed after its turn
+        # Each node works alone, on the cores that it is granted.
+        alone = [replace(job, options=replace(job.options, cluster=None, cores=None)) for job in jobs]
+        results = iter(run_array([partial(run_job, job) for job in alone], "Models", options))
     for unit in units:
-        result = next(results) if isinstance(unit, Job) else unit
-        yield result if isinstance(result, Entry) else failed_entry(unit.label, unit.folder, result)
+        if isinstance(unit, Outcome):
+            yield unit
+        else:
+            result = next(results)
+            yield result if isinstance(result, Outcome) else _failed(unit, result)
 
 
-def _combine(job: Job, subsets: Sequence[Job], entries: Sequence[Entry]) -> Table:
+def _writer(folder: Path, question: str, outcomes: Sequence[Outcome], options: Options) -> ResultWriter:
+    """For a result that sums up several runs, and lasts as long as their folders stay as they left them."""
+    basis = {each.folder: {"run": None, **each.state} for each in outcomes if each.folder}
+    if state := read_state(folder):  # the home of the subsets
+        basis.setdefault(folder, {key: state[key] for key in state.keys() - {"fit", "run"}})
+    return ResultWriter(folder, basis, question, os.urandom(8).hex(), "run", options.say)
+
+
+def _combine(job: Job, subsets: Sequence[Job], outcomes: Sequence[Outcome]) -> Table:
     """A subset that failed still has a row, so that its absence cannot be overlooked."""
-    labels = [{"by": s.subset[0], "level": s.subset[1]} for s in subsets if s.subset]
-    tables = {}
-    for stem, (finding, listed) in COMBINED.items():
-        if stem == "subsets" or any(finding in entry.documents for entry in entries):
-            tables[stem] = columns_of(
-                label | {"status": entry.status} | {k: v for k, v in row.items() if _is_cell(v)}
-                for label, entry in zip(labels, entries, strict=True)
-                for row in entry.documents.get(finding, {}).get(listed, [{}])
-            )
-            with result_file(job.folder, f"{stem}.csv") as path:
-                write_csv(tables[stem], path)
-    if all(entry.status == DONE for entry in entries):
-        mark_done(job.folder, "run")
-    return _shown_estimates(job, labels[0]["by"], tables["subsets"])
-
-
-def _is_cell(value: object) -> bool:
-    return not isinstance(value, dict | list | tuple)
-
-
-def _shown_estimates(job: Job, column: str, columns: dict[str, list]) -> Table:
     from bglm_cli.analysis.summarise import summary_headings
 
-    headings = {
-        "level": column,
-        "name": "",
-        **summary_headings(job.written.summary.interval),
-        "rhat": "R-hat",
-    }
-    return Table(
-        "subsets", f"{job.label} by {column}", columns, {k: v for k, v in headings.items() if k in columns}
-    )
+    labels = [{"by": s.subset[0], "level": s.subset[1]} for s in subsets if s.subset]
+    tables, writer = {}, _writer(job.folder, "subsets", outcomes, job.options)
+    for stem, (finding, listed) in COMBINED.items():
+        if stem == "subsets" or any(finding in outcome.documents for outcome in outcomes):
+            tables[stem] = columns_of(
+                label
+                | {"status": outcome.status}
+                | {key: cell for key, cell in row.items() if not isinstance(cell, dict | list | tuple)}
+                for label, outcome in zip(labels, outcomes, strict=True)
+                for row in outcome.documents.get(finding, {}).get(listed, [{}])
+            )
+            save_table(writer, stem, tables[stem])
+    writer.displace()
+    if all(outcome.status == DONE for outcome in outcomes):
+        writer.mark()
+    column, columns = labels[0]["by"], tables["subsets"]
+    headings = {"level": column, "name": "", **summary_headings(job.spec.summary.interval), "rhat": "R-hat"}
+    printed = {key: heading for key, heading in headings.items() if key in columns}
+    return Table("subsets", f"{job.label} by {column}", columns, printed)
 
 
-def _write_overview(folder: Path, entries: list[Entry]) -> Path:
-    from bglm_cli.workflow import index
+def _write_index(writer: ResultWriter, outcomes: Sequence[Outcome]) -> Path:
+    from bglm_cli.report.coefficient_table import coefficient_columns, coefficient_grid
+    from bglm_cli.report.latex import latex_table
+    from bglm_cli.workflow.index import Listed, index_page
 
-    rows = [index.Entry(e.label, e.folder, e.status, e.message, e.fit, len(e.warnings)) for e in entries]
-    write_result(folder, "run.json", json_bytes(run_document(entries)))
-    return index.write_index(folder, rows)
+    # A model that was refused or broke may have the report of an earlier run, which is not this one's.
+    listed = [
+        Listed(
+            each.label,
+            os.path.relpath(each.folder / "report.html", writer.folder)
+            if each.folder and "report" in each.documents
+            else "",
+            each.status,
+            each.message,
+            each.fit,
+            len(each.warnings),
+        )
+        for each in outcomes
+    ]
+    fits = {each.label: each.fit for each in outcomes if each.fit}
+    writer.write("run.json", json_bytes(run_document(outcomes)))
+    save_table(writer, "coefficients", coefficient_columns(fits))
+    writer.write("coefficients.tex", latex_table(coefficient_grid(fits)))
+    page = save_document(writer, "index", index_page(listed))
+    writer.displace()
+    return page

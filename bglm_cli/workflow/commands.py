@@ -1,50 +1,265 @@
-"""A whole command, from Python: a step, its saved results, and the `.ok` file that Make watches."""
+"""Whole commands: open the job, plan, get the fit, analyse, save the results, and mark success for Make."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from bglm_cli.analysis.finding import Finding
 from bglm_cli.errors import BglmError
-from bglm_cli.store.files import mark_done, unmark
-from bglm_cli.store.folder import owner
-from bglm_cli.workflow.delivery import deliver
-from bglm_cli.workflow.job import Job, place_of
-from bglm_cli.workflow.opening import open_job
+from bglm_cli.report.formats import json_bytes, write_csv
+from bglm_cli.spec.text import shown
+from bglm_cli.store.folder import saved_fits
+from bglm_cli.store.results import ResultWriter, State, read_state, receipts, unmark
+from bglm_cli.workflow.analyses import (
+    ANALYSES,
+    Part,
+    declared_parts,
+    forewarnings,
+    plan_fit,
+    with_convergence,
+)
+from bglm_cli.workflow.fitted import FittedModel, Inputs, Runner
+from bglm_cli.workflow.job import (
+    SECTIONS,
+    Job,
+    adopt,
+    comparison_folder,
+    enclose,
+    open_job,
+    require_own_folders,
+    result_basis,
+)
 from bglm_cli.workflow.options import Options
+from bglm_cli.workflow.saved_fits import StoredModel, inputs_of, obtain, obtain_longer, runner_of
+
+if TYPE_CHECKING:
+    from bglm_cli.report.document import Document
+    from bglm_cli.workflow.compare import Request
+    from bglm_cli.workflow.report import Plot
 
 
-def perform(
-    command: str, spec: Path, options: Options, step: Callable[[Job], Finding]
-) -> tuple[Finding, Path]:
-    """The finding, and the folder that it is saved in."""
-    job = open_for(command, spec, options)
-    return marked(job.folder, command, lambda: deliver(job, step(job))), job.folder
+class ModelFolder:
+    """One command's dealings with the folder of a fit: its results, and the related fits kept inside it."""
+
+    def __init__(self, stored: StoredModel, command: str) -> None:
+        adopt(stored.job, stored.saved)
+        self.stored, self.command = stored, command
+        self.runner = replace(runner_of(stored.job.options), keeper=self._keep)
+        self.prior: ModelFolder | None = None
+        self._writer = ResultWriter(stored.job.folder, command=command, say=stored.job.options.say)
+
+    def writer(self, analysis: str, question: str = "") -> ResultWriter:
+        """For the results of one analysis, or of a command that depends on the whole spec."""
+        sections = ANALYSES[analysis].sections if analysis in ANALYSES else SECTIONS
+        basis = result_basis(self.stored.job, self.stored.saved, sections)
+        return replace(self._writer, basis=basis, question=question or analysis)
+
+    def save(self, analysis: str, finding: Finding, question: str = "", plots: bool = True) -> Finding:
+        """Save a finding. Returns it as saved: with the verdict on convergence."""
+        fitted, options = self.stored.fitted, self.stored.job.options
+        finding, writer = with_convergence(finding, [fitted]), self.writer(analysis, question)
+        if analysis == "fit" and fitted.fit.code:
+            writer.write("model.stan", fitted.fit.code)
+        save_finding(writer, finding, options.formats if plots else (), self.runner.cores)
+        return finding
+
+    def _keep(self, inputs: Inputs, name: str, prior_only: bool) -> FittedModel:
+        job = self.stored.job
+        if prior_only:
+            self.prior = ModelFolder(obtain(job.on_prior, inputs, replace_stale=True), self.command)
+            return self.prior.stored.fitted
+        kept = enclose(job, "sensitivity", {name: name}, self.stored.saved.token, self.command)
+        self._writer.written.update(kept.written)
+        spec = inputs.model.spec
+        variant = replace(
+            job, spec=spec, home=job.home / name, declared=spec.sampler, given=spec.sampler.model_dump()
+        )
+        return obtain(replace(variant, source=None), inputs, replace_stale=True).fitted
 
 
-def marked(folder: Path, command: str, work: Callable[[], Finding]) -> Finding:
-    """The mark goes before the work starts, so that not even a kill leaves one behind."""
-    unmark(folder, command)
-    finding = work()
+def perform(command: str, path: Path, options: Options, **request: Any) -> tuple[Finding, Path]:
+    """Do one of ANALYSES. Returns the finding, and the folder that it is saved in."""
+    analysis, more = ANALYSES[command], request.pop("extend", None)
+    job = open_job(path, options)
+    unmark(job.folder, command)  # before the work starts, so that not even a kill leaves a mark behind
+    is_own_question = analysis.accumulates and any(request.values())
+    question = f"{command} {_digest(repr(request).encode())}" if is_own_question else command
+
+    def save_file(name: str, write: Callable[[Path], None]) -> Path:
+        with folder.writer(command, question).file(name) as draft:
+            write(draft)
+        return job.folder / name
+
+    inputs = inputs_of(job)
+    step = analysis.plan(
+        inputs.model, job.options.prior, **request, **({"save": save_file} if analysis.saves else {})
+    )
+    if command in ("fit", "hypothesis"):
+        _forewarn(job, inputs, **(request if command == "hypothesis" else {}))
+    stored = obtain_longer(job, inputs, more) if more else obtain(job, inputs, command == "fit")
+    folder = ModelFolder(stored, command)
+    finding = folder.save(command, step(stored.fitted, folder.runner), question)
     if finding.passed:
-        mark_done(folder, command)
-    return finding
+        folder.writer(command).mark()
+    return finding, job.folder
 
 
-def open_for(command: str, spec: Path, options: Options) -> Job:
-    """Open a job. If the spec is too wrong even to give its name, its folder must still lose the mark."""
-    try:
-        return open_job(spec, options, replace_stale=command in ("fit", "run"))
-    except BglmError:
-        for folder in _folders_of(spec, options):
-            unmark(place_of(folder, options), command)
-        raise
+def _forewarn(job: Job, inputs: Inputs, **request: Any) -> None:
+    if not (job.source or saved_fits(job.folder)):
+        for warning in forewarnings(inputs.model, **request):
+            job.options.say(warning)
 
 
-def _folders_of(spec: Path, options: Options) -> list[Path]:
-    if options.name and Path(options.name).name == options.name:
-        candidates = [options.out / options.name]
-    else:
-        candidates = list(options.out.glob("*"))
-    stem = options.out / spec.stem
-    claimed = [folder for folder in candidates if owner(folder) == spec.resolve()]
-    return claimed or [folder for folder in candidates if folder == stem and not owner(folder)]
+def report(path: Path, options: Options) -> tuple[Finding, Path]:
+    """Write a model's report, and its plots, but not its tables."""
+    job = open_job(path, options)
+    unmark(job.folder, "report")
+    folder, parts = analyse_all(job, "report")
+    finding = save_report(folder, list(parts))
+    if finding.passed:
+        folder.writer("report").mark()
+    return finding, job.folder
+
+
+def analyse_all(job: Job, command: str) -> tuple[ModelFolder, Iterator[Part]]:
+    """Get the job's fit. The parts of its report are computed as they are taken."""
+    inputs = inputs_of(job)
+    summarise = plan_fit(inputs.model, job.options.prior)
+    _forewarn(job, inputs)
+    folder = ModelFolder(obtain(job, inputs, replace_stale=command == "run"), command)
+
+    def parts(fitted: FittedModel, runner: Runner) -> Iterator[Part]:
+        yield Part("fit", summarise(fitted, runner))
+        yield from declared_parts(fitted, runner)
+
+    return folder, parts(folder.stored.fitted, folder.runner)
+
+
+def save_report(folder: ModelFolder, parts: Sequence[Part]) -> Finding:
+    """Paint every part's plots in one batch, and write them and the report."""
+    from bglm_cli.workflow.report import report_model
+
+    job, fitted, is_run = folder.stored.job, folder.stored.fitted, folder.command == "run"
+    made = report_model(fitted, parts, job.options.formats, folder.runner.cores)
+    background, writer = made.background, folder.writer("report")
+    assert background
+    for part, plots in zip(parts, made.plots, strict=False):
+        own = (folder.prior if part.on_prior and folder.prior else folder).writer(part.command)
+        answer = _digest(
+            json_bytes(with_convergence(part.finding, [] if part.on_prior else [fitted]).document())
+        )
+        # The tables there may answer another request, and plots must not contradict them.
+        saved = {r.answer for r in receipts(own.folder).values() if r.name == f"{part.finding.name}.json"}
+        if is_run or saved <= {answer}:
+            _save_plots(replace(own, answer=answer), plots, touch=is_run)
+    if background.pooling:
+        save_finding(folder.writer("report", "pooling"), background.pooling)
+    if not is_run and fitted.fit.code:
+        folder.writer("fit").write("model.stan", fitted.fit.code, touch=False)
+    finding = Finding(
+        "report",
+        f"Report of {job.label}",
+        {
+            "html": "report.html",
+            "markdown": "report.md",
+            "sections": [section.title for section in made.document.sections],
+            "methods": background.methods,
+            "results": background.results,
+        },
+        facts=(("HTML", shown(job.folder / "report.html")), ("Markdown", shown(job.folder / "report.md"))),
+        warnings=tuple(dict.fromkeys(text for part in parts for text in part.finding.warnings)),
+        failures=tuple(dict.fromkeys(text for part in parts for text in part.finding.failures)),
+    )
+    _save_plots(folder.writer("report", "further plots"), made.plots[-1])
+    save_document(writer, "report", made.document, made.plots)
+    return folder.save("report", finding)
+
+
+def compare(paths: Sequence[Path], options: Options, request: "Request") -> tuple[Finding, Path]:
+    """Compare models, in a folder of the comparison's own."""
+    from bglm_cli.report.findings.comparison import comparison_finding
+    from bglm_cli.workflow.compare import plan_comparison
+
+    jobs = [open_job(path, replace(options, out=None) if saved_fits(path) else options) for path in paths]
+    require_own_folders((job.home, job.spec) for job in jobs)
+    folder = comparison_folder([job.label for job in jobs], options)
+    unmark(folder, "compare")
+    inputs = [inputs_of(job) for job in jobs]
+    comparison = plan_comparison(inputs, request, any(job.options.prior for job in jobs))
+    stored = [obtain(job, own) for job, own in zip(jobs, inputs, strict=True)]
+    basis: dict[Path, State] = {}
+    for each in stored:
+        if each.job.source:  # it may be a read-only archive
+            with suppress(BglmError):
+                adopt(each.job, each.saved)
+        else:
+            adopt(each.job, each.saved)
+        state = read_state(each.job.folder)
+        basis |= result_basis(each.job, each.saved, ["compare"]) if state else {}
+    fits, runner = [each.fitted for each in stored], runner_of(options)
+    finding = with_convergence(comparison_finding(comparison.result(fits, runner)), fits)
+    writer = ResultWriter(folder, basis, " ".join(comparison.methods), command="compare", say=options.say)
+    writer = save_finding(writer, finding)
+    pages = replace(writer, question="report")
+    if options.plots:
+        from bglm_cli.workflow.report import report_comparison
+
+        made = report_comparison(finding, fits, options.formats, runner.cores)
+        _save_plots(writer, made.plots[0])
+        save_document(pages, "report", made.document, made.plots)
+    pages.displace()
+    if finding.passed:
+        writer.mark()
+    return finding, folder
+
+
+def save_finding(
+    writer: ResultWriter, finding: Finding, formats: Sequence[str] = (), cores: int = 1
+) -> ResultWriter:
+    """Write a finding's tables, plots and JSON, in place of the question's last answer."""
+    document = json_bytes(finding.document())
+    writer = replace(writer, answer=_digest(document))
+    for table in finding.tables:
+        if table.name:
+            save_table(writer, table.name, table.columns)
+    if formats:
+        from bglm_cli.report.plots.batch import paint_all
+
+        for figure, files in paint_all(list(finding.figures()), formats, cores):
+            for suffix, content in files.items():
+                writer.write(f"plots/{figure.name}.{suffix}", content)
+    writer.write(f"{finding.name}.json", document)
+    writer.displace()
+    return writer
+
+
+def save_table(writer: ResultWriter, stem: str, columns: Mapping[str, Any]) -> None:
+    """Write columns as CSV."""
+    with writer.file(f"{stem}.csv") as path:
+        write_csv(columns, path)
+
+
+def save_document(
+    writer: ResultWriter, stem: str, document: "Document", plots: Sequence[Mapping[str, "Plot"]] = ()
+) -> Path:
+    """Write a document and its pictures. The HTML comes last, so that a Makefile can have it as a target."""
+    from bglm_cli.report.html import html
+    from bglm_cli.report.markdown import markdown
+
+    for picture in (plot.picture for own in plots for plot in own.values()):
+        writer.write(picture.path, picture.png)
+    writer.write(f"{stem}.md", markdown(document))
+    return writer.write(f"{stem}.html", html(document))
+
+
+def _save_plots(writer: ResultWriter, plots: Mapping[str, "Plot"], touch: bool = True) -> None:
+    for name, plot in plots.items():
+        for suffix, content in plot.files.items():
+            writer.write(f"plots/{name}.{suffix}", content, touch)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

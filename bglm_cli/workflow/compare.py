@@ -1,51 +1,44 @@
-"""`bglm compare`. Whatever can be refused is refused before any sampling."""
+"""Comparing fitted models, in memory, with whatever refits that takes."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bglm_cli.analysis.comparison.folds import (
+    Fold,
     assign_folds,
     check_fold,
     check_leaving_out,
     group_units,
     make_folds,
     restricted_to,
+    score_fold,
 )
 from bglm_cli.analysis.comparison.marginal import check_marginal_likelihoods, compare_marginal_likelihoods
 from bglm_cli.analysis.comparison.matching import ComparedModel, complete_rows, match_rows
 from bglm_cli.analysis.comparison.measure import log_jacobians
 from bglm_cli.analysis.comparison.predictive import Pointwise, PredictiveComparison, compare_predictions
 from bglm_cli.analysis.comparison.result import ByMethod, Comparison, join_comparisons
-from bglm_cli.analysis.finding import Finding
+from bglm_cli.analysis.comparison.scores import Scores, Scoring, over_imputations, score_rows
 from bglm_cli.analysis.monte_carlo.estimate import sampling_problems
+from bglm_cli.analysis.monte_carlo.psis import pareto_k_limit
 from bglm_cli.analysis.result import Result
 from bglm_cli.arrays import Array
-from bglm_cli.errors import BglmError, InputError, Where, listing
+from bglm_cli.errors import InputError, Where, listing
 from bglm_cli.model.model import Model
-from bglm_cli.report.findings.comparison import comparison_finding
-from bglm_cli.spec.text import shown
-from bglm_cli.store.files import unmark
-from bglm_cli.workflow import cross_validation
-from bglm_cli.workflow.commands import marked
-from bglm_cli.workflow.copies import fits_of_copies, models_of_copies, refit_of
-from bglm_cli.workflow.delivery import save_finding, with_convergence
-from bglm_cli.workflow.job import Job
-from bglm_cli.workflow.opening import open_jobs
-from bglm_cli.workflow.options import Options
+from bglm_cli.workflow.fitted import FittedModel, Inputs, Runner
 
-_LONGEST_FOLDER = 200  # bytes
-_COMMON_ROWS_STREAM = 2000
+_COMMON_ROWS_STREAM, _FIRST_ROW = 2000, 1_000_000  # of the refits' random streams
 
 
 @dataclass(frozen=True)
 class Request:
+    """How to compare. The fields are the command's flags."""
+
     methods: tuple[str, ...] = ()  # of loo, waic, kfold and bridge; none means loo, or kfold with a group
     folds: int | None = None
     group: str | None = None
@@ -53,71 +46,53 @@ class Request:
     common_rows: bool = False
 
 
-def compare(specs: Sequence[Path], options: Options, request: Request | None = None) -> Finding:
-    try:
-        jobs = open_jobs(specs, options)
-    except BglmError:
-        unmark(comparison_folder([spec.stem for spec in specs], options), "compare")
-        raise
-    folder = comparison_folder([job.label for job in jobs], options)
-
-    def work() -> Finding:
-        finding = with_convergence(comparison_finding(_Comparison(jobs, request or Request()).result()), jobs)
-        for job in jobs:
-            job.require_unreplaced()
-        save_finding(folder, finding, replace(options, plots=False))
-        if options.plots:
-            from bglm_cli.workflow.report import write_finding_report
-
-            write_finding_report(folder, finding, options, jobs)
-        return finding
-
-    finding = marked(folder, "compare", work)
-    options.say(f"Results are in {shown(folder)}")
-    return finding
-
-
-def comparison_folder(names: Sequence[str], options: Options) -> Path:
-    joined = "_vs_".join(names).encode()
-    if len(joined) > _LONGEST_FOLDER:
-        joined = joined[: _LONGEST_FOLDER - 9] + b"_" + hashlib.sha256(joined).hexdigest()[:8].encode()
-    return options.out / "compare" / joined.decode(errors="ignore")
+def plan_comparison(inputs: Sequence[Inputs], request: Request, prior_only: bool = False) -> "ComparisonPlan":
+    """Refuse whatever can be refused before any sampling."""
+    if prior_only:
+        raise InputError("Models are compared by their posteriors.", remedy="Leave out --prior.")
+    plan = ComparisonPlan(inputs, request)
+    plan.warnings  # noqa: B018 (finding them makes the checks)
+    return plan
 
 
 @dataclass(frozen=True, eq=False)
-class _Comparison:
-    jobs: Sequence[Job]
+class ComparisonPlan:
+    """The methods, the shared rows and the folds of a comparison."""
+
+    inputs: Sequence[Inputs]
     request: Request
 
-    def result(self) -> Comparison:
-        warnings = self._check()
+    def result(self, fits: Sequence[FittedModel], runner: Runner) -> Comparison:
+        """Compare the fits of the planned models, in the same order."""
         jacobians, notes = log_jacobians(self.models, self.shared)
-        entered = [self._enter(job, jacobians[job.label]) for job in self.jobs]
+        entered = [self._enter(fitted, jacobians[fitted.inputs.label], runner) for fitted in fits]
         compared = [each for each, _ in entered]
         parts: ByMethod = {
-            m: compare_marginal_likelihoods(compared) if m == "bridge" else self._predict(m, compared)
+            m: compare_marginal_likelihoods(compared) if m == "bridge" else self._predict(m, compared, runner)
             for m in self.methods
         }
         failures = tuple(chain(*(own for _, own in entered)))
-        messages = Result(notes=tuple(notes), warnings=tuple(warnings), failures=failures)
+        messages = Result(notes=tuple(notes), warnings=tuple(self.warnings), failures=failures)
         return join_comparisons(compared, parts, self._setting("group"), messages)
 
     @cached_property
     def models(self) -> dict[str, Model]:
-        if len({job.label for job in self.jobs}) < len(self.jobs):
+        """The models, by their labels."""
+        if len({each.label for each in self.inputs}) < len(self.inputs):
             raise InputError(
                 "Two of the models have the same name.", remedy="Give each a `name:` of its own."
             )
-        return {job.label: job.model for job in self.jobs}
+        return {each.label: each.model for each in self.inputs}
 
     @cached_property
     def methods(self) -> tuple[str, ...]:
+        """Those asked for, or the default."""
         wants_folds = self._setting("group") or self.request.folds
         return tuple(dict.fromkeys(self.request.methods)) or ("kfold" if wants_folds else "loo",)
 
     def _setting(self, key: str) -> Any:
         """The call's, or else that of whichever specs have one."""
-        declared = {value for job in self.jobs if (value := getattr(job.written.compare, key))}
+        declared = {value for model in self.models.values() if (value := getattr(model.spec.compare, key))}
         if len(declared) > 1 and not getattr(self.request, key):
             problem = f"The specs disagree on compare.{key}: {listing(sorted(map(str, declared)))}."
             raise InputError(problem, remedy=f"Settle it with --{key}.")
@@ -125,10 +100,12 @@ class _Comparison:
 
     @cached_property
     def shared(self) -> dict[str, Array]:
+        """Each model's positions of the rows that all share."""
         return match_rows(self.models, self.request.common_rows)
 
     @cached_property
     def scored(self) -> Array:
+        """Which of the shared rows have an observed response to predict."""
         first, *others = (complete_rows(model, self.shared[name]) for name, model in self.models.items())
         if not first.any() or any((own != first).any() for own in others):
             raise InputError("The models share no complete rows, or do not impute the same ones.")
@@ -136,22 +113,25 @@ class _Comparison:
 
     @cached_property
     def units(self) -> Array:
-        job, group = self.jobs[0], self._setting("group")
+        """For each shared row, the unit that is left out whole: its group, or itself."""
+        first, group = self.inputs[0], self._setting("group")
         if not group:
             return np.arange(len(self.scored))
-        declaring = next((each for each in self.jobs if each.written.compare.group == group), None)
-        where = declaring.written.where("compare", "group") if declaring else Where(key="--group")
-        return group_units(job.model, self.shared[job.label], group, where)
+        declaring = next((m.spec for m in self.models.values() if m.spec.compare.group == group), None)
+        where = declaring.where("compare", "group") if declaring else Where(key="--group")
+        return group_units(first.model, self.shared[first.label], group, where)
 
     @cached_property
     def assigned(self) -> Array:
-        return assign_folds(self.units, self.scored, self._setting("folds"), self.jobs[0].spec.sampler.seed)
+        """Each shared row's fold."""
+        return assign_folds(
+            self.units, self.scored, self._setting("folds"), self.inputs[0].model.spec.sampler.seed
+        )
 
-    def _check(self) -> list[str]:
-        """Raises for what cannot be done, and returns warnings."""
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What the user should know of the plan. What cannot be done is refused."""
         request, warnings = self.request, []
-        if self.jobs[0].options.prior:
-            raise InputError("Models are compared by their posteriors.", remedy="Leave out --prior.")
         if request.reloo and "loo" not in self.methods:
             raise InputError(
                 "--reloo mends leave-one-out alone.", remedy="Add --method loo, or leave it out."
@@ -169,33 +149,109 @@ class _Comparison:
                     warnings += [f"{name}: {warning}" for warning in check_fold(model, fold)]
         return warnings
 
-    def _enter(self, job: Job, log_jacobian: Array) -> tuple[ComparedModel, list[str]]:
-        fits, shared, failures = fits_of_copies(job), self.shared[job.label], []
-        models = models_of_copies(job)
-        if len(shared) < len(job.model.rows):
-            job.options.say(f"{job.label}: refitting on {len(shared):,} of its {len(job.model.rows):,} rows")
-            refit = refit_of(job, "Common rows")
+    def _enter(
+        self, fitted: FittedModel, log_jacobian: Array, runner: Runner
+    ) -> tuple[ComparedModel, list[str]]:
+        name, models, count = fitted.inputs.label, fitted.inputs.models, len(fitted.model.rows)
+        fits, shared, failures = fitted.copies, self.shared[name], []
+        if len(shared) < count:
+            runner.say(f"{name}: refitting on {len(shared):,} of its {count:,} rows")
+            refit = runner.refit(fitted.fit, "Common rows")
             fits = [
                 refit(restricted_to(m, shared), _COMMON_ROWS_STREAM + copy) for copy, m in enumerate(models)
             ]
             problems = filter(None, map(sampling_problems, fits))
-            failures = [cross_validation.refit_failure(job.label, "on the common rows", p) for p in problems]
-        return ComparedModel(job.label, models, fits, shared, log_jacobian), failures
+            failures = [_refit_failure(name, "on the common rows", p) for p in problems]
+        return ComparedModel(name, models, fits, shared, log_jacobian), failures
 
-    def _predict(self, method: str, compared: Sequence[ComparedModel]) -> PredictiveComparison:
-        pairs, scored = zip(self.jobs, compared, strict=True), self.scored
+    def _predict(
+        self, method: str, compared: Sequence[ComparedModel], runner: Runner
+    ) -> PredictiveComparison:
+        scored = self.scored
         units, unit_name = np.arange(scored.sum()), "row"
         if method == "kfold":
-            results = [cross_validation.score_by_folds(*pair, scored, self.assigned) for pair in pairs]
+            results = [_score_by_folds(runner, each, scored, self.assigned) for each in compared]
             units, unit_name = (
                 np.unique(self.units[scored], return_inverse=True)[1],
                 self._setting("group") or "row",
             )
         elif method == "loo":
-            results = [cross_validation.score_by_loo(*pair, scored, self.request.reloo) for pair in pairs]
+            results = [_score_by_loo(runner, each, scored, self.request.reloo) for each in compared]
         else:
-            results = [cross_validation.score_by_waic(*pair, scored) for pair in pairs]
+            results = [_score_by_waic(runner, each, scored) for each in compared]
         pointwise = Pointwise(method, compared, [scores for scores, _ in results], scored, units, unit_name)
         return compare_predictions(
-            pointwise, self.jobs[0].fit.seed, list(chain(*(own for _, own in results)))
+            pointwise, compared[0].fits[0].seed, list(chain(*(own for _, own in results)))
         )
+
+
+def _score_by_folds(
+    runner: Runner, compared: ComparedModel, scored: Array, assigned: Array
+) -> tuple[Scores, list[str]]:
+    """The scores, and the failures of the refits."""
+    each = _within_sample(runner, compared, scored, "plain")
+    for scores in each:
+        scores["lpd"] = scores["elpd"].copy()
+    folds = make_folds(compared.shared, scored, assigned, len(each))
+    failures = _overwrite(runner, compared, scored, each, folds)
+    return over_imputations(each) | {"fold": assigned[scored] + 1}, failures
+
+
+def _score_by_loo(
+    runner: Runner, compared: ComparedModel, scored: Array, reloo: bool
+) -> tuple[Scores, list[str]]:
+    each, positions = _within_sample(runner, compared, scored, "loo"), compared.shared[scored]
+    pareto_k = over_imputations(each)["pareto_k"]
+    is_refitted = reloo & (pareto_k > pareto_k_limit(len(compared.fits[0].state)))
+    folds = [
+        Fold(
+            f"{compared.row_word} {line}",
+            _FIRST_ROW + line * len(each) + copy,
+            copy,
+            compared.shared[compared.shared != position],
+            np.array([position]),
+        )
+        for copy in range(len(each))
+        for position, line in zip(positions[is_refitted], compared.lines(positions[is_refitted]), strict=True)
+    ]
+    for fold in folds:
+        check_fold(compared.models[fold.copy], fold)
+    failures = _overwrite(runner, compared, scored, each, folds) if folds else []
+    return over_imputations(each) | {"refitted": is_refitted}, failures
+
+
+def _score_by_waic(runner: Runner, compared: ComparedModel, scored: Array) -> tuple[Scores, list[str]]:
+    return over_imputations(_within_sample(runner, compared, scored, "waic")), []
+
+
+def _within_sample(runner: Runner, compared: ComparedModel, scored: Array, scoring: Scoring) -> list[Scores]:
+    pairs = zip(compared.models, compared.fits, strict=True)
+    return [
+        score_rows(model, fit.state, compared.shared[scored], scoring, runner.cores) for model, fit in pairs
+    ]
+
+
+def _overwrite(
+    runner: Runner, compared: ComparedModel, scored: Array, each: list[Scores], folds: Sequence[Fold]
+) -> list[str]:
+    """Put the exact scores of the folds' rows in place of those in `each`."""
+    runner.say(f"{compared.name}: {len(folds)} refit{'s' * (len(folds) > 1)}")
+    place = np.zeros(len(compared.model.rows), dtype=int)
+    place[compared.shared[scored]] = np.arange(scored.sum())
+    refits = [runner.worker.refit(compared.fits[fold.copy], f"Without {fold.label}") for fold in folds]
+    tasks = [
+        partial(score_fold, compared.models[f.copy], f, refit) for f, refit in zip(folds, refits, strict=True)
+    ]
+    failures = []
+    for fold, (exact, problems) in zip(folds, runner.map(tasks, "Folds"), strict=True):
+        for key, values in exact.items():
+            each[fold.copy][key][place[fold.held_out]] = values
+        if problems:
+            failures.append(_refit_failure(compared.name, f"without {fold.label}", problems))
+    return failures
+
+
+def _refit_failure(name: str, which: str, problems: str) -> str:
+    return (
+        f"{name}: the refit {which} had {problems}. Try more draws, a higher adapt_delta or tighter priors."
+    )

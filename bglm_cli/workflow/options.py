@@ -4,16 +4,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+Subset = tuple[str, str]  # a column and one of its levels
 
-def _silent(*_: object) -> None:
-    return None
+
+def silent(*_: object) -> None:
+    """Takes news or progress that nobody wants."""
+
+
+def label_of(name: str, subset: Subset | None) -> str:
+    """A model's name, with its subset."""
+    return name + (" [{} = {}]".format(*subset) if subset else "")
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """What each of Slurm's jobs asks for. None leaves it to the cluster's default."""
+    """What each of Slurm's jobs asks for. None leaves it to sbatch's variables, or to the default."""
 
-    minutes: int = 60
+    minutes: int | None = None
     memory: str | None = None
     partition: str | None = None
     account: str | None = None
@@ -21,7 +28,9 @@ class Cluster:
 
 @dataclass(frozen=True)
 class Options:
-    out: Path = Path("results")
+    """The flags that all commands with a fit share."""
+
+    out: Path | None = None  # None is `results`, or a saved fit's own folder
     name: str | None = None
     draws: int | None = None
     chains: int | None = None
@@ -34,5 +43,15 @@ class Options:
     force: bool = False
     no_fit: bool = False
     cluster: Cluster | None = None  # None works on this machine
-    say: Callable[[str], None] = field(default=_silent, compare=False)  # news, such as why a fit is redone
-    progress: Callable[[str, int, int], None] = field(default=_silent, compare=False)  # stage, done, total
+    say: Callable[[str], None] = field(default=silent, compare=False)  # news, such as why a fit is redone
+    progress: Callable[[str, int, int], None] = field(default=silent, compare=False)  # stage, done, total
+
+    @property
+    def root(self) -> Path:
+        """The folder of the models' folders."""
+        return self.out or Path("results")
+
+    @property
+    def formats(self) -> tuple[str, ...]:
+        """The formats to save plots in, if any."""
+        return self.plot_formats if self.plots else ()

@@ -1,100 +1,139 @@
-"""The step of `bglm report`: every analysis of a model, painted in one batch and set as one document."""
+"""Reports as documents in memory: of one model, and of a comparison."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from bglm_cli.analysis.finding import Finding
+import yaml
+
+from bglm_cli import __version__
+from bglm_cli.analysis.finding import Figure, Finding
 from bglm_cli.analysis.summary.meta_analysis import meta_analysis
 from bglm_cli.analysis.summary.priors import summarise_priors
-from bglm_cli.errors import InputError
 from bglm_cli.report.comparison_report import Compared, comparison_report
+from bglm_cli.report.document import Document, Listing, Picture
 from bglm_cli.report.findings.fit_figures import further_figures
 from bglm_cli.report.findings.meta_analysis import meta_analysis_finding
 from bglm_cli.report.findings.summary import priors_finding
-from bglm_cli.report.model_report import Shown, model_report
-from bglm_cli.report.prose.equations import model_equations
-from bglm_cli.spec.text import shown
-from bglm_cli.workflow import fit
-from bglm_cli.workflow.background import background_of, provenance
-from bglm_cli.workflow.declared import ANALYSES
-from bglm_cli.workflow.delivery import save_finding
-from bglm_cli.workflow.job import Job
-from bglm_cli.workflow.options import Options
-from bglm_cli.workflow.publishing import Plotted, paint_pictures, write_document
+from bglm_cli.report.model_report import Background, Shown, model_report
+from bglm_cli.report.plots.batch import paint_all
+from bglm_cli.report.prose.equations import equation_notes, model_equations
+from bglm_cli.report.prose.methods import methods_text
+from bglm_cli.report.prose.results import results_text
+from bglm_cli.spec.load import spec_to_mapping
+from bglm_cli.spec.schema import Spec
+from bglm_cli.workflow.analyses import Part
+from bglm_cli.workflow.fitted import FittedModel
+
+# The Markdown has copies of its own: a later command may redraw plots/ for another question.
+PICTURES = "report_files"
+_PRODUCT_NAMES = {"cmdstan": "CmdStan", "python": "Python", "numpy": "NumPy"}
 
 
 @dataclass(frozen=True)
-class Part:
-    command: str
-    job: Job  # the prior's, for a prior predictive check
-    finding: Finding
+class Plot:
+    """A painted figure."""
+
+    picture: Picture
+    files: Mapping[str, bytes]  # by suffix
 
 
-def step(job: Job) -> Finding:
-    return write_report(job, list(gather(job)))
+@dataclass(frozen=True)
+class Report:
+    """A document and the plots in it."""
+
+    document: Document
+    plots: Sequence[Mapping[str, Plot]]  # by name: each part's, and then any that only the report has
+    background: Background | None = None
 
 
-def gather(job: Job) -> Iterator[Part]:
-    """The fit, then what the spec declares and what every model gets. None of it is saved."""
-    yield Part("fit", job, fit.step(job))
-    for analysis in ANALYSES:
-        is_declared = analysis.declaration(job.written)
-        if not (is_declared or analysis.has_default) or (analysis.on_prior and job.options.prior):
-            continue
-        try:
-            finding = analysis.module.step(analysis.job(job))
-        except InputError as error:
-            # Only an analysis that was asked of this very posterior must succeed.
-            if is_declared and not job.options.prior:
-                raise
-            finding = Finding("", analysis.command.title(), {}, notes=(f"Left out. {error.problem}",))
-        yield Part(analysis.command, analysis.job(job), finding)
-
-
-def write_report(job: Job, parts: Sequence[Part]) -> Finding:
-    """The first part is the fit's. Saves every part's plots, but not its tables."""
-    summary = parts[0].finding
-    plotted = [
-        Plotted(part.job.folder, part.finding.figures, "prior-" * (part.job is not job)) for part in parts
-    ]
-    plotted.append(Plotted(job.folder, partial(further_figures, summary.result)))
-    job.require_unreplaced()
-    first, *others, further = paint_pictures(job.folder, plotted, job.options)
-    pooled = meta_analysis(job.fit)
-    if pooling := meta_analysis_finding(pooled) if pooled else None:
-        save_finding(job.folder, pooling, replace(job.options, plots=False))
-    background = background_of(job, [part.finding for part in parts], pooling)
+def report_model(fitted: FittedModel, parts: Sequence[Part], formats: Sequence[str], cores: int) -> Report:
+    """One model's report. The first part is the summary. With no `formats`, it has no plots."""
+    summary, model = parts[0].finding, fitted.model
+    figures = [(part.finding.figures(), "prior-" * part.on_prior) for part in parts] if formats else []
+    figures += [(further_figures(summary.result), "")] if formats else [((), "")] * (len(parts) + 1)
+    plots = _paint([(list(own), prefix) for own, prefix in figures], formats, cores)
+    first, *others, further = map(_pictures, plots)
+    pooled = meta_analysis(fitted.fit)
+    pooling = meta_analysis_finding(pooled) if pooled else None
+    listings = [Listing("The spec, with its parents and flags applied", _spec_text(model.spec))]
+    listings += [Listing("The Stan program", fitted.fit.code)] * bool(fitted.fit.code)
+    background = Background(
+        preparation=list(_preparation(fitted)),
+        equations=list(model_equations(model)),
+        equation_notes=list(equation_notes(model)),
+        priors=priors_finding(summarise_priors(model)),
+        pooling=pooling,
+        methods=methods_text(summary.result, fitted.provenance.versions),
+        results=results_text([summary, *([pooling] if pooling else []), *(p.finding for p in parts[1:])]),
+        provenance=list(_provenance(fitted)),
+        listings=listings,
+    )
     analyses = [Shown(p.command, p.finding, pictures) for p, pictures in zip(parts[1:], others, strict=True)]
-    document = model_report(Shown("fit", summary, first | further), analyses, background)
-    page, text = write_document(job.folder, "report", document)
-    return Finding(
-        "report",
-        f"Report of {job.label}",
-        {
-            "html": page.name,
-            "markdown": text.name,
-            "sections": [section.title for section in document.sections],
-            "methods": background.methods,
-            "results": background.results,
-        },
-        facts=(("HTML", shown(page)), ("Markdown", shown(text))),
-        warnings=tuple(dict.fromkeys(text for part in parts for text in part.finding.warnings)),
-        failures=tuple(dict.fromkeys(text for part in parts for text in part.finding.failures)),
+    return Report(
+        model_report(Shown("fit", summary, first | further), analyses, background), plots, background
     )
 
 
-def write_finding_report(folder: Path, finding: Finding, options: Options, jobs: Sequence[Job] = ()) -> Path:
-    """The report of one finding on several models, such as their comparison. Saves its plots too."""
-    (pictures,) = paint_pictures(folder, [Plotted(folder, finding.figures)], options)
+def report_comparison(
+    finding: Finding, fits: Sequence[FittedModel], formats: Sequence[str], cores: int
+) -> Report:
+    """The report of one finding on several models."""
+    plots = _paint([(list(finding.figures()), "")], formats, cores)
     models = [
         Compared(
-            job.label,
-            list(model_equations(job.fit.model)),
-            priors_finding(summarise_priors(job.fit.model)).tables[0],
-            list(provenance(job)),
+            fitted.inputs.label,
+            list(model_equations(fitted.model)),
+            priors_finding(summarise_priors(fitted.model)).tables[0],
+            list(_provenance(fitted)),
         )
-        for job in jobs
+        for fitted in fits
     ]
-    return write_document(folder, "report", comparison_report(finding, pictures, models))[0]
+    return Report(comparison_report(finding, _pictures(plots[0]), models), plots)
+
+
+def _paint(
+    sources: Sequence[tuple[list[Figure], str]], formats: Sequence[str], cores: int
+) -> list[dict[str, Plot]]:
+    """Paint all in one batch. Each source has a prefix that keeps its pictures apart from another's."""
+    together = [figure for figures, _ in sources for figure in figures]
+    painted = {
+        id(f): files for f, files in paint_all(together, tuple(dict.fromkeys(("png", *formats))), cores)
+    }
+
+    def plot(figure: Figure, prefix: str) -> Plot:
+        files, path = painted[id(figure)], f"{PICTURES}/{prefix}{figure.name}.png"
+        picture = Picture(figure.title, figure.data.get("caption", ""), path, files["png"])
+        return Plot(picture, {suffix: files[suffix] for suffix in formats})
+
+    return [{figure.name: plot(figure, prefix) for figure in figures} for figures, prefix in sources]
+
+
+def _pictures(plots: Mapping[str, Plot]) -> dict[str, Picture]:
+    return {name: plot.picture for name, plot in plots.items()}
+
+
+def _preparation(fitted: FittedModel) -> Iterator[tuple[str, str]]:
+    data = fitted.model.spec.data
+    if fitted.inputs.subset:
+        yield "Subset", "{} = {}".format(*fitted.inputs.subset)
+    if data.filter:
+        yield "Filter", data.filter
+    if data.derive:
+        yield "Derived", "\n".join(f"{name} = {expression}" for name, expression in data.derive.items())
+
+
+def _provenance(fitted: FittedModel) -> Iterator[tuple[str, str]]:
+    provenance, versions = fitted.provenance, fitted.provenance.versions
+    yield "Fitted with", ", ".join(f"{_PRODUCT_NAMES.get(k, k)} {v}" for k, v in versions.items() if v)
+    if versions["bglm"] != __version__:
+        yield "Reported with", f"bglm {__version__}"
+    yield "Fitted on", provenance.created.replace("T", " ").replace("+00:00", " UTC")
+    yield "Seed", str(fitted.fit.seed)
+    yield "Data hash", f"{provenance.data_hash}\n(SHA-256 of the values and labels used)"
+
+
+def _spec_text(spec: Spec) -> str:
+    """Reports are passed around, so the folders of the data files are left out."""
+    mapping = spec_to_mapping(spec)
+    mapping["data"]["path"] = [path.name for path in spec.data.paths]
+    return yaml.safe_dump(mapping, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)

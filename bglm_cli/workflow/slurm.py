@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,28 @@ from threadpoolctl import threadpool_limits
 from bglm_cli.engine.folders import writing_to
 from bglm_cli.errors import BglmError, InputError, ToolchainError
 from bglm_cli.spec.text import shown
-from bglm_cli.store.files import OUT_REMEDY, PRIVATE
+from bglm_cli.store.results import OUT_REMEDY, PRIVATE
 from bglm_cli.workflow.options import Options
 from bglm_cli.workflow.status import explain
 
 MOST_REQUEUES = 20
 LARGEST_ARRAY = 1000  # within Slurm's default MaxArraySize
 LONGEST_PAUSE = 15.0  # seconds between looks at the queue
+DEFAULT_MINUTES = 60
 RESULT_DELAY = 8.0  # seconds that a network disk may take to show a finished job's result
+
+# sbatch's variables outrank its script, which holds the flags and the settings that bglm relies on.
+_RELIED_ON = ("ARRAY_INX", "OUTPUT", "ERROR", "OPEN_MODE", "SIGNAL", "NO_REQUEUE", "WAIT", "EXPORT")
+_OUTRANKED_BY = {
+    "minutes": ("TIMELIMIT",),
+    "memory": ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU"),
+    "partition": ("PARTITION",),
+    "account": ("ACCOUNT",),
+}
+_ENDED = (
+    "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED",
+    "TIMEOUT",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -57,23 +72,32 @@ class _Task:
 
 def run_array(tasks: Sequence[Callable[[], Any]], stage: str, options: Options) -> list[Any]:
     """Each task's result, or the `BglmError` that ended it. An interrupt cancels the jobs."""
-    folder = (options.out / PRIVATE / "slurm" / secrets.token_hex(4)).absolute()
+    folder = (options.root / PRIVATE / "slurm" / secrets.token_hex(4)).absolute()
     executor = _executor(folder, options)
     jobs: list[submitit.Job[Any]] = []
     try:
         for first in range(0, len(tasks), LARGEST_ARRAY):
-            jobs += _submit(executor, tasks[first : first + LARGEST_ARRAY])
+            jobs += _submit(executor, tasks[first : first + LARGEST_ARRAY], options)
         options.say(
             f"{stage}: {len(jobs)} Slurm job(s) in {', '.join(_arrays(jobs))}, logs in {shown(folder)}"
         )
         _wait(jobs, stage, options)
     except BaseException:
         if jobs:
-            subprocess.run(["scancel", *_arrays(jobs)], capture_output=True, check=False)
+            _slurm("scancel", *_arrays(jobs))
         raise
     results = [_result(job) for job in jobs]
     if not any(isinstance(result, BglmError) for result in results):
         shutil.rmtree(folder, ignore_errors=True)
+    return results
+
+
+def run_all(tasks: Sequence[Callable[[], Any]], stage: str, options: Options) -> list[Any]:
+    """Each task's result. The first failure is raised."""
+    results = run_array(tasks, stage, options)
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
     return results
 
 
@@ -87,18 +111,18 @@ def _executor(folder: Path, options: Options) -> submitit.SlurmExecutor:
         raise InputError(problem, remedy="Give --out a folder with a plainer path.")
     with writing_to(folder, OUT_REMEDY):
         folder.mkdir(parents=True)
-    cluster = options.cluster
+    cluster, minutes = options.cluster, options.cluster.minutes or DEFAULT_MINUTES
     executor = submitit.SlurmExecutor(
         folder, max_num_timeout=MOST_REQUEUES + 1, max_pickle_size_gb=float("inf")
     )
     executor.update_parameters(
         job_name="bglm",
-        time=cluster.minutes,
+        time=minutes,
         mem=cluster.memory,
         partition=cluster.partition,
         account=cluster.account,
         cpus_per_task=options.cores or 1,
-        signal_delay_s=min(90, 15 * cluster.minutes),
+        signal_delay_s=min(90, 15 * minutes),
         array_parallelism=LARGEST_ARRAY,
         wckey=None,
         additional_parameters={"requeue": True},
@@ -107,10 +131,15 @@ def _executor(folder: Path, options: Options) -> submitit.SlurmExecutor:
     return executor
 
 
-def _submit(executor: submitit.SlurmExecutor, tasks: Sequence[Callable[[], Any]]) -> list[submitit.Job[Any]]:
+def _submit(
+    executor: submitit.SlurmExecutor, tasks: Sequence[Callable[[], Any]], options: Options
+) -> list[submitit.Job[Any]]:
     # This command may itself be a Slurm job, whose variables must not pass on. The user's own settings must.
     own = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
     settings = {name: value for name, value in os.environ.items() if name.startswith(own)}
+    given = (names for flag, names in _OUTRANKED_BY.items() if getattr(options.cluster, flag))
+    for name in chain(_RELIED_ON, *given):
+        settings.pop(f"SBATCH_{name}", None)
     try:
         with submitit.helpers.clean_env():
             os.environ.update(settings)
@@ -145,9 +174,18 @@ def _wait(jobs: Sequence[submitit.Job[Any]], stage: str, options: Options) -> No
 
 def _is_queued(array: str) -> bool:
     """A controller that does not answer is given the benefit of the doubt."""
-    command = ["squeue", "--noheader", "--format=%i", f"--jobs={array}"]
-    listed = subprocess.run(command, capture_output=True, text=True, check=False)
-    return bool(listed.stdout.strip()) if listed.returncode == 0 else "Invalid job id" not in listed.stderr
+    listed = _slurm("squeue", "--noheader", "--all", "--states=all", "--format=%i %T", f"--jobs={array}")
+    if listed.returncode:
+        return "Invalid job id" not in listed.stderr
+    return any(line[:1].isdigit() and line.split()[-1] not in _ENDED for line in listed.stdout.splitlines())
+
+
+def _slurm(*command: str) -> subprocess.CompletedProcess[str]:
+    """Run squeue or scancel on the cluster that sbatch chose, without the filters of the user's variables."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    if "SBATCH_CLUSTERS" in environment:
+        environment["SLURM_CLUSTERS"] = environment["SBATCH_CLUSTERS"]
+    return subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
 
 
 def _result(job: submitit.Job[Any]) -> Any:

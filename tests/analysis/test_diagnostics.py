@@ -6,15 +6,13 @@ from bglm_cli.analysis.summary.fit import summarise_fit
 from bglm_cli.engine.settings import Settings
 from bglm_cli.posterior.fit import Attempt, Draws, Fit, Part, Run, Transitions
 from bglm_cli.spec.checks import ConvergenceSpec
-from bglm_cli.workflow.inspecting import unsaved_job
+from bglm_cli.workflow.specs import model_of
 
 
 @pytest.fixture
 def healthy(project):
     """A fit made of independent noise, for a test to spoil."""
-    model = unsaved_job(
-        project.write("m.yaml", "data: sleepstudy.csv\nformula: Reaction ~ (1 | Subject)")
-    ).model
+    model = model_of(project.write("m.yaml", "data: sleepstudy.csv\nformula: Reaction ~ (1 | Subject)"))
     rng = np.random.default_rng(0)
     values, effects = rng.normal(50, 1, (4, 1000, len(model.parameters))), rng.normal(size=(18, 4, 1000))
     sample = Draws(values, effects, Transitions(*np.zeros((6, 4, 1000))))

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from bglm_cli.analysis.summary import r_squared
-from bglm_cli.workflow.opening import open_job
+from bglm_cli.workflow.saved_fits import load
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def by_name(ran, key="parameters"):
 
 def saved_fit(project, monkeypatch):
     monkeypatch.chdir(project.path)
-    return open_job("m.yaml").fit
+    return load("results/m").fit
 
 
 def test_the_summary_of_a_flat_prior_regression_is_students_t(project, fit):

@@ -11,8 +11,7 @@ import yaml
 
 from bglm_cli.cli.main import bglm as group
 from bglm_cli.cli.reference import reference_page
-from bglm_cli.workflow.inspecting import unsaved_job
-from bglm_cli.workflow.prebuilding import common_programs
+from bglm_cli.workflow.specs import common_programs, model_of
 from bglm_cli.workflow.status import gravest
 
 SLEEP = "data: sleepstudy.csv\nformula: [Reaction ~ Days + (Days | Subject), sigma ~ Days]\n"
@@ -104,8 +103,8 @@ def test_priors_written_as_a_spec_no_longer_depend_on_defaults(project, spec):
     path = project.write("m.yaml", spec)
     written = yaml.safe_load(project.bglm("priors", "m.yaml", "--yaml").stdout)
     again = project.write("again.yaml", yaml.safe_dump(yaml.safe_load(spec) | written))
-    model = unsaved_job(again).model
-    assert model.signature() == unsaved_job(path).model.signature()
+    model = model_of(again)
+    assert model.signature() == model_of(path).signature()
     assert not [p.name for p in model.parameters if "default" in p.prior.origin and not p.prior.is_flat]
 
 

@@ -137,16 +137,15 @@ def test_a_disk_without_locks_still_takes_a_fit(fitted, monkeypatch):
 
 def test_results_of_a_replaced_fit_are_not_saved_beside_the_new_one(fitted, monkeypatch):
     from bglm_cli.errors import ToolchainError
-    from bglm_cli.workflow import fit
-    from bglm_cli.workflow.delivery import deliver
-    from bglm_cli.workflow.opening import open_job
+    from bglm_cli.workflow.commands import analyse_all
+    from bglm_cli.workflow.job import open_job
+    from bglm_cli.workflow.options import Options
 
     monkeypatch.chdir(fitted.path)
-    job = open_job("m.yaml")
-    finding = fit.step(job)
+    folder, parts = analyse_all(open_job("m.yaml", Options(plots=False)), "run")
     fitted.bglm(*FIT, "--seed", 2)
     with pytest.raises(ToolchainError, match="Another job replaced"):
-        deliver(job, finding)
+        folder.save("fit", next(parts).finding)
 
 
 def test_a_full_disk_is_named_and_harms_no_fit(fitted):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bglm_cli.workflow.subsets import folder_names
+from bglm_cli.workflow.batch import folder_names
 
 QUICK = ("--no-plots", "--draws", 500)
 IRIS = "data: iris.csv\nformula: Sepal.Length ~ Petal.Length\n"

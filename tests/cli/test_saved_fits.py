@@ -69,10 +69,13 @@ def test_a_change_makes_the_fit_stale_and_is_explained(fitted, file, old, new, e
 
 
 def test_an_ordinal_link_is_part_of_the_fingerprint(project):
-    from bglm_cli.workflow.inspecting import unsaved_job
+    from bglm_cli.spec.load import load_spec
+    from bglm_cli.workflow.fitted import load_inputs
 
     spec = project.write("m.yaml", "data: mtcars.csv\nformula: gear ~ wt\n")
-    logit, probit = (unsaved_job(spec, [f"family=cumulative({link})"]).loaded for link in ("logit", "probit"))
+    logit, probit = (
+        load_inputs(load_spec(spec, [f"family=cumulative({link})"])) for link in ("logit", "probit")
+    )
     assert logit.fingerprint["model"] != probit.fingerprint["model"]
 
 
@@ -169,7 +172,7 @@ def test_a_damaged_fit_is_named_and_force_mends_it(fitted, file):
 
 
 def test_a_fit_in_a_later_format_is_refused_and_kept(fitted):
-    edit(fitted / "results/m/fits/1/manifest.json", '"format": 1', '"format": 99')
+    edit(fitted / "results/m/fits/1/manifest.json", '"format": 2', '"format": 99')
     assert "Upgrade bglm" in fitted.bglm(*FIT, status=2).stderr
     assert fits(fitted) == [1]
 

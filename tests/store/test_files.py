@@ -1,8 +1,12 @@
 import pytest
 
 from bglm_cli.errors import InputError
-from bglm_cli.store.files import result_file, retire_results, write_result
-from bglm_cli.store.flags import merge_flags
+from bglm_cli.store.folder import merge_flags
+from bglm_cli.store.results import ResultWriter, set_aside
+
+
+def write_result(folder, name, text):
+    return ResultWriter(folder).write(name, text)
 
 
 def test_a_result_replaces_its_own_earlier_version(tmp_path):
@@ -30,7 +34,7 @@ def test_a_link_to_a_users_file_is_not_written_through(tmp_path):
 
 def test_an_interrupted_write_leaves_the_old_file_and_no_draft(tmp_path):
     write_result(tmp_path, "summary.csv", "whole")
-    with pytest.raises(KeyboardInterrupt), result_file(tmp_path, "summary.csv") as draft:
+    with pytest.raises(KeyboardInterrupt), ResultWriter(tmp_path).file("summary.csv") as draft:
         draft.write_text("half")
         raise KeyboardInterrupt
     assert (tmp_path / "summary.csv").read_text() == "whole"
@@ -42,9 +46,9 @@ def test_retiring_moves_only_what_bglm_wrote(tmp_path):
         write_result(tmp_path, name, "generated")
     for name in ("edited.csv", "notes.txt"):
         (tmp_path / name).write_text("mine")
-    retire_results(tmp_path, tmp_path / "old")
+    set_aside(tmp_path, lambda receipt: True, print)
     assert {path.name for path in tmp_path.glob("*.*")} == {".bglm", "edited.csv", "notes.txt"}
-    assert (tmp_path / "old/ours.csv").read_text() == "generated"
+    assert (tmp_path / ".bglm/earlier/1/ours.csv").read_text() == "generated"
 
 
 def test_a_saved_flag_holds_until_a_new_flag_or_an_edit_of_the_spec():

@@ -5,10 +5,9 @@ import shutil
 
 import pytest
 
-from bglm_cli.store.saved import FORMAT
 from tests.store.keep_fit import KEPT, QUESTIONS
 
-FORMATS = range(1, FORMAT + 1)
+FORMATS = sorted(int(path.name.removeprefix("format-")) for path in KEPT.glob("format-?"))
 
 
 @pytest.fixture(params=FORMATS)

@@ -1,0 +1,290 @@
+"""The commands that need a fit."""
+
+import math
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from bglm_cli.cli.console import as_text, present, print_result, say
+from bglm_cli.cli.options import PATH, POSITIVE, fit_options, spec_argument, specs_argument
+from bglm_cli.workflow.options import Options
+from bglm_cli.workflow.status import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT
+
+if TYPE_CHECKING:
+    from bglm_cli.analysis.finding import Finding
+    from bglm_cli.workflow.batch import Batch, Outcome
+
+ENDINGS = {DONE: "done", BROKEN: "failed", WRONG_INPUT: "wrong spec or data", CHECK_FAILED: "a check failed"}
+
+
+def _perform(command: str, spec: Path, options: Options, as_json: bool, **request: Any) -> NoReturn:
+    from bglm_cli.workflow.commands import perform
+
+    _finish(*perform(command, spec, options, **request), as_json)
+
+
+def _finish(finding: "Finding", folder: Path, as_json: bool) -> NoReturn:
+    from bglm_cli.spec.text import shown
+
+    present(finding, as_json)
+    say(f"Results are in {shown(folder)}")
+    click.get_current_context().exit(DONE if finding.passed else CHECK_FAILED)
+
+
+@click.command()
+@spec_argument
+@click.option("--group-effects", is_flag=True, help="Add each group's effects, the r_ rows, to the summary.")
+@click.option("--extend", type=POSITIVE, metavar="N", help="Add N draws to each chain of the saved fit.")
+@fit_options
+def fit(spec: Path, group_effects: bool, extend: int | None, options: Options, as_json: bool) -> None:
+    """Sample, summarise and diagnose a model.
+
+    A saved fit is reused while it is current. A stale one is replaced, and kept as the one before.
+    """
+    if extend and (options.force or options.no_fit or options.prior):
+        raise click.UsageError("--extend adds to a saved posterior: leave out --force, --no-fit and --prior.")
+    _perform("fit", spec, options, as_json, group_effects=group_effects, extend=extend)
+
+
+@click.command()
+@spec_argument
+@click.option(
+    "--type", metavar="TYPE", help="Make this one check instead of the spec's, such as ecdf_overlay."
+)
+@click.option(
+    "--stat", metavar="NAME", multiple=True, help="Its statistic, such as sd or q90. Twice for stat_2d."
+)
+@click.option("--group", metavar="COLUMN", help="Make it within each value of this column.")
+@click.option("--response", metavar="NAME", help="Make it for one of several responses.")
+@click.option("--ndraws", type=POSITIVE, metavar="N", help="Its number of replicated data sets.")
+@fit_options
+def ppcheck(spec: Path, options: Options, as_json: bool, **flags: Any) -> None:
+    """Posterior or prior predictive checks.
+
+    Makes the spec's checks, or else those that suit the family. A failed threshold exits 3.
+    """
+    from pydantic import ValidationError
+
+    from bglm_cli.spec.checks import PredictiveSpec
+
+    given = {key: value for key, value in flags.items() if value}
+    if given and not given.keys() & {"type", "stat"}:
+        raise click.UsageError(f"--{next(iter(given))} describes one check, so it needs --type or --stat.")
+    try:
+        asked = [PredictiveSpec(**{"type": "stat", **given})] if given else []
+    except ValidationError as error:
+        raise click.UsageError(
+            f"The check {error.errors()[0]['msg'].removeprefix('Value error, ')}"
+        ) from None
+    _perform("ppcheck", spec, options, as_json, asked=asked)
+
+
+# A test may begin with a minus sign, as `-1 < x < 1` does.
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@spec_argument
+@click.argument("tests", metavar="[TEST]...", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Test every coefficient against zero.")
+@fit_options
+def hypothesis(spec: Path, tests: tuple[str, ...], everything: bool, options: Options, as_json: bool) -> None:
+    """Test hypotheses: probabilities, ROPE decisions and Bayes factors.
+
+    Tests the spec's hypotheses, or else those given, each in quotes: 'x > 0', 'x = 0', '-1 < x < 1',
+    'a < b < c', 'a = 0 & b = 0', or an expression to summarise, such as 'x / sigma'.
+    """
+    context = click.get_current_context()
+    for word in (str(spec), *tests):
+        if word == "-h":
+            click.echo(context.get_help())
+            context.exit()
+        if word.startswith("--"):
+            raise click.NoSuchOption(word, possibilities=[n for p in context.command.params for n in p.opts])
+
+    _perform("hypothesis", spec, options, as_json, tests=tests, everything=everything)
+
+
+@click.command()
+@specs_argument
+@click.option(
+    "--method",
+    "methods",
+    type=click.Choice(["loo", "waic", "kfold", "bridge"]),
+    multiple=True,
+    help="How to compare (loo). May repeat.",
+)
+@click.option("--reloo", is_flag=True, help="loo: refit without each row whose Pareto k is too high.")
+@click.option("--folds", type=click.IntRange(2, 10**9), metavar="K", help="kfold: the number of folds (10).")
+@click.option("--group", metavar="COLUMN", help="kfold: leave out this column's groups whole.")
+@click.option("--common-rows", is_flag=True, help="Refit on the rows that all the models share.")
+@fit_options
+def compare(specs: tuple[Path, ...], options: Options, as_json: bool, **asked: Any) -> None:
+    """Compare models by cross-validation or by Bayes factors.
+
+    Rows are in the order given, and Bayes factors are against the first model. One spec is allowed.
+    """
+    from bglm_cli.workflow import commands
+    from bglm_cli.workflow.compare import Request
+
+    _finish(*commands.compare(specs, options, Request(**asked)), as_json)
+
+
+@click.command()
+@spec_argument
+@fit_options
+def effects(spec: Path, options: Options, as_json: bool) -> None:
+    """Marginal means, contrasts and slopes.
+
+    Gives the spec's `effects`. With none declared, gives the conditional effect of each term and interaction.
+    """
+    _perform("effects", spec, options, as_json)
+
+
+@click.command()
+@spec_argument
+@click.option("--new-data", type=PATH, metavar="FILE", help="Predict this table's rows, not the fitted ones.")
+@click.option(
+    "--type", type=click.Choice(["expected", "linear", "new"]), default="expected",
+    help="The mean, the linear predictor, or new observations (expected).",
+)  # fmt: skip
+@click.option(
+    "--groups", type=click.Choice(["given", "typical", "population", "new"]), default="given",
+    help="Each row's own group effects, none, their average, or fresh ones (given).",
+)  # fmt: skip
+@click.option(
+    "--new-levels", type=click.Choice(["draw", "typical", "refuse"]), default="draw",
+    help="What a group that was not fitted gets (draw).",
+)  # fmt: skip
+@click.option("--dpar", metavar="NAME", help="Predict a family or non-linear parameter, such as sigma.")
+@click.option("--response", metavar="NAME", help="Predict one of several responses.")
+@click.option("--ndraws", type=POSITIVE, metavar="N", help="Use this many of the draws (all).")
+@click.option("--keep-draws", is_flag=True, help="Also write every draw, to predict_draws.csv.")
+@fit_options
+def predict(spec: Path, options: Options, as_json: bool, **flags: Any) -> None:
+    """Predict the fitted rows or new ones.
+
+    The summaries go to predict.csv, beside the input's own columns.
+    """
+    _perform("predict", spec, options, as_json, **flags)
+
+
+@click.command()
+@spec_argument
+@click.option("--refit", is_flag=True, help="Also refit with the priors half and twice as wide.")
+@click.option(
+    "--scale",
+    "scales",
+    type=click.FloatRange(1e-6, 1e6),
+    metavar="FACTOR",
+    multiple=True,
+    help="Also refit with the priors' scales so multiplied. May repeat.",
+)
+@fit_options
+def sensitivity(spec: Path, refit: bool, scales: tuple[float, ...], options: Options, as_json: bool) -> None:
+    """Show how much the results owe to the priors.
+
+    Power-scaling needs no refit. Other priors, from the flags or the spec's `sensitivity` section, are fitted
+    and shown beside the fit, hypotheses included.
+    """
+    if any(map(math.isnan, scales)):
+        raise click.BadParameter("nan is not a factor.", param_hint="--scale")
+    _perform("sensitivity", spec, options, as_json, scales=(0.5, 2.0) * refit + scales)
+
+
+@click.command()
+@spec_argument
+@fit_options
+def report(spec: Path, options: Options, as_json: bool) -> None:
+    """Write the model's report, as HTML and Markdown.
+
+    report.html is one file that works offline. It holds the fit and all that the spec declares.
+    """
+    from bglm_cli.workflow import commands
+
+    _finish(*commands.report(spec, options), as_json)
+
+
+@click.command()
+@spec_argument
+@click.option(
+    "--format", "formats", type=click.Choice(["csv", "parquet", "netcdf"]), multiple=True,
+    help="The format to write (all three). May repeat.",
+)  # fmt: skip
+@fit_options
+def export(spec: Path, formats: tuple[str, ...], options: Options, as_json: bool) -> None:
+    """Write the draws for other tools.
+
+    CSV and Parquet suit R's posterior package. netCDF suits ArviZ, with the log-likelihood and replicates.
+    """
+    _perform("export", spec, options, as_json, formats=formats)
+
+
+def _shard(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise click.BadParameter(f"'{text}' is not I/N with I from 1 to N, such as 2/8.")
+    return int(found[1]), int(found[2])
+
+
+@click.command()
+@specs_argument
+@click.option("--by", metavar="COLUMN", help="Fit one model for each value of this column.")
+@click.option("--shard", metavar="I/N", callback=_shard, help="Do only part I of N of the specs and subsets.")
+@fit_options
+def run(
+    specs: tuple[Path, ...], by: str | None, shard: tuple[int, int] | None, options: Options, as_json: bool
+) -> None:
+    """Do everything that each spec declares, then its report.
+
+    One failure does not stop the other models. Several models also get an index page, and subsets one
+    combined table.
+    """
+    from bglm_cli.report.formats import json_bytes
+    from bglm_cli.spec.text import shown
+    from bglm_cli.workflow.batch import run_document, run_specs
+
+    is_alone = len(specs) == 1 and not by
+    batch = run_specs(specs, options, by, shard, lambda outcome: _announce(outcome, is_alone))
+    document = run_document(batch.outcomes)
+    if as_json:
+        print_result(json_bytes(document))
+    else:
+        _print_tables(batch, is_alone)
+    if not batch.outcomes:
+        say("This shard has no model to run.")
+    elif batch.index:
+        say(f"The index of the reports is {shown(batch.index)}")
+    elif is_alone and batch.outcomes[0].fit and batch.outcomes[0].folder:
+        say(f"Results are in {shown(batch.outcomes[0].folder)}")
+    click.get_current_context().exit(document["status"])
+
+
+def _announce(outcome: "Outcome", is_alone: bool) -> None:
+    prefix = "" if is_alone else f"{outcome.label}: "
+    for warning in outcome.warnings:
+        say(prefix + warning, "Warning")
+    if outcome.status != DONE:
+        say(prefix + outcome.message, "Check failed" if outcome.status == CHECK_FAILED else "Error")
+    elif prefix:
+        say(f"{prefix}done")
+
+
+def _print_tables(batch: "Batch", is_alone: bool) -> None:
+    from bglm_cli.analysis.finding import Finding, Table, columns_of
+    from bglm_cli.spec.text import shown
+
+    findings = [finding for outcome in batch.outcomes for finding in outcome.findings]
+    if not is_alone:
+        rows = [
+            {
+                "Model": outcome.label,
+                "Result": ENDINGS[outcome.status],
+                "Folder": outcome.folder and shown(outcome.folder),
+            }
+            for outcome in batch.outcomes
+        ]
+        findings = [Finding("run", "", {}, (*batch.tables, Table("", "Models", columns_of(rows))))]
+    if text := "\n\n".join(map(as_text, findings)):
+        print_result(text)

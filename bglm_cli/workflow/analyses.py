@@ -1,0 +1,306 @@
+"""The analyses of one fit, in memory.
+
+Each has a function that plans it from the model alone, so that a wrong request is refused before sampling.
+The plan is a `Step`, which takes the fitted model. Modules are imported late: a fit pays only for its own.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bglm_cli.analysis.finding import Finding, Table, columns_of
+from bglm_cli.errors import InputError, listing
+from bglm_cli.fitting.prior_draws import refuse_flat_priors
+from bglm_cli.model.model import Model
+from bglm_cli.spec.checks import PredictiveSpec
+from bglm_cli.spec.schema import Spec
+from bglm_cli.workflow.fitted import FittedModel, Runner
+
+if TYPE_CHECKING:
+    from bglm_cli.analysis.hypotheses.statement import Statement
+    from bglm_cli.analysis.hypotheses.testing import Tester
+
+Step = Callable[[FittedModel, Runner], Finding]
+# Takes a file's name and a function that writes to a path, and returns where the file is.
+Saver = Callable[[str, Callable[[Path], None]], Path]
+
+DRAWS_FILE = "predict_draws.csv"
+LARGEST_UNASKED = 10**9  # bytes
+
+
+def plan_fit(model: Model, prior_only: bool = False, group_effects: bool = False) -> Step:
+    """The summary and diagnostics. It checks all that the spec declares, as the sampling comes next."""
+    from bglm_cli.analysis.summary.fit import summarise_fit
+    from bglm_cli.report.findings.summary import summary_finding
+
+    check_declared(model, prior_only)
+
+    def step(fitted: FittedModel, runner: Runner) -> Finding:
+        finding = summary_finding(summarise_fit(fitted.fit, fitted.diagnosis, group_effects, runner.cores))
+        origin = {"versions": fitted.provenance.versions, "data_hash": fitted.provenance.data_hash}
+        document = {"name": model.spec.name, **finding.json, **origin}
+        return replace(finding, title=fitted.inputs.label, json=document)
+
+    return step
+
+
+def plan_ppcheck(model: Model, prior_only: bool = False, asked: Sequence[PredictiveSpec] = ()) -> Step:
+    """Predictive checks: those asked for, or else the spec's, or else those that suit the family."""
+    from bglm_cli.analysis.ppcheck.finding import ppcheck_finding
+    from bglm_cli.analysis.ppcheck.plan import plan_checks
+
+    if prior_only:
+        refuse_flat_priors(model)
+    checks = plan_checks(model, prior_only, asked)
+    return lambda fitted, runner: ppcheck_finding(fitted.copies, checks, runner.progress)
+
+
+def plan_hypothesis(
+    model: Model, prior_only: bool = False, tests: Sequence[str] = (), everything: bool = False
+) -> Step:
+    """Tests of the statements given, of every coefficient against zero, or else of the spec's hypotheses."""
+    statements = _statements(model, tests, everything)
+    if not statements:
+        remedy = "List some under `hypotheses`, give them after the spec, as in 'x > 0', or add --all."
+        raise InputError("There is no hypothesis to test.", model.spec.where("hypotheses"), remedy)
+
+    def step(fitted: FittedModel, runner: Runner) -> Finding:
+        from bglm_cli.report.findings.hypotheses import hypothesis_finding
+
+        finding = hypothesis_finding(_tester(fitted, runner).test_all(statements))
+        return replace(finding, json={"name": model.spec.name, **finding.json})
+
+    return step
+
+
+def _statements(model: Model, tests: Sequence[str] = (), everything: bool = False) -> list["Statement"]:
+    from bglm_cli.analysis.hypotheses import reading
+
+    if not (tests or everything):
+        return reading.declared_hypotheses(model)
+    against_zero = reading.coefficients_against_zero(model) if everything else []
+    return reading.given_hypotheses(model, tests) + against_zero
+
+
+def _tester(fitted: FittedModel, runner: Runner, with_scales: bool = True) -> "Tester":
+    from bglm_cli.analysis.hypotheses.point import Baseline
+    from bglm_cli.analysis.hypotheses.quantities import Quantities
+    from bglm_cli.analysis.hypotheses.testing import Tester
+
+    baselines = [Baseline(fit, runner.refit(fitted.fit, "Bayes factor")) for fit in fitted.copies]
+    return Tester(Quantities(fitted.fit), baselines, with_scales)
+
+
+def forewarnings(model: Model, tests: Sequence[str] = (), everything: bool = False) -> Iterator[str]:
+    """To say before sampling: that a prior will give these hypotheses, or the spec's, no Bayes factor."""
+    statements = _statements(model, tests, everything) if tests or everything or model.spec.hypotheses else []
+    named = {name for statement in statements if statement.kind == "point" for name in statement.names}
+    if flat := [parameter for parameter in model.prior.flat if parameter.name in named]:
+        yield (
+            f"The prior of {listing(p.name for p in flat)} is flat, so a point hypothesis about it will get "
+            f"no Bayes factor. Set priors.{model.prior_key(flat)} if you want one."
+        )
+
+
+def plan_effects(model: Model, prior_only: bool = False) -> Step:
+    """The spec's means, contrasts and slopes, or else the conditional effect of each term."""
+    from bglm_cli.analysis.effects.plan import check_effects
+    from bglm_cli.analysis.effects.result import estimate_effects
+    from bglm_cli.report.findings.effects import effects_finding
+
+    check_effects(model)
+    return lambda fitted, runner: effects_finding(estimate_effects(fitted.fit))
+
+
+def plan_sensitivity(model: Model, prior_only: bool = False, scales: Sequence[float] = ()) -> Step:
+    """Power-scaling, and fits under the spec's other priors and under priors with their scales multiplied."""
+    from bglm_cli.analysis.sensitivity.choice import BASELINE, alternatives_to, prior_blocks
+
+    prior_blocks(model)
+    alternatives = alternatives_to(model, scales)
+    models = [model, *(each.model for each in alternatives)] if alternatives else []
+    statements = [_statements(each) for each in models]
+
+    def step(fitted: FittedModel, runner: Runner) -> Finding:
+        from bglm_cli.analysis.sensitivity.scaling import Variant, power_scaling, side_by_side
+        from bglm_cli.report.findings.sensitivity import sensitivity_finding
+
+        if prior_only:
+            note = (
+                "Draws from the prior owe everything to it. Leave out --prior to see what a posterior owes."
+            )
+            return Finding("sensitivity", "Prior sensitivity", {"parameters": []}, notes=(note,))
+        found = power_scaling(fitted.fit, fitted.copies)
+        if alternatives:
+            fits: list[tuple[str, dict[str, str], FittedModel]] = [(BASELINE, {}, fitted)]
+            for each in alternatives:
+                spec = each.model.spec.model_copy(update={"sampler": fitted.model.spec.sampler})
+                inputs = replace(fitted.inputs, model=replace(each.model, spec=spec))
+                fits.append((each.name, each.changes, runner.related(inputs, f"sensitivity/{each.name}")))
+            variants = []
+            for (name, changes, own), tests in zip(fits, statements, strict=True):
+                tester = _tester(own, runner, with_scales=False)
+                failures = () if own is fitted else own.diagnosis.failures
+                variants.append(Variant(name, changes, own.fit, [tester.test(t) for t in tests], failures))
+            found = side_by_side(found, variants)
+        finding = sensitivity_finding(found)
+        return replace(finding, json={"name": model.spec.name, **finding.json})
+
+    return step
+
+
+def plan_predict(model: Model, prior_only: bool = False, save: Saver | None = None, **asked: Any) -> Step:
+    """Predictions for the fitted rows or new ones. `asked` makes a `Request`; `save` takes the draws."""
+    from bglm_cli.analysis.predict.finding import Prediction
+    from bglm_cli.analysis.predict.request import Request, make_query
+
+    request = Request(**asked)
+    query = make_query(model, request)
+
+    def step(fitted: FittedModel, runner: Runner) -> Finding:
+        # A saved fit may encode rows by its own stored bases, and imputed copies have rows of their own.
+        queries = [
+            query if fit.model.encoder is model.encoder else make_query(fit.model, request)
+            for fit in fitted.copies
+        ]
+        prediction = Prediction(fitted.copies, queries)
+        finding = prediction.finding(runner.progress)
+        if not (save and request.keep_draws):
+            return finding
+        from bglm_cli.report.draw_files import long_table, stream_csv
+
+        save(DRAWS_FILE, partial(stream_csv, (long_table(*parts) for parts in prediction.draw_tables())))
+        return replace(finding, notes=(*finding.notes, f"The draws are in {DRAWS_FILE}."))
+
+    return step
+
+
+def plan_export(model: Model, prior_only: bool = False, *, save: Saver, formats: Sequence[str] = ()) -> Step:
+    """The draws as files for other tools, each handed to `save`."""
+    from bglm_cli.analysis.export import draw_tables, netcdf_variables, pointwise_bytes
+    from bglm_cli.report.draw_files import stream_csv, stream_netcdf, stream_parquet
+    from bglm_cli.report.formats import arrow_table
+
+    def step(fitted: FittedModel, runner: Runner) -> Finding:
+        fit = fitted.fit
+        writers: dict[str, tuple[str, Callable[[Path], None]]] = {
+            "csv": ("draws.csv", lambda path: stream_csv(map(arrow_table, draw_tables(fit)), path)),
+            "parquet": ("draws.parquet", lambda path: stream_parquet(draw_tables(fit), path)),
+            "netcdf": ("draws.nc", lambda path: stream_netcdf(netcdf_variables(fit, fitted.copies), path)),
+        }
+        chosen, notes, files = list(dict.fromkeys(formats or writers)), [], []
+        if not formats and (size := pointwise_bytes(fit)) > LARGEST_UNASKED:
+            chosen.remove("netcdf")
+            notes.append(f"draws.nc would take {size / 1e9:.1f} GB. Ask for it with --format netcdf.")
+        for name in chosen:
+            path = save(*writers[name])
+            files.append({"format": name, "file": path.name, "bytes": path.stat().st_size})
+        if fit.n_imputations > 1:
+            each = fit.n_chains // fit.n_imputations
+            notes.append(
+                f"Each {each} chains belong to one imputed copy, so R-hat over all of them means nothing."
+            )
+        count = len(fit.names) + len(fit.effect_names)
+        return Finding(
+            "export",
+            "Draws from the prior" if fit.prior_only else "Draws from the posterior",
+            {"chains": fit.n_chains, "draws": fit.n_draws, "parameters": count, "files": files},
+            (Table("", "Files", columns_of(files)),),
+            (("Draws", f"{fit.n_chains} chains of {fit.n_draws:,}, of {count:,} parameters"),),
+            tuple(notes),
+        )
+
+    return step
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A command that analyses one fit."""
+
+    plan: Callable[..., Step]
+    sections: tuple[str, ...] = ()  # those that it reads, of the spec's sections that not all commands do
+    saves: bool = False  # its plan takes a `Saver`
+    accumulates: bool = False  # the files of different requests stand side by side
+
+
+ANALYSES = {
+    "fit": Analysis(plan_fit),
+    "ppcheck": Analysis(plan_ppcheck, ("checks",), accumulates=True),
+    "hypothesis": Analysis(plan_hypothesis, ("hypotheses",)),
+    "effects": Analysis(plan_effects, ("effects",)),
+    "sensitivity": Analysis(plan_sensitivity, ("sensitivity", "hypotheses")),
+    "predict": Analysis(plan_predict, saves=True),
+    "export": Analysis(plan_export, saves=True, accumulates=True),
+}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """An analysis that a spec can ask for."""
+
+    command: str
+    is_in: Callable[[Spec], object]
+    has_default: bool = False  # the report shows it even when nothing is declared
+    on_prior: bool = False
+
+
+DECLARATIONS = (  # in the order that `run` does them
+    Declaration("ppcheck", lambda spec: spec.checks.prior_predictive, on_prior=True),
+    Declaration("ppcheck", lambda spec: spec.checks.predictive, has_default=True),
+    Declaration("hypothesis", lambda spec: spec.hypotheses),
+    Declaration("effects", lambda spec: spec.effects, has_default=True),
+    Declaration(
+        "sensitivity",
+        lambda spec: spec.checks.sensitivity or spec.sensitivity.scales or spec.sensitivity.alternatives,
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One analysis of a model's report."""
+
+    command: str
+    finding: Finding
+    on_prior: bool = False  # of draws from the prior, in a report on the posterior
+
+
+def check_declared(model: Model, prior_only: bool = False) -> None:
+    """Refuse a wrong declaration: a misspelt name must be found before the sampling, not after it."""
+    from bglm_cli.analysis.summary.coefficients import declared_ropes, ratio_coefficients
+
+    declared_ropes(model)
+    ratio_coefficients(model)
+    for declaration in DECLARATIONS:
+        if declaration.is_in(model.spec):
+            ANALYSES[declaration.command].plan(model, prior_only or declaration.on_prior)
+
+
+def declared_parts(fitted: FittedModel, runner: Runner) -> Iterator[Part]:
+    """What the spec declares, and what every model gets, beside the summary."""
+    prior_only = fitted.fit.prior_only
+    for each in DECLARATIONS:
+        is_declared = each.is_in(fitted.model.spec)
+        if not (is_declared or each.has_default) or (each.on_prior and prior_only):
+            continue
+        try:
+            own = runner.related(fitted.inputs, "prior", prior_only=True) if each.on_prior else fitted
+            finding = ANALYSES[each.command].plan(own.model, own.fit.prior_only)(own, runner)
+        except InputError as error:
+            # Only an analysis that was asked of this very posterior must succeed.
+            if is_declared and not prior_only:
+                raise
+            finding = Finding("", each.command.title(), {}, notes=(f"Left out. {error.problem}",))
+        yield Part(each.command, finding, each.on_prior)
+
+
+def with_convergence(finding: Finding, fits: Sequence[FittedModel]) -> Finding:
+    """The finding with the failures of the fits under it: no result is sound if one has not converged."""
+    failures = [
+        f"{fitted.inputs.label}: {failure}" if len(fits) > 1 else failure
+        for fitted in fits
+        for failure in fitted.diagnosis.failures
+    ]
+    return replace(finding, failures=tuple(dict.fromkeys((*failures, *finding.failures))))

@@ -1,0 +1,196 @@
+"""From a spec to a fitted model, in memory. Nothing here knows of a results folder."""
+
+import platform
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from bglm_cli import __version__
+from bglm_cli.data.encoder_state import EncoderState
+from bglm_cli.data.factors import has_stated_order
+from bglm_cli.data.levels import as_factor
+from bglm_cli.data.prepare import Dataset
+from bglm_cli.engine.cores import available_cores
+from bglm_cli.engine.settings import Resources
+from bglm_cli.engine.toolchain import find_toolchain
+from bglm_cli.errors import InputError
+from bglm_cli.model.build import build_model, load_dataset
+from bglm_cli.model.model import Model
+from bglm_cli.posterior.fit import Fit, Refit
+from bglm_cli.spec.schema import Spec
+from bglm_cli.store.fingerprint import data_hash, fingerprint
+from bglm_cli.store.saved import Provenance
+from bglm_cli.workflow.options import Subset, label_of, silent
+
+if TYPE_CHECKING:
+    from bglm_cli.analysis.summary.diagnostics import Diagnosis
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """A model, and the rows of each imputed copy of its data. Most models have just one copy."""
+
+    model: Model
+    datasets: tuple[Dataset, ...]
+    subset: Subset | None = None
+
+    @property
+    def label(self) -> str:
+        """The model's name, with its subset."""
+        return label_of(self.model.spec.name, self.subset)
+
+    @cached_property
+    def models(self) -> list[Model]:
+        """The model on each copy. All share the first copy's centres, levels and default priors."""
+        first = self.model
+        return [first, *(build_model(first.spec, dataset, first.learned) for dataset in self.datasets[1:])]
+
+    @cached_property
+    def fingerprint(self) -> dict[str, Any]:
+        """All that decides the posterior."""
+        return fingerprint(self.model, self.datasets)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """A fit with all that analyses need beside it. `inputs.model` is the fit's own model."""
+
+    inputs: Inputs
+    fit: Fit
+    provenance: Provenance
+
+    @property
+    def model(self) -> Model:
+        """The model, whose spec holds the sampler's settings that were used."""
+        return self.fit.model
+
+    @cached_property
+    def copies(self) -> list[Fit]:
+        """The fit to each imputed copy of the data."""
+        if self.fit.n_imputations == 1:
+            return [self.fit]
+        return [self.fit.imputation(copy, model) for copy, model in enumerate(self.inputs.models)]
+
+    @cached_property
+    def diagnosis(self) -> "Diagnosis":
+        """The verdict on convergence, by the spec's limits."""
+        from bglm_cli.analysis.summary.diagnostics import diagnose
+
+        return diagnose(self.fit, self.model.spec.checks.convergence)
+
+
+@dataclass(frozen=True)
+class Runner:
+    """The means of doing work. None of them changes a number."""
+
+    cores: int = field(default_factory=available_cores)
+    say: Callable[[str], None] = silent  # news, such as the number of refits
+    progress: Callable[[str, int, int], None] = silent  # stage, done, total
+    # Runs picklable tasks on other machines, under the name of a stage, and returns their results.
+    spread: Callable[[Sequence[Callable[[], Any]], str], list[Any]] | None = None
+    spread_cores: int = 1  # of each such task
+    # Stands in for `sample` where related fits are kept: inputs, their name, and whether of the prior.
+    keeper: Callable[[Inputs, str, bool], FittedModel] | None = None
+
+    def resources(self, stage: str = "", checkpoints: Path | None = None) -> Resources:
+        """What the sampler gets. Other machines can help only by filling the checkpoints."""
+        prefix, spread = f"{stage}: " if stage else "", self.spread
+        return Resources(
+            self.cores,
+            checkpoints,
+            lambda name, *count: self.progress(prefix + name, *count),
+            (lambda tasks: spread(tasks, "Chains")) if spread and checkpoints else None,
+        )
+
+    def refit(self, fit: Fit, stage: str) -> Refit:
+        """Samples variants of one copy's model with the fit's own settings. Nothing is kept."""
+        from bglm_cli.fitting.fit import refitter
+
+        return refitter(fit, self.resources(stage))
+
+    def related(self, inputs: Inputs, name: str, prior_only: bool = False) -> FittedModel:
+        """A fit that an analysis needs beside the main one, such as that under other priors."""
+        return self.keeper(inputs, name, prior_only) if self.keeper else sample(inputs, self, prior_only)
+
+    @property
+    def worker(self) -> "Runner":
+        """The runner for the tasks given to `map`."""
+        return Runner(self.spread_cores) if self.spread else self
+
+    def map(self, tasks: Sequence[Callable[[], Value]], stage: str) -> list[Value]:
+        """Each task's result."""
+        return self.spread(tasks, stage) if self.spread else [task() for task in tasks]
+
+
+def load_inputs(spec: Spec, subset: Subset | None = None) -> Inputs:
+    """Read the spec's data, keep the subset's rows, and build the model."""
+    learned = EncoderState()
+    datasets = [load_dataset(spec, learned, copy, bool(subset)) for copy in range(len(spec.data.paths))]
+    if subset:
+        datasets = [_rows_of_level(dataset, *subset, learned) for dataset in datasets]
+    first, *others = datasets
+    copies = (first, *(_same_rows(other, first, spec) for other in others))
+    return Inputs(build_model(spec, first, learned), copies, subset)
+
+
+def _same_rows(copy: Dataset, first: Dataset, spec: Spec) -> Dataset:
+    is_shared = copy.frame.index.isin(first.frame.index)
+    if not copy.frame.index[is_shared].equals(first.frame.index):
+        raise InputError(
+            f"{copy.source.name} and {first.source.name} have different complete rows",
+            spec.where("data", "path"),
+            "Imputed copies must hold the same rows in the same order, after any filter.",
+        )
+    return copy if is_shared.all() else copy.take(is_shared)
+
+
+def _rows_of_level(dataset: Dataset, column: str, level: str, learned: EncoderState) -> Dataset:
+    """Derived columns keep the whole table's centres and scales, so that the subsets' estimates compare."""
+    part = dataset.take((as_factor(dataset.column(column)) == level).to_numpy())
+    frame = part.frame.copy()
+    for name in frame.select_dtypes("category"):
+        if not has_stated_order(name, learned):
+            frame[name] = frame[name].cat.remove_unused_categories()
+    return replace(part, frame=frame)
+
+
+def sample(
+    inputs: Inputs, runner: Runner, prior_only: bool = False, checkpoints: Path | None = None
+) -> FittedModel:
+    """Draw from the posterior, or from the prior, with the sampler's settings in the model's spec."""
+    from bglm_cli.fitting.fit import fit_model
+
+    model, started = inputs.model, time.monotonic()
+    fit = fit_model(
+        model, model.spec.sampler, runner.resources("", checkpoints), prior_only, copies=inputs.models
+    )
+    return FittedModel(inputs, fit, _provenance(inputs, started))
+
+
+def extend(fitted: FittedModel, more: int, runner: Runner, checkpoints: Path | None = None) -> FittedModel:
+    """Add `more` draws to each chain, without another warm-up."""
+    from bglm_cli.fitting.fit import extend_fit
+
+    started = time.monotonic()
+    fit = extend_fit(fitted.fit, more, runner.resources("", checkpoints), copies=fitted.inputs.models)
+    provenance = replace(_provenance(fitted.inputs, started), extended=fitted.provenance.extended + more)
+    return FittedModel(fitted.inputs, fit, provenance)
+
+
+def _provenance(inputs: Inputs, started: float) -> Provenance:
+    versions = {
+        "bglm": __version__,
+        "cmdstan": find_toolchain().version,
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+    }
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    return Provenance(created, round(time.monotonic() - started, 2), versions, data_hash(inputs.fingerprint))

@@ -1,0 +1,116 @@
+"""What can be had from specs without sampling. Make calls `dependencies` often, so imports are late."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from bglm_cli.spec.load import load_spec, spec_from_mapping
+from bglm_cli.spec.schema import Spec
+from bglm_cli.workflow.options import silent
+
+if TYPE_CHECKING:
+    from bglm_cli.analysis.finding import Finding
+    from bglm_cli.model.model import Model
+    from bglm_cli.program.program import Program
+
+_RESPONSES = {
+    "gaussian": "real",
+    "bernoulli": "binary",
+    "binomial": "count | trials(trials)",
+    "poisson": "count",
+    "negbinomial": "count",
+    "cumulative": "rating",
+}
+# One group term stands for any number of them, with any slopes; the gaussian shapes serve lognormal and se().
+COMMON_MODELS = (
+    *((family, [f"{y} ~ x{groups}"]) for family, y in _RESPONSES.items() for groups in ("", " + (1 | g)")),
+    ("gaussian", ["real ~ x", "sigma ~ x"]),
+    ("student", ["real ~ x"]),
+    ("zero_one_inflated_beta", [f"{left} ~ x" for left in ("share", "phi", "zoi", "coi")]),
+)
+
+
+def model_of(path: Path, overrides: Sequence[str] = ()) -> "Model":
+    """The model of a spec's file."""
+    from bglm_cli.workflow.fitted import load_inputs
+
+    return load_inputs(load_spec(path, overrides)).model
+
+
+def validation(spec: Spec, say: Callable[[str], None] = silent) -> "Finding":
+    """Every check that `run` makes before it samples."""
+    from bglm_cli.analysis.finding import Finding
+    from bglm_cli.analysis.summary.description import describe_model
+    from bglm_cli.report.findings.summary import model_facts
+    from bglm_cli.workflow.analyses import check_declared, forewarnings
+    from bglm_cli.workflow.fitted import load_inputs
+
+    model = load_inputs(spec).model
+    check_declared(model)
+    for warning in forewarnings(model):
+        say(warning)
+    description = describe_model(model)
+    names = [quantity.name for quantity in model.quantities if quantity.kind != "imputed"]
+    return Finding(
+        "validate",
+        f"{spec.name} is valid",
+        {"name": spec.name, "model": asdict(description), "parameters": names},
+        facts=(*model_facts(description), ("Parameters", ", ".join(names))),
+        notes=model.notes,
+        warnings=model.dataset.notes,
+    )
+
+
+def program_of(model: "Model") -> "Program":
+    """What a fit's first attempt samples. Its fallbacks share the Stan text."""
+    from bglm_cli.program.plan import make_program
+
+    return make_program(model, plain=model.spec.sampler.path == "plain")
+
+
+def programs_of(paths: Sequence[Path], overrides: Sequence[str] = ()) -> list[str]:
+    """The distinct Stan programs of these specs."""
+    return list(dict.fromkeys(program_of(model_of(path, overrides)).code for path in paths))
+
+
+def common_programs() -> list[str]:
+    """The Stan programs of COMMON_MODELS. Each depends only on its model's shape, so any table will do."""
+    import numpy as np
+    import pandas as pd
+
+    from bglm_cli.engine.folders import scratch_folder
+    from bglm_cli.model.build import load_model
+
+    rng, rows = np.random.default_rng(0), np.arange(120)
+    columns: dict[str, object] = {
+        "x": rng.normal(size=120),
+        "real": rng.normal(size=120),
+        "share": rng.integers(5, size=120) / 4,
+        "rating": rng.integers(1, 5, 120),
+    }
+    columns |= {"binary": rng.integers(2, size=120), "count": rng.integers(9, size=120), "trials": 10}
+    with TemporaryDirectory(dir=scratch_folder()) as folder:
+        pd.DataFrame(columns | {"g": rows % 12}).to_csv(Path(folder, "table.csv"), index=False)
+        specs = (
+            spec_from_mapping({"data": "table.csv", "formula": formula, "family": family}, folder)
+            for family, formula in COMMON_MODELS
+        )
+        return list(dict.fromkeys(program_of(load_model(spec)).code for spec in specs))
+
+
+def dependencies(path: Path, overrides: Sequence[str] = ()) -> list[Path]:
+    """The files that results depend on. The data need not exist yet: Make may be about to make them."""
+    spec = load_spec(path, overrides)
+    files = [*([spec.path] if spec.path else []), *spec.parents, *spec.data.paths]
+    if any("cov" in formula for formula in spec.formula):  # Make calls this often: spare it the import
+        from bglm_cli.model.build import covariance_files
+
+        files += covariance_files(spec)
+    for data in spec.data.paths:
+        if data.suffix.lower() == ".sas7bdat":
+            from bglm_cli.data.files.typed import sas_catalog
+
+            files += filter(None, [sas_catalog(data)])
+    return list(dict.fromkeys(files))

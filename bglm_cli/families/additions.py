@@ -28,15 +28,19 @@ ALTERNATIVES = {
 
 @dataclass(frozen=True)
 class Additions:
+    """The additions of one response, each with its arguments by name."""
+
     given: Mapping[str, Mapping[str, Node]]  # addition -> argument -> expression
 
     def __contains__(self, addition: str) -> bool:
         return addition in self.given
 
     def argument(self, addition: str, name: str = "x") -> Node | None:
+        """An addition's argument, or None if it was not given."""
         return self.given.get(addition, {}).get(name)
 
     def flag(self, addition: str, name: str) -> bool:
+        """A TRUE or FALSE argument, which is FALSE unless given."""
         node = self.argument(addition, name)
         if node is None:
             return False

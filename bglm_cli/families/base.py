@@ -9,15 +9,14 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.families.dpars import Dpar, VectorParameter
 from bglm_cli.families.links import Link
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import REAL, Outcome, Support
 from bglm_cli.families.stan_run import BuiltIn, Row, Run
-from bglm_cli.families.support import REAL, Support
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines
 
 Shape = tuple[int, ...]
 Moments = tuple[Array, Array]  # mean and variance
-Kernel = tuple[Array | float, Array | float, Array | float]
+SteinKernel = tuple[Array | float, Array | float, Array | float]
 
 CONTINUOUS_ADDITIONS = ("weights", "cens", "trunc", "mi")
 COUNT_ADDITIONS = ("weights", "cens", "trunc")
@@ -34,6 +33,11 @@ class Window:
 
 @dataclass(frozen=True)
 class Family:
+    """A response distribution with its links, in NumPy and in Stan side by side.
+
+    A subclass that sets `name` is found by the registry, and its docstring goes into the manual.
+    """
+
     chosen_links: Mapping[str, Link] = field(default_factory=dict)
     categories: tuple[str, ...] = ()  # labels of a binary, ordinal or categorical response
     reference: str | None = None  # the category whose linear predictor is 0
@@ -56,6 +60,7 @@ class Family:
 
     @property
     def discrete(self) -> bool:
+        """Whether the response is a whole number."""
         return self.support.whole
 
     @property
@@ -65,6 +70,7 @@ class Family:
 
     @property
     def reference_index(self) -> int:
+        """The position of the reference among the categories."""
         return 0 if self.reference is None else self.categories.index(self.reference)
 
     def link_of(self, dpar: Dpar) -> Link:
@@ -83,6 +89,7 @@ class Family:
     # NumPy. `y` broadcasts against the parameters, and lies in the support.
 
     def log_density(self, y: Array, p: Values) -> Array:
+        """(S, N) the pointwise log density or mass, with every constant."""
         raise NotImplementedError
 
     def log_cdf(self, y: Array, p: Values) -> Array:
@@ -94,15 +101,18 @@ class Family:
         raise NotImplementedError
 
     def mean(self, p: Values) -> Array:
+        """E[Y]; for categories, their probabilities on a last axis."""
         return p["mu"].value
 
     def variance(self, p: Values) -> Array:
+        """Var[Y], in the shape of the mean."""
         raise NotImplementedError
 
     def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+        """Random responses of this shape."""
         raise NotImplementedError
 
-    def stein_kernel(self, p: Values) -> Kernel:
+    def stein_kernel(self, p: Values) -> SteinKernel:
         """Coefficients of the quadratic q(y - mean) for which E[mean - Y; Y <= y] = q f(y).
 
         Pearson's and Ord's families have one, and it gives their truncated moments.
@@ -159,6 +169,7 @@ class Family:
         return np.zeros(len(y), int)
 
     def fuses(self, predicted: Collection[str]) -> bool:
+        """Whether one of Stan's fused GLM densities serves when these parameters have formulas."""
         return False
 
     def stan_built_in(self, run: Run) -> BuiltIn | None:

@@ -11,7 +11,7 @@ from bglm_cli.errors import NOWHERE
 from bglm_cli.families.base import Family
 from bglm_cli.families.dpars import Dpar
 from bglm_cli.families.links import IDENTITY, INVERSE, INVERSE_SQUARE, LOG, POSITIVE_LINKS, PROBIT, SQRT, Link
-from bglm_cli.families.support import REAL
+from bglm_cli.families.outcome import REAL
 from bglm_cli.formula.syntax import Call, Number
 from bglm_cli.priors.distributions import read_prior
 from bglm_cli.priors.keys import Default

@@ -66,14 +66,17 @@ def mean(
 
 
 def positive(name: str, meaning: str, prior: str = "gamma(0.01, 0.01)") -> Dpar:
+    """A positive parameter, such as a shape or a precision."""
     return Dpar(name, meaning, POSITIVE_LINKS, 0, default_prior=prior, rstanarm_prior="exponential(1)")
 
 
 def scale(meaning: str) -> Dpar:
+    """sigma, whose default prior is scaled to the data."""
     return Dpar("sigma", meaning, POSITIVE_LINKS, 0, intercept_prior="")
 
 
 def probability(name: str, meaning: str) -> Dpar:
+    """A parameter from 0 to 1, with a uniform default prior."""
     uniform = "beta(1, 1)"
     return Dpar(name, meaning, (LOGIT, IDENTITY), 0, 1, False, uniform, "logistic(0, 1)", None, uniform)
 

@@ -16,6 +16,8 @@ Symbolic = Callable[[Expr], Expr]
 
 @dataclass(frozen=True)
 class Link:
+    """A link function and its inverse, in NumPy and in Stan."""
+
     name: str
     formula: str = field(repr=False)  # of the inverse, for the manual
     forward: Numeric = field(repr=False)
@@ -33,6 +35,7 @@ class Link:
 
     @property
     def gives_probability(self) -> bool:
+        """Whether its inverse covers 0 to 1, and nothing else."""
         return self.limits == (0, 1)
 
 
@@ -167,4 +170,5 @@ LINKS = {
 
 
 def link_named(name: str) -> Link:
+    """The link with brms's name."""
     return LINKS[name]

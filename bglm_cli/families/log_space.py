@@ -14,7 +14,7 @@ def log1p_exp(x: Array) -> Array:
 
 
 def log1m_exp(x: Array) -> Array:
-    """log(1 - exp(x)) for x <= 0."""
+    """log(1 - exp(x)) for x <= 0, in the two forms of Maechler (2012)."""
     with np.errstate(divide="ignore"):
         return np.where(x > LOG_HALF, np.log(-np.expm1(x)), np.log1p(-np.exp(x)))
 
@@ -27,4 +27,5 @@ def log_diff_exp(larger: Array, smaller: Array) -> Array:
 
 
 def log_normal_density(z: Array) -> Array:
+    """The log density of the standard normal distribution."""
     return -0.5 * z * z - LOG_ROOT_TWO_PI

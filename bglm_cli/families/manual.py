@@ -1,6 +1,5 @@
 """The families' share of the manual's generated page."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from math import inf
 
@@ -100,6 +99,7 @@ identity for a probability, gives zero likelihood outside that range.
 
 
 def families_page(terms: str) -> str:
+    """The Markdown of docs/families.md. `terms` is the table of the terms' default priors."""
     families = sorted(all_families().values(), key=lambda family: family.name)
     overview = [
         (
@@ -119,7 +119,7 @@ def families_page(terms: str) -> str:
 
 
 def _details(family: type[Family]) -> str:
-    summary = " ".join((sys.modules[family.__module__].__doc__ or "").split())
+    summary = " ".join((family.__doc__ or "").partition("\n\n")[0].split())
     header = ("parameter", "meaning", "range", "links", "brms prior", "with a formula", "rstanarm prior")
     rows = [
         (
@@ -156,5 +156,6 @@ def _codes(names: Iterable[str]) -> str:
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A table in GitHub's Markdown."""
     lines = [f"| {' | '.join(cells)} |" for cells in (header, *rows)]
     return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])

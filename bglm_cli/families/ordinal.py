@@ -22,9 +22,8 @@ from bglm_cli.families.links import (
     PROBIT,
     Link,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import CATEGORIES, Outcome
 from bglm_cli.families.stan_run import Row, Run
-from bglm_cli.families.support import CATEGORIES
 from bglm_cli.families.values import Term, Value, Values
 from bglm_cli.stan.syntax import Expr, Lines, choose, loop
 
@@ -73,6 +72,7 @@ class Categories(Family):
         return np.where(np.isnan(remaining), np.nan, drawn)
 
     def smoothed_counts(self, outcome: Outcome) -> Array:
+        """(K,) the rows in each category, plus a half so that none is empty."""
         return np.bincount(outcome.y.astype(int) - 1, minlength=len(self.categories)) + 0.5
 
 
@@ -92,6 +92,8 @@ def latent_mean(links: tuple[Link, ...], odds_of: str = "{y} being above any giv
 
 
 class Ordinal(Categories):
+    """Ordered categories, divided by thresholds on a latent scale (Buerkner and Vuorre, 2019)."""
+
     kind = "ordinal"
     parameters = (latent_mean(PROBABILITY_LINKS), DISC)
     additions = ("weights", "thres")
@@ -131,12 +133,15 @@ class Ordinal(Categories):
         return y.astype(int)
 
     def stan_threshold(self, run: Run, index: str) -> Expr:
+        """One threshold in Stan."""
         return Expr(f"{run.values['thresholds'].linear}[{index}]")
 
     def stan_threshold_count(self, run: Run) -> str:
+        """The number of thresholds in Stan."""
         return f"rows({run.values['thresholds'].linear})"
 
     def stan_scaled(self, run: Run, gap: Expr) -> Term:
+        """disc times a distance on the latent scale, with the link that makes it a probability."""
         return Term(run.positive("disc") * gap if "disc" in run.values else gap, self.link)
 
     def stan(self, run: Run) -> Lines:

@@ -1,11 +1,38 @@
-"""What was observed of one response, row by row."""
+"""What was observed of one response, row by row, and the values that a response can take."""
 
 from dataclasses import dataclass, fields, replace
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from bglm_cli.arrays import Array
+
+
+@dataclass(frozen=True)
+class Support:
+    """An interval of numbers, or of whole numbers, with the words that describe it in errors."""
+
+    description: str
+    lower: float = -inf
+    upper: float = inf
+    includes_lower: bool = False
+    includes_upper: bool = False
+    whole: bool = False
+
+    def contains(self, y: Array) -> Array:
+        """Whether each y is a possible value."""
+        above = y >= self.lower if self.includes_lower else y > self.lower
+        below = y <= self.upper if self.includes_upper else y < self.upper
+        return above & below & (y == np.floor(y)) if self.whole else above & below
+
+
+REAL = Support("any number")
+POSITIVE = Support("numbers above 0", 0)
+NOT_NEGATIVE = Support("numbers from 0 up", 0, includes_lower=True)
+COUNTS = Support("whole numbers from 0 up", 0, includes_lower=True, whole=True)
+CATEGORIES = Support("categories", 1, includes_lower=True, whole=True)
+
 
 LEFT, OBSERVED, RIGHT, INTERVAL = -1, 0, 1, 2  # brms's codes of censoring
 
@@ -32,15 +59,18 @@ class Outcome:
         return next((len(column) for column in self.columns().values()), self.rows)
 
     def columns(self) -> dict[str, Array]:
+        """The arrays that are present, by field."""
         found = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "rows"}
         return {name: column for name, column in found.items() if column is not None}
 
     def take(self, rows: Array | slice) -> "Outcome":
+        """Some of the rows."""
         taken: dict[str, Any] = {name: column[rows] for name, column in self.columns().items()}
         return replace(self, **taken, rows=len(np.broadcast_to(False, len(self))[rows]))
 
     @property
     def truncated(self) -> bool:
+        """Whether trunc() gave either bound."""
         return self.lower is not None or self.upper is not None
 
 

@@ -1,30 +1,211 @@
 """From the rows of a table to an Outcome, refusing whatever the family cannot have produced."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.expressions import constant
-from bglm_cli.errors import InputError, listing
+from bglm_cli.data.encoder_state import EncoderState
+from bglm_cli.data.expressions import constant, evaluate, numbers
+from bglm_cli.data.factors import has_stated_order
+from bglm_cli.data.levels import as_factor
+from bglm_cli.errors import InputError, listing, setting, suggest
 from bglm_cli.families.additions import Additions
 from bglm_cli.families.base import Family
-from bglm_cli.families.categories import LABELLED_KINDS, category_codes, count_columns
-from bglm_cli.families.outcome import INTERVAL, LEFT, OBSERVED, RIGHT, Outcome
+from bglm_cli.families.outcome import (
+    CATEGORIES,
+    COUNTS,
+    INTERVAL,
+    LEFT,
+    NOT_NEGATIVE,
+    OBSERVED,
+    POSITIVE,
+    RIGHT,
+    Outcome,
+    Support,
+)
 from bglm_cli.families.registry import all_families
-from bglm_cli.families.row_checks import Rows
-from bglm_cli.families.support import COUNTS, NOT_NEGATIVE, POSITIVE, Support
 from bglm_cli.families.windows import censoring_window
 from bglm_cli.formula.deparse import deparse
-from bglm_cli.formula.syntax import Call, Node
+from bglm_cli.formula.syntax import Call, Name, Node
 from bglm_cli.formula.walk import variables
+
+
+@dataclass(frozen=True, eq=False)
+class ResponseTable:
+    """A table whose index holds each row's line in the data file, by which a bad value is refused."""
+
+    frame: pd.DataFrame
+    learned: EncoderState
+
+    def numbers(self, node: Node, allow_missing: bool = False) -> Array:
+        """An expression's value on each row, as a number."""
+        return numbers(node, self.frame, self.learned, allow_missing=allow_missing)
+
+    def series(self, node: Node) -> pd.Series:
+        """An expression's value on each row, which may be a factor."""
+        found = evaluate(node, self.frame, self.learned)
+        if not isinstance(found, pd.Series):
+            raise InputError(f"'{deparse(node)}' gives several columns.", node.where, "One is needed here.")
+        return found
+
+    def require(
+        self, good: Array, node: Node, values: Array, rule: str, remedy: str | Callable[[], str] = ""
+    ) -> None:
+        """`rule` completes "y is 3 on line 7 of the data, but ..."."""
+        bad = np.flatnonzero(~good)
+        if not len(bad):
+            return
+        value = values[bad[0]]
+        shown = f"'{value}'" if isinstance(value, str) else "missing" if pd.isna(value) else f"{value:.15g}"
+        others = f" {len(bad)} rows are like this." if len(bad) > 1 else ""
+        place = f"{self.frame.index.name or 'line'} {self.frame.index[bad[0]]}"
+        problem = f"{deparse(node)} is {shown} on {place} of the data, but {rule}."
+        advice = remedy if isinstance(remedy, str) else remedy()
+        raise InputError(problem + others, node.where, advice or "Correct it, or drop it with data.filter.")
+
+
+LABELLED_KINDS = ("binary", "ordinal", "categorical", "multinomial")
+MOST_CATEGORIES = 1000
+
+
+def learn_categories(
+    family: Family, node: Node, additions: Additions, rows: ResponseTable
+) -> tuple[str, ...]:
+    """The labels of a response's categories in their order, as the fitted rows gave them."""
+
+    def learn() -> list[str]:
+        if family.kind == "multinomial":
+            return list(count_columns(node))
+        series = rows.series(node)
+        if family.kind == "binary":
+            return _binary(series, node, rows)
+        return _ordinal(series, node, additions, rows) if family.kind == "ordinal" else _used(series)
+
+    labels = tuple(rows.learned.categories.recall(f"{family.kind} {deparse(node)}", learn))
+    if not 2 <= len(labels) <= MOST_CATEGORIES:
+        problem = f"The {family.name} family needs from 2 to {MOST_CATEGORIES} categories, "
+        problem += f"but {deparse(node)} has {len(labels)}: {listing(labels)}."
+        raise InputError(problem, node.where, "Check the response, data.filter and data.factors.")
+    if family.reference is not None and family.reference not in labels:
+        problem = f"refcat '{family.reference}' is not a category of {deparse(node)}."
+        raise InputError(problem, node.where, suggest(family.reference, labels))
+    return labels
+
+
+def category_codes(family: Family, node: Node, rows: ResponseTable) -> Array:
+    """0 or 1 for a binary response; otherwise 1 to K."""
+    factor = as_factor(rows.series(node))
+    positions = pd.Index(family.categories).get_indexer(factor.cat.categories)
+    codes = np.append(positions, -1)[factor.cat.codes.to_numpy()]
+    if (codes < 0).any():
+        rule = f"the categories are {listing(family.categories)}"
+        rows.require(codes >= 0, node, factor.to_numpy(object), rule)
+    return codes + (0.0 if family.kind == "binary" else 1.0)
+
+
+def count_columns(node: Node) -> dict[str, Node]:
+    """The columns of `cbind(a, b, c)`, by their labels."""
+    if not (isinstance(node, Call) and node.function == "cbind"):
+        problem = (
+            f"A multinomial response has a column of counts for each category, not just {deparse(node)}."
+        )
+        remedy = "Write cbind(a, b, c) | trials(n). For one category a row, use the categorical family."
+        raise InputError(problem, node.where, remedy)
+    columns = [(each.name if isinstance(each, Name) else deparse(each), each) for each in node.arguments]
+    labelled = dict([*columns, *node.keywords])
+    if len(labelled) < len(columns) + len(node.keywords):
+        raise InputError(f"'{deparse(node)}' names a category twice.", node.where, "Name each once.")
+    return labelled
+
+
+def _used(series: pd.Series) -> list[str]:
+    return list(as_factor(series).cat.remove_unused_categories().cat.categories)
+
+
+def _binary(series: pd.Series, node: Node, rows: ResponseTable) -> list[str]:
+    if pd.api.types.is_bool_dtype(series):
+        return ["FALSE", "TRUE"]
+    if pd.api.types.is_numeric_dtype(series) and series.isin((0, 1)).all():
+        return ["0", "1"]
+    factor = as_factor(series)
+    labels = list(factor.cat.categories) if len(factor.cat.categories) == 2 else _used(factor)
+    if len(labels) > 2:
+        usual = ["0", "1"] if {"0", "1"} <= set(labels) else list(factor.value_counts().index[:2])
+        rule = f"a binary response has two values, and this has {len(labels)}: {listing(labels, 5)}"
+        remedy = "Correct it, derive a two-valued column, or use another family: binomial with trials() "
+        remedy += "for counts of successes, cumulative or categorical for more categories."
+        rows.require(factor.isin(usual).to_numpy(), node, factor.to_numpy(object), rule, remedy)
+    return labels
+
+
+def _ordinal(series: pd.Series, node: Node, additions: Additions, rows: ResponseTable) -> list[str]:
+    declare = _levels_remedy(node, _used(series))
+    declared = _declared_count(additions)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        labels = list(series.cat.categories)
+        if not (series.cat.ordered or _states_order(node, rows)):
+            problem = f"The order of {deparse(node)}'s categories is not known: {listing(labels)}."
+            raise InputError(problem, node.where, declare)
+        if declared not in (None, len(labels)):
+            problem = f"thres() asks for {declared} categories, but {deparse(node)} has {len(labels)}."
+            raise InputError(problem, node.where, "Leave out thres(): the levels settle the number.")
+        return labels
+    y = rows.numbers(node)
+    rule = f"ordinal categories are numbered 1, 2, 3 and so on, up to {declared or MOST_CATEGORIES}"
+    rows.require(CATEGORIES.contains(y) & (y <= (declared or MOST_CATEGORIES)), node, y, rule, declare)
+    if declared is None:
+        _refuse_far_category(y, node, rows)
+    return [str(category) for category in range(1, (declared or int(y.max())) + 1)]
+
+
+def _levels_remedy(node: Node, levels: list[str]) -> str:
+    if not isinstance(node, Name) or len(levels) > 30:
+        return "Give the categories of the response, in order, as `levels` under data.factors."
+    example = setting("data.factors", {node.name: {"levels": levels}})
+    return f"Give the categories from low to high, as in {example}."
+
+
+def _refuse_far_category(y: Array, node: Node, rows: ResponseTable) -> None:
+    """A few rows far above a well-filled scale are codes or slips, and would each add empty categories."""
+    seen = np.unique(y)
+    for top, following in list(zip(seen[1:], seen[2:], strict=False))[-3:]:
+        is_filled = (seen <= top).sum() >= 0.7 * top and (y <= top).sum() >= max(2 * top, 0.8 * len(y))
+        if is_filled and following - top > max(3, top / 2):
+            rule = f"the other ratings run from {seen[0]:g} to {top:g}, so it looks like a slip or a code"
+            remedy = f"Correct it or list it under data.missing. If the scale does reach {seen[-1]:g}, "
+            remedy += f"write {deparse(node)} | thres({seen[-1] - 1:g})."
+            rows.require(y <= top, node, y, rule, remedy)
+
+
+def _states_order(node: Node, rows: ResponseTable) -> bool:
+    if isinstance(node, Call):  # factor(y, levels = c(...))
+        return node.function == "factor" and (len(node.arguments) > 1 or "levels" in dict(node.keywords))
+    return isinstance(node, Name) and has_stated_order(node.name, rows.learned)
+
+
+def _declared_count(additions: Additions) -> int | None:
+    node = additions.argument("thres")
+    if node is None:
+        return None
+    count = constant(node)
+    if not isinstance(count, float | int) or count not in range(1, MOST_CATEGORIES):
+        problem = f"thres({deparse(node)}) is not a number of thresholds."
+        raise InputError(problem, node.where, f"Give a whole number from 1 to {MOST_CATEGORIES - 1}.")
+    return int(count) + 1
+
 
 CENSORING_WORDS = {"left": LEFT, "none": OBSERVED, "right": RIGHT, "interval": INTERVAL}
 LARGEST_COUNT = 2**31 - 1  # Stan's integers have 32 bits
 
 
-def read_outcome(family: Family, node: Node, additions: Additions, rows: Rows, with_y: bool) -> Outcome:
+def read_outcome(
+    family: Family, node: Node, additions: Additions, rows: ResponseTable, with_y: bool
+) -> Outcome:
+    """The response and its additions on these rows, checked. Without y, only what a prediction needs."""
+
     def column(addition: str, support: Support, what: str) -> Array | None:
         argument = additions.argument(addition)
         return None if argument is None else _within(support, argument, rows, what)
@@ -48,7 +229,7 @@ def read_outcome(family: Family, node: Node, additions: Additions, rows: Rows, w
     return _with_censoring(outcome, family, node, additions, rows)
 
 
-def _within(support: Support, node: Node, rows: Rows, what: str) -> Array:
+def _within(support: Support, node: Node, rows: ResponseTable, what: str) -> Array:
     values = rows.numbers(node)
     rows.require(support.contains(values), node, values, f"{what} must be {support.description}")
     if support.whole:
@@ -56,14 +237,14 @@ def _within(support: Support, node: Node, rows: Rows, what: str) -> Array:
     return values
 
 
-def _bound(node: Node, rows: Rows) -> Array:
+def _bound(node: Node, rows: ResponseTable) -> Array:
     """A column, or a constant that may be infinite."""
     if not variables(node) and isinstance(value := constant(node), float):
         return np.full(len(rows.frame), value)
     return rows.numbers(node)
 
 
-def _response(family: Family, node: Node, additions: Additions, rows: Rows) -> Array:
+def _response(family: Family, node: Node, additions: Additions, rows: ResponseTable) -> Array:
     if family.kind == "multinomial":
         columns = count_columns(node).values()
         return np.column_stack([_within(COUNTS, each, rows, "counts") for each in columns])
@@ -113,7 +294,7 @@ def _other_families(y: Array, family: Family) -> str:
     return f"Correct it or drop it with data.filter{choices if able else ''}."
 
 
-def _check_limits(outcome: Outcome, node: Node, rows: Rows) -> None:
+def _check_limits(outcome: Outcome, node: Node, rows: ResponseTable) -> None:
     y = outcome.y
     if outcome.trials is not None and y.ndim == 2:
         totals = y.sum(axis=1)
@@ -127,7 +308,7 @@ def _check_limits(outcome: Outcome, node: Node, rows: Rows) -> None:
         rows.require(y <= outcome.upper, node, y, "that is above the upper bound of trunc()", remedy)
 
 
-def _with_truncation(outcome: Outcome, family: Family, additions: Additions, rows: Rows) -> Outcome:
+def _with_truncation(outcome: Outcome, family: Family, additions: Additions, rows: ResponseTable) -> Outcome:
     nodes = additions.given.get("trunc", {})
     bounds = {name: _bound(node, rows) for name, node in nodes.items()}
     least = np.maximum(bounds.get("lb", -np.inf), family.support.lower)
@@ -141,7 +322,7 @@ def _with_truncation(outcome: Outcome, family: Family, additions: Additions, row
 
 
 def _with_censoring(
-    outcome: Outcome, family: Family, node: Node, additions: Additions, rows: Rows
+    outcome: Outcome, family: Family, node: Node, additions: Additions, rows: ResponseTable
 ) -> Outcome:
     indicator, end = additions.argument("cens"), additions.argument("cens", "y2")
     if indicator is None:
@@ -162,7 +343,7 @@ def _with_censoring(
     return outcome
 
 
-def _censoring_codes(node: Node, rows: Rows) -> Array:
+def _censoring_codes(node: Node, rows: ResponseTable) -> Array:
     series = rows.series(node)
     rule = "cens() takes 'left', 'none', 'right' and 'interval', or -1, 0, 1 and 2, or TRUE for right"
     remedy = "Recode it. If 1 marks an observed event, write cens(1 - event)."

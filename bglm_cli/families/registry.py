@@ -16,6 +16,7 @@ from bglm_cli.formula.syntax import Call, Name, Node, Text
 
 @cache
 def all_families() -> dict[str, type[Family]]:
+    """Every family in `catalog/`, by its name."""
     modules = (import_module(f"{catalog.__name__}.{each.name}") for each in iter_modules(catalog.__path__))
     return {
         member.name: member

@@ -12,14 +12,12 @@ from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.errors import InputError, Where
 from bglm_cli.families.additions import Additions, bind_additions
 from bglm_cli.families.base import Family, Moments, Shape
-from bglm_cli.families.categories import LABELLED_KINDS, learn_categories
 from bglm_cli.families.default_priors import auto_priors, brms_priors, response_scale, rstanarm_priors
 from bglm_cli.families.dpars import Dpar, VectorParameter
 from bglm_cli.families.links import IDENTITY, Link
 from bglm_cli.families.outcome import LEFT, OBSERVED, RIGHT, GaussianForm, Outcome
-from bglm_cli.families.reading import read_outcome
+from bglm_cli.families.reading import LABELLED_KINDS, ResponseTable, learn_categories, read_outcome
 from bglm_cli.families.registry import parse_family
-from bglm_cli.families.row_checks import Rows
 from bglm_cli.families.stan_likelihood import likelihood_fragment, row_branches
 from bglm_cli.families.stan_run import Run
 from bglm_cli.families.values import StanValue, Value, Values
@@ -39,6 +37,8 @@ quietly = np.errstate(all="ignore")
 
 @dataclass(frozen=True)
 class Response:
+    """A family bound to a response and its additions: censoring, truncation, trials and known errors."""
+
     family: Family
     node: Node
     additions: Additions
@@ -47,10 +47,12 @@ class Response:
 
     @property
     def categories(self) -> tuple[str, ...]:
+        """The labels of a binary, ordinal or categorical response."""
         return self.family.categories
 
     @property
     def thresholds(self) -> int:
+        """The number of an ordinal response's thresholds; otherwise 0."""
         return len(self.categories) - 1 if self.family.kind == "ordinal" else 0
 
     @property
@@ -60,6 +62,7 @@ class Response:
 
     @property
     def imputes(self) -> bool:
+        """Whether mi() makes parameters of its missing values."""
         return "mi" in self.additions
 
     @property
@@ -73,7 +76,8 @@ class Response:
         return self.family.link_of(next(dpar for dpar in self.dpars if dpar.name == dpar_name))
 
     def read(self, frame: pd.DataFrame, learned: EncoderState, with_y: bool = True) -> Outcome:
-        return read_outcome(self.family, self.node, self.additions, Rows(frame, learned), with_y)
+        """What these rows say of the response."""
+        return read_outcome(self.family, self.node, self.additions, ResponseTable(frame, learned), with_y)
 
     @quietly
     def log_likelihood(self, outcome: Outcome, values: Values, y: Array | None = None) -> Array:
@@ -178,9 +182,11 @@ class Response:
         return brms_priors(self.family, self.dpars, outcome.y, predicted, mean_offset)
 
     def link_scale(self, outcome: Outcome) -> float:
+        """A typical spread of the response on the scale of its linear predictor."""
         return response_scale(self.family, outcome.y)
 
     def gaussian_form(self, outcome: Outcome) -> GaussianForm | None:
+        """The likelihood as a normal linear model, if it is exactly one."""
         two_scales = outcome.se is not None and self.additions.flag("se", "sigma")
         if (
             two_scales
@@ -206,9 +212,11 @@ class Response:
         return np.where(is_open, directions, 0)
 
     def branches(self, outcome: Outcome) -> Array:
+        """(N,) codes, equal for rows that share one Stan expression."""
         return row_branches(self.family, outcome)
 
     def fuses(self, predicted: Collection[str]) -> bool:
+        """Whether one of Stan's fused GLM densities serves, given the additions."""
         needs_mu = self.by_row or "cens" in self.additions or "trunc" in self.additions
         return not needs_mu and self.family.fuses(predicted)
 
@@ -240,7 +248,7 @@ def make_response(
     """`where` is that of the family. Every check of the response and its additions is made here."""
     family = parse_family(family_text, where)
     bound = bind_additions(additions, family, response.where)
-    rows = Rows(frame, learned)
+    rows = ResponseTable(frame, learned)
     if family.kind in LABELLED_KINDS:
         family = replace(family, categories=learn_categories(family, response, bound, rows))
     outcome = read_outcome(family, response, bound, rows, with_y=True)

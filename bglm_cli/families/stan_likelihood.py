@@ -39,6 +39,7 @@ CENSORED, SURVIVING = -1, -2  # branches; a family's own are not negative
 
 
 def row_branches(family: Family, outcome: Outcome) -> Array:
+    """(N,) the family's branch for each observed row, and a branch for each kind of censoring."""
     branches = family.branches(outcome.y)
     if outcome.censoring is None:
         return branches
@@ -47,6 +48,7 @@ def row_branches(family: Family, outcome: Outcome) -> Array:
 
 
 def likelihood_fragment(family: Family, run: Run) -> Fragment:
+    """The fast path's loop over runs, with the data and functions that it uses."""
     outcome = run.outcome
     body = family.stan(run)
     definitions = (*SHARED, *family.stan_functions)

@@ -13,19 +13,24 @@ from bglm_cli.stan.syntax import Expr, call
 
 @dataclass(frozen=True, eq=False)
 class Value:
+    """Draws of one parameter of a family, kept on the link scale so that its logarithms stay precise."""
+
     linear: Array  # broadcasts to (S, N); thresholds are (S, 1, T)
     link: Link = IDENTITY
 
     @cached_property
     def value(self) -> Array:
+        """On the parameter's own scale."""
         return self.link.inverse(self.linear)
 
     @cached_property
     def log(self) -> Array:
+        """log(value)."""
         return self.link.log(self.linear) if self.link.log else np.log(self.value)
 
     @cached_property
     def log1m(self) -> Array:
+        """log(1 - value)."""
         return self.link.log1m(self.linear) if self.link.log1m else np.log1p(-self.value)
 
     @cached_property
@@ -58,6 +63,8 @@ def values_at(values: Values, mask: Array) -> dict[str, Value]:
 
 @dataclass(frozen=True)
 class StanValue:
+    """The Stan variable that holds a parameter of a family, on the link scale."""
+
     linear: str  # a variable of the program
     link: Link = IDENTITY
     is_vector: bool = False
@@ -74,18 +81,22 @@ class Term:
 
     @property
     def is_vector(self) -> bool:
+        """Whether it differs between rows."""
         return self.linear.is_vector
 
     @property
     def value(self) -> Expr:
+        """On the parameter's own scale."""
         return self.link.stan_inverse(self.linear)
 
     @property
     def log(self) -> Expr:
+        """log(value)."""
         return self.link.stan_log(self.linear) if self.link.stan_log else call("log", self.value)
 
     @property
     def log1m(self) -> Expr:
+        """log(1 - value)."""
         return self.link.stan_log1m(self.linear) if self.link.stan_log1m else call("log1m", self.value)
 
 

@@ -13,6 +13,7 @@ from bglm_cli.families.values import Values, values_at
 
 
 def truncation_window(family: Family, outcome: Outcome) -> tuple[Array, Array]:
+    """(N,) starts and ends of the windows to which trunc() confines the rows."""
     lower = np.full(len(outcome), -np.inf) if outcome.lower is None else outcome.lower
     upper = np.full(len(outcome), np.inf) if outcome.upper is None else outcome.upper
     start = np.where(lower <= family.support.lower, -np.inf, np.ceil(lower) - 1 if family.discrete else lower)
@@ -64,4 +65,5 @@ def _log_between(family: Family, start: Array, end: Array, p: Values) -> Array:
 
 
 def window_of(family: Family, start: Array, end: Array, p: Values, shape: Shape) -> Window:
+    """The window with its log probability."""
     return Window(start, end, log_mass(family, start, end, p, shape))

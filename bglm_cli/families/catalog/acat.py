@@ -1,4 +1,4 @@
-"""Adjacent categories: `P(y = k + 1 | y is k or k + 1) = F(disc * (mu - threshold[k]))`."""
+"""The `acat` family."""
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from bglm_cli.stan.syntax import Expr, Lines, call, loop
 
 
 class Acat(Ordinal):
+    """Adjacent categories: `P(y = k + 1 | y is k or k + 1) = F(disc * (mu - threshold[k]))`."""
+
     name = "acat"
     stan_comment = "Adjacent categories: P(y = k + 1 | y is k or k + 1) = F(disc * (mu - thresholds[k]))."
     parameters = (latent_mean(PROBABILITY_LINKS, "{y} being in a category and not the one below"), DISC)

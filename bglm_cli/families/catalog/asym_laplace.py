@@ -1,4 +1,4 @@
-"""The asymmetric Laplace distribution, for quantile regression: mu is the `quantile` of y."""
+"""The `asym_laplace` family."""
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from bglm_cli.stan.syntax import Expr, Lines, call, either
 
 
 class AsymLaplace(Family):
+    """The asymmetric Laplace distribution, for quantile regression: mu is the `quantile` of y."""
+
     name = "asym_laplace"
     log_concave_links = ("identity",)
     parameters = (

@@ -1,4 +1,4 @@
-"""A response with two values, of which the second is modelled."""
+"""The `bernoulli` family."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -14,14 +14,15 @@ from bglm_cli.families.base import (
 from bglm_cli.families.links import (
     LOGIT,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import Outcome, Support
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import Support
 from bglm_cli.families.values import Value, Values
 from bglm_cli.stan.syntax import Lines, choose, density
 
 
 class Bernoulli(Family):
+    """A response with two values, of which the second is modelled."""
+
     name = "bernoulli"
     log_concave_links = ("logit", "probit", "cloglog", "identity", "log")
     kind = "binary"

@@ -1,4 +1,4 @@
-"""The beta distribution, by its mean and precision."""
+"""The `beta` family."""
 
 import numpy as np
 from scipy import special
@@ -7,13 +7,12 @@ from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
 from bglm_cli.families.base import (
     Family,
-    Kernel,
     Shape,
+    SteinKernel,
     spread,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import Outcome, Support
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import Support
 from bglm_cli.families.values import Term, Terms, Values
 from bglm_cli.stan.syntax import Expr, density
 
@@ -21,6 +20,8 @@ PHI = dpars.positive("phi", "precision")
 
 
 class Beta(Family):
+    """The beta distribution, by its mean and precision."""
+
     name = "beta"
     parameters = (dpars.UNIT_MEAN, PHI)
     support = Support("numbers strictly between 0 and 1", 0, 1)
@@ -40,7 +41,7 @@ class Beta(Family):
     def variance(self, p: Values) -> Array:
         return p["mu"].value * (1 - p["mu"].value) / (1 + p["phi"].value)
 
-    def stein_kernel(self, p: Values) -> Kernel:
+    def stein_kernel(self, p: Values) -> SteinKernel:
         mu, phi = p["mu"].value, p["phi"].value
         return mu * (1 - mu) / phi, (1 - 2 * mu) / phi, -1 / phi
 
@@ -62,13 +63,16 @@ class Beta(Family):
 
 
 def beta_shapes(p: Values) -> tuple[Array, Array]:
+    """The usual shapes, a = mu phi and b = (1 - mu) phi (Ferrari and Cribari-Neto, 2004)."""
     return p["mu"].value * p["phi"].value, p["mu"].complement * p["phi"].value
 
 
 def stan_beta_shapes(mu: Term, phi: Term) -> tuple[Expr, Expr]:
+    """`beta_shapes` in Stan."""
     return mu.value * phi.value, (1 - mu.value) * phi.value
 
 
 def draw_beta(p: Values, rng: np.random.Generator, shape: Shape) -> Array:
+    """Beta draws, also where a shape has underflowed to 0."""
     a, b = (np.maximum(each, 1e-300) for each in beta_shapes(p))  # a vague prior can underflow to 0
     return rng.beta(a, b, shape)

@@ -1,4 +1,4 @@
-"""Overdispersed successes out of trials: each row's probability is drawn from a beta distribution."""
+"""The `beta_binomial` family."""
 
 from dataclasses import replace
 
@@ -9,8 +9,8 @@ from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
 from bglm_cli.families.base import (
     Family,
-    Kernel,
     Shape,
+    SteinKernel,
 )
 from bglm_cli.families.catalog.beta import PHI, beta_shapes, draw_beta, stan_beta_shapes
 from bglm_cli.families.catalog.binomial import Binomial, draw_binomial, log_choose, trials_of
@@ -18,9 +18,8 @@ from bglm_cli.families.links import (
     IDENTITY,
     PROBABILITY_LINKS,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density
 
@@ -42,6 +41,8 @@ real beta_binomial_log_up_to(real y, real trials, real a, real b) {
 
 
 class BetaBinomial(Family):
+    """Overdispersed successes out of trials: each row's probability is drawn from a beta distribution."""
+
     name = "beta_binomial"
     kind = "count"
     parameters = (replace(dpars.SUCCESS_CHANCE, links=(*PROBABILITY_LINKS, IDENTITY)), PHI)
@@ -66,7 +67,7 @@ class BetaBinomial(Family):
     def variance(self, p: Values) -> Array:
         return BINOMIAL.variance(p) * (p["phi"].value + p["trials"].value) / (p["phi"].value + 1)
 
-    def stein_kernel(self, p: Values) -> Kernel:
+    def stein_kernel(self, p: Values) -> SteinKernel:
         # q(y) = (trials - y) (a + y) / phi
         mean, phi = self.mean(p), p["phi"].value
         room, pull = p["trials"].value - mean, beta_shapes(p)[0] + mean

@@ -1,4 +1,4 @@
-"""Successes out of a known number of trials."""
+"""The `binomial` family."""
 
 from collections.abc import Collection
 
@@ -10,20 +10,21 @@ from bglm_cli.families import dpars
 from bglm_cli.families.base import (
     COUNT_ADDITIONS,
     Family,
-    Kernel,
     Shape,
+    SteinKernel,
 )
 from bglm_cli.families.links import (
     LOGIT,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density
 
 
 class Binomial(Family):
+    """Successes out of a known number of trials."""
+
     name = "binomial"
     log_concave_links = ("logit", "probit", "cloglog", "identity", "log")
     kind = "count"
@@ -50,7 +51,7 @@ class Binomial(Family):
     def variance(self, p: Values) -> Array:
         return self.mean(p) * (1 - p["mu"].value)
 
-    def stein_kernel(self, p: Values) -> Kernel:
+    def stein_kernel(self, p: Values) -> SteinKernel:
         return self.variance(p), -p["mu"].value, 0
 
     def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:
@@ -102,11 +103,13 @@ class Binomial(Family):
 
 
 def trials_of(outcome: Outcome) -> Array:
+    """(N,) the numbers of trials, which this family requires."""
     assert outcome.trials is not None  # binding the additions has required them
     return outcome.trials
 
 
 def log_choose(n: Array, k: Array) -> Array:
+    """The log binomial coefficient."""
     return -special.betaln(k + 1, n - k + 1) - np.log1p(n)
 
 

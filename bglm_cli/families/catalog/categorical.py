@@ -1,4 +1,4 @@
-"""Unordered categories: each but the reference has its own log odds against the reference."""
+"""The `categorical` family."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,6 +20,8 @@ from bglm_cli.stan.syntax import Expr, Lines, call, vector_of
 
 
 class Categorical(Categories):
+    """Unordered categories: each but the reference has its own log odds against the reference."""
+
     name = "categorical"
     log_concave_links = ("logit",)
     kind = "categorical"

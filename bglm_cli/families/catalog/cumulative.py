@@ -1,4 +1,4 @@
-"""Ordered categories cut from a latent scale: `P(y <= k) = F(disc * (threshold[k] - mu))`."""
+"""The `cumulative` family."""
 
 import numpy as np
 
@@ -31,6 +31,8 @@ vector log_Phi_between(vector low, vector high) {
 
 
 class Cumulative(Ordinal):
+    """Ordered categories cut from a latent scale: `P(y <= k) = F(disc * (threshold[k] - mu))`."""
+
     name = "cumulative"
     log_concave_links = ("logit", "probit", "cloglog")
     ordered_thresholds = True

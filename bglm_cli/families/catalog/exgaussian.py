@@ -1,4 +1,4 @@
-"""A normal plus an exponential, as for reaction times. mu is the mean of their sum."""
+"""The `exgaussian` family."""
 
 import numpy as np
 from scipy import special
@@ -39,7 +39,10 @@ BETA = Dpar(
 
 
 class Exgaussian(Family):
-    """With f its density and G the normal part's CDF, its own CDF is G - beta f."""
+    """A normal plus an exponential, as for reaction times. mu is the mean of their sum.
+
+    With f its density and G the normal part's CDF, its own CDF is G - beta f.
+    """
 
     name = "exgaussian"
     stan_comment = "normal(mu - beta, sigma) plus an exponential with mean beta. The built-in can underflow."

@@ -1,4 +1,4 @@
-"""The exponential distribution, by its mean: waiting times with a constant hazard."""
+"""The `exponential` family."""
 
 import numpy as np
 
@@ -6,20 +6,21 @@ from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
 from bglm_cli.families.base import (
     Family,
-    Kernel,
     Shape,
+    SteinKernel,
 )
 from bglm_cli.families.log_space import (
     log1m_exp,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call
 
 
 class Exponential(Family):
+    """The exponential distribution, by its mean: waiting times with a constant hazard."""
+
     name = "exponential"
     log_concave_links = ("log", "inverse")
     parameters = (dpars.POSITIVE_MEAN,)
@@ -37,7 +38,7 @@ class Exponential(Family):
     def variance(self, p: Values) -> Array:
         return p["mu"].value ** 2
 
-    def stein_kernel(self, p: Values) -> Kernel:
+    def stein_kernel(self, p: Values) -> SteinKernel:
         return self.variance(p), p["mu"].value, 0
 
     def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:

@@ -1,4 +1,4 @@
-"""The gamma distribution, by its mean and shape: the variance is mu^2 / shape."""
+"""The `gamma` family."""
 
 import numpy as np
 from scipy import special
@@ -7,21 +7,22 @@ from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
 from bglm_cli.families.base import (
     Family,
-    Kernel,
     Shape,
+    SteinKernel,
     spread,
 )
 from bglm_cli.families.links import (
     LOG,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density
 
 
 class Gamma(Family):
+    """The gamma distribution, by its mean and shape: the variance is mu^2 / shape."""
+
     name = "gamma"
     log_concave_links = ("log", "inverse")
     parameters = (dpars.POSITIVE_MEAN, dpars.positive("shape", "the variance is mu^2 / shape"))
@@ -41,7 +42,7 @@ class Gamma(Family):
     def variance(self, p: Values) -> Array:
         return p["mu"].value ** 2 / p["shape"].value
 
-    def stein_kernel(self, p: Values) -> Kernel:
+    def stein_kernel(self, p: Values) -> SteinKernel:
         return self.variance(p), p["mu"].value / p["shape"].value, 0
 
     def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:

@@ -1,4 +1,4 @@
-"""The normal distribution."""
+"""The `gaussian` family."""
 
 import numpy as np
 from scipy import special
@@ -8,8 +8,8 @@ from bglm_cli.families import dpars
 from bglm_cli.families.base import (
     CONTINUOUS_ADDITIONS,
     Family,
-    Kernel,
     Shape,
+    SteinKernel,
     spread,
 )
 from bglm_cli.families.log_space import (
@@ -22,6 +22,8 @@ from bglm_cli.stan.syntax import Expr, call
 
 
 class Gaussian(Family):
+    """The normal distribution."""
+
     name = "gaussian"
     log_concave_links = ("identity",)
     has_residuals = True
@@ -41,7 +43,7 @@ class Gaussian(Family):
     def variance(self, p: Values) -> Array:
         return p["sigma"].value ** 2
 
-    def stein_kernel(self, p: Values) -> Kernel:
+    def stein_kernel(self, p: Values) -> SteinKernel:
         return self.variance(p), 0, 0
 
     def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:

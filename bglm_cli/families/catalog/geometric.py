@@ -1,4 +1,4 @@
-"""The geometric distribution, by its mean: a negative binomial with shape 1."""
+"""The `geometric` family."""
 
 import numpy as np
 
@@ -7,8 +7,8 @@ from bglm_cli.families import dpars
 from bglm_cli.families.base import (
     COUNT_ADDITIONS,
     Family,
-    Kernel,
     Shape,
+    SteinKernel,
 )
 from bglm_cli.families.catalog.negbinomial import built_in_negbinomial
 from bglm_cli.families.catalog.poisson import Poisson
@@ -16,9 +16,8 @@ from bglm_cli.families.log_space import (
     log1m_exp,
     log1p_exp,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call
 
@@ -26,6 +25,8 @@ POISSON = Poisson()
 
 
 class Geometric(Family):
+    """The geometric distribution, by its mean: a negative binomial with shape 1."""
+
     name = "geometric"
     log_concave_links = ("log",)
     kind = "count"
@@ -45,7 +46,7 @@ class Geometric(Family):
     def variance(self, p: Values) -> Array:
         return p["mu"].value * (1 + p["mu"].value)
 
-    def stein_kernel(self, p: Values) -> Kernel:
+    def stein_kernel(self, p: Values) -> SteinKernel:
         return self.variance(p), p["mu"].value, 0
 
     def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:

@@ -1,4 +1,4 @@
-"""The inverse Gaussian (Wald) distribution: the variance is mu^3 / shape."""
+"""The `inverse.gaussian` family."""
 
 from dataclasses import replace
 
@@ -21,15 +21,16 @@ from bglm_cli.families.log_space import (
     log_diff_exp,
     log_normal_density,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import Row, Run
-from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.families.windows import log_mass
 from bglm_cli.stan.syntax import Expr, Lines, call, either
 
 
 class InverseGaussian(Family):
+    """The inverse Gaussian (Wald) distribution: the variance is mu^3 / shape."""
+
     name = "inverse.gaussian"
     discounts_outliers = True
     aliases = ("inverse_gaussian",)

@@ -1,4 +1,4 @@
-"""The lognormal distribution: log(y) is normal."""
+"""The `lognormal` family."""
 
 import numpy as np
 
@@ -15,9 +15,8 @@ from bglm_cli.families.links import (
     IDENTITY,
     INVERSE,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Terms, Value, Values
 from bglm_cli.families.windows import log_mass
 from bglm_cli.stan.syntax import Expr, Lines, call, density
@@ -26,6 +25,8 @@ NORMAL = Gaussian()
 
 
 class Lognormal(Family):
+    """The lognormal distribution: log(y) is normal."""
+
     name = "lognormal"
     log_concave_links = ("identity",)
     parameters = (

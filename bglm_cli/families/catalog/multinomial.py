@@ -1,4 +1,4 @@
-"""Counts of several categories out of a known number of trials: `cbind(a, b, c) | trials(n)`."""
+"""The `multinomial` family."""
 
 from dataclasses import replace
 
@@ -10,14 +10,15 @@ from bglm_cli.families.base import (
     Shape,
 )
 from bglm_cli.families.catalog.categorical import Categorical
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Values
 from bglm_cli.stan.syntax import Lines, call
 
 
 class Multinomial(Categorical):
+    """Counts of several categories out of a known number of trials: `cbind(a, b, c) | trials(n)`."""
+
     name = "multinomial"
     kind = "multinomial"
     support = replace(COUNTS, description="a column of counts for each category")

@@ -1,4 +1,4 @@
-"""Overdispersed counts: the variance is mu + mu^2 / shape."""
+"""The `negbinomial` family."""
 
 import numpy as np
 from scipy import special
@@ -8,8 +8,8 @@ from bglm_cli.families import dpars
 from bglm_cli.families.base import (
     COUNT_ADDITIONS,
     Family,
-    Kernel,
     Shape,
+    SteinKernel,
 )
 from bglm_cli.families.catalog.poisson import Poisson, draw_poisson
 from bglm_cli.families.links import (
@@ -18,9 +18,8 @@ from bglm_cli.families.links import (
 from bglm_cli.families.log_space import (
     log1p_exp,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Term, Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density, reduce
 
@@ -28,6 +27,8 @@ POISSON = Poisson()
 
 
 class Negbinomial(Family):
+    """Overdispersed counts: the variance is mu + mu^2 / shape."""
+
     name = "negbinomial"
     log_concave_links = ("log",)
     kind = "count"
@@ -53,7 +54,7 @@ class Negbinomial(Family):
     def variance(self, p: Values) -> Array:
         return p["mu"].value * (1 + p["mu"].value / p["shape"].value)
 
-    def stein_kernel(self, p: Values) -> Kernel:
+    def stein_kernel(self, p: Values) -> SteinKernel:
         return self.variance(p), p["mu"].value / p["shape"].value, 0
 
     def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:

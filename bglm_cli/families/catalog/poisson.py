@@ -1,4 +1,4 @@
-"""Counts whose variance equals their mean."""
+"""The `poisson` family."""
 
 from collections.abc import Collection
 
@@ -10,15 +10,14 @@ from bglm_cli.families import dpars
 from bglm_cli.families.base import (
     COUNT_ADDITIONS,
     Family,
-    Kernel,
     Shape,
+    SteinKernel,
 )
 from bglm_cli.families.links import (
     LOG,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import COUNTS
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density
 
@@ -26,6 +25,8 @@ LARGEST_RATE = 1e18  # of NumPy's generator
 
 
 class Poisson(Family):
+    """Counts whose variance equals their mean."""
+
     name = "poisson"
     log_concave_links = ("log", "identity", "softplus")
     kind = "count"
@@ -45,7 +46,7 @@ class Poisson(Family):
     def variance(self, p: Values) -> Array:
         return p["mu"].value
 
-    def stein_kernel(self, p: Values) -> Kernel:
+    def stein_kernel(self, p: Values) -> SteinKernel:
         return p["mu"].value, 0, 0
 
     def draw(self, p: Values, rng: np.random.Generator, shape: Shape) -> Array:

@@ -1,4 +1,4 @@
-"""A lognormal that starts at `ndt`, the non-decision time of reaction-time models."""
+"""The `shifted_lognormal` family."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,9 +20,8 @@ from bglm_cli.families.links import (
     INVERSE,
     POSITIVE_LINKS,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import Row, Run
-from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, density, either
 
@@ -39,6 +38,8 @@ NDT = Dpar(
 
 
 class ShiftedLognormal(Family):
+    """A lognormal that starts at `ndt`, the non-decision time of reaction-time models."""
+
     name = "shifted_lognormal"
     stan_comment = "y - ndt is lognormal(mu, sigma)."
     parameters = (

@@ -1,4 +1,4 @@
-"""The skew-normal distribution, by its mean, standard deviation and slant."""
+"""The `skew_normal` family."""
 
 import numpy as np
 from scipy import special
@@ -75,6 +75,8 @@ real skew_normal_log_tail(real y, real mu, real sigma, real alpha) {{
 
 
 class SkewNormal(Family):
+    """The skew-normal distribution, by its mean, standard deviation and slant."""
+
     name = "skew_normal"
     stan_name = "centred_skew_normal"
     stan_comment = "The skew-normal distribution, by its mean mu, its SD sigma and its slant alpha."

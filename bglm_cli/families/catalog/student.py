@@ -1,4 +1,4 @@
-"""Student's t distribution, for responses with outliers."""
+"""The `student` family."""
 
 import numpy as np
 from scipy import special
@@ -8,9 +8,9 @@ from bglm_cli.families import dpars
 from bglm_cli.families.base import (
     CONTINUOUS_ADDITIONS,
     Family,
-    Kernel,
     Moments,
     Shape,
+    SteinKernel,
     Window,
     spread,
 )
@@ -37,6 +37,8 @@ NU = Dpar(
 
 
 class Student(Family):
+    """Student's t distribution, for responses with outliers."""
+
     name = "student"
     discounts_outliers = True
     has_residuals = True
@@ -58,7 +60,7 @@ class Student(Family):
         nu = p["nu"].value
         return np.where(nu > 2, p["sigma"].value ** 2 * nu / (nu - 2), np.inf)
 
-    def stein_kernel(self, p: Values) -> Kernel:
+    def stein_kernel(self, p: Values) -> SteinKernel:
         nu = p["nu"].value
         return nu * p["sigma"].value ** 2 / (nu - 1), 0, 1 / (nu - 1)
 

@@ -1,4 +1,4 @@
-"""Angles in radians, from -pi to pi."""
+"""The `von_mises` family."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -20,9 +20,8 @@ from bglm_cli.families.links import (
 from bglm_cli.families.log_space import (
     log_normal_density,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import Outcome, Support
 from bglm_cli.families.stan_run import Row, Run
-from bglm_cli.families.support import Support
 from bglm_cli.families.values import Values
 from bglm_cli.stan.syntax import Expr, Lines, call
 
@@ -45,6 +44,8 @@ CONCENTRATED = (
 
 
 class VonMises(Family):
+    """Angles in radians, from -pi to pi."""
+
     name = "von_mises"
     discounts_outliers = True
     kind = "circular"

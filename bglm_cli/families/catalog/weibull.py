@@ -1,4 +1,4 @@
-"""The Weibull distribution, by its mean and shape: the scale is mu / gamma(1 + 1 / shape)."""
+"""The `weibull` family."""
 
 import numpy as np
 from scipy import special
@@ -16,9 +16,8 @@ from bglm_cli.families.catalog.gamma import Gamma
 from bglm_cli.families.log_space import (
     log1m_exp,
 )
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.support import POSITIVE
 from bglm_cli.families.values import Term, Terms, Value, Values
 from bglm_cli.families.windows import log_mass
 from bglm_cli.stan.syntax import Expr, Lines, call
@@ -27,6 +26,8 @@ GAMMA = Gamma()
 
 
 class Weibull(Family):
+    """The Weibull distribution, by its mean and shape: the scale is mu / gamma(1 + 1 / shape)."""
+
     name = "weibull"
     log_concave_links = ("log",)
     parameters = (dpars.POSITIVE_MEAN, dpars.positive("shape", "above 1, the hazard rises with time"))

@@ -1,4 +1,4 @@
-"""Proportions that may be exactly 0 or 1, such as ratings on a slider."""
+"""The `zero_one_inflated_beta` family."""
 
 from dataclasses import replace
 
@@ -11,9 +11,8 @@ from bglm_cli.families.base import (
     Shape,
 )
 from bglm_cli.families.catalog.beta import Beta
-from bglm_cli.families.outcome import Outcome
+from bglm_cli.families.outcome import Outcome, Support
 from bglm_cli.families.stan_run import Row, Run
-from bglm_cli.families.support import Support
 from bglm_cli.families.values import Values
 from bglm_cli.stan.syntax import Expr, Lines, call, choose, either
 
@@ -22,6 +21,8 @@ BETWEEN, ZERO, ONE = range(3)
 
 
 class ZeroOneInflatedBeta(Family):
+    """Proportions that may be exactly 0 or 1, such as ratings on a slider."""
+
     name = "zero_one_inflated_beta"
     stan_comment = (
         "0 or 1 with probability zoi, and then 1 with probability coi. Otherwise beta with mean mu."

@@ -91,3 +91,24 @@ def test_mistakes_are_found_before_sampling(spec, bglm, project, section, messag
     ran = bglm("sensitivity", spec("near ~ x", rest=f"sensitivity: {section}"), status=2)
     assert message in ran.stderr and "line 7" in ran.stderr
     assert not list(project.path.glob("results/*/fits"))
+
+
+def test_rescaling_a_prior_that_is_centred_on_the_data_gives_no_bayes_factor(spec, sensitivity):
+    rest = "hypotheses: [Intercept > 0]\nsensitivity: {alternatives: {own: {Intercept: 'normal(0, 1)'}}}"
+    found = sensitivity(spec("near ~ x", rest=rest, Intercept=None), "--scale", 2)["alternatives"]
+    has_factor = {each["name"]: each["hypotheses"][0]["log_bf10"] is not None for each in found}
+    assert has_factor == {"as fitted": False, "scale x2": False, "own": True}
+
+
+@pytest.mark.parametrize(
+    ("formula", "priors"), [("step ~ mo(g)", {"b": None}), ("signal ~ x + w", {"b": "horseshoe(1)"})]
+)
+def test_a_level_dirichlet_and_a_horseshoe_have_no_conflict_with_a_strong_signal(
+    spec, project, table, bglm, formula, priors
+):
+    strong = table.assign(step=10 * (table.g > 0) + table.near, signal=8 * table.x + table.near)
+    strong.to_csv(project / "strong.csv", index=False)
+    model = spec(formula, data="strong.csv", Intercept=None, sigma=None, **priors)
+    assert bglm("fit", model, "--json", "--no-plots", status=None).json["prior_conflicts"] == []
+    found = bglm("sensitivity", model, "--json", "--no-plots", status=None).json["parameters"]
+    assert not [row["name"] for row in found if row["diagnosis"]]

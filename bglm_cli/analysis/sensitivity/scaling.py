@@ -134,6 +134,7 @@ def power_scaling(fit: Fit, copies: Sequence[Fit]) -> Sensitivity:
 
 def side_by_side(found: Sensitivity, variants: Sequence[Variant]) -> Sensitivity:
     """Add refits to the result of power-scaling. The first variant is the fit itself."""
+    variants = [_without_new_factors(variant, variants[0]) for variant in variants]
     changes = [
         f"{v.name}: {listing(f'{name} ~ {text}' for name, text in v.changes.items())}." for v in variants[1:]
     ]
@@ -143,6 +144,17 @@ def side_by_side(found: Sensitivity, variants: Sequence[Variant]) -> Sensitivity
     ]
     notes = (*(note for note in found.notes if note != _REFIT), *changes)
     return replace(found, alternatives=tuple(variants), notes=notes, failures=tuple(failures))
+
+
+def _without_new_factors(variant: Variant, fitted: Variant) -> Variant:
+    """Rescaling makes no Bayes factor possible: a prior that was centred on the data still is."""
+    if variant.name in fitted.fit.model.spec.sensitivity.alternatives:
+        return variant
+    tests = [
+        replace(test, factor=None, note=base.note) if base.reliable and not base.factor else test
+        for test, base in zip(variant.hypotheses, fitted.hypotheses, strict=True)
+    ]
+    return replace(variant, hypotheses=tests)
 
 
 def _row(

@@ -9,6 +9,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families.outcome import INTERVAL, LEFT, OBSERVED, RIGHT
+from bglm_cli.formula.deparse import deparse
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.terms.groups import GroupColumns
@@ -54,7 +55,7 @@ class RowCounts:
 
 @dataclass(frozen=True)
 class FactorCoding:
-    """A factor's levels in order, and the name of its contrasts."""
+    """A factor's levels in order, and the name of its contrasts: "none" if each level has a column."""
 
     levels: list[str]
     contrasts: str
@@ -102,8 +103,13 @@ def _response(model: Model, submodel: Submodel) -> ResponseDescription:
 
 
 def _factors(model: Model) -> Iterator[tuple[str, FactorCoding]]:
+    designs = (p.population.fitted[1] for p in model.predictors.values() if p.population)
+    parts = [part for design in designs for term in design.parts for part in term]
+    cells = {deparse(p.node) for p in parts} - {deparse(p.node) for p in parts if p.contrast is not None}
     for name, factor in model.learned.factors.items():
-        if factor:
+        if factor and name in cells:
+            yield name, FactorCoding(factor["levels"], "none")
+        elif factor:
             coding = model.encoder.contrasts.get(name.strip("`")) or (
                 "poly" if factor["ordered"] else "treatment"
             )

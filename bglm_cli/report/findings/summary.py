@@ -10,7 +10,13 @@ import numpy as np
 from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of
 from bglm_cli.analysis.result import record
 from bglm_cli.analysis.summarise import summary_headings
-from bglm_cli.analysis.summary.description import CensoringCounts, Description, ResponseDescription, RowCounts
+from bglm_cli.analysis.summary.description import (
+    CensoringCounts,
+    Description,
+    FactorCoding,
+    ResponseDescription,
+    RowCounts,
+)
 from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.analysis.summary.priors import PriorSummary
 from bglm_cli.errors import listing
@@ -105,8 +111,8 @@ def _legend(summary: FitSummary) -> str:
 def _ratio_table(rows: list[Row], interval: float) -> Iterator[Table]:
     if rows:
         ends = {key: heading for key, heading in summary_headings(interval).items() if key.startswith("ci_")}
-        shown = {"name": "", "kind": "Kind", "median": "Median", **ends}
-        yield Table("ratios", "Exponentiated coefficients, per 1 unit", columns_of(rows), shown)
+        shown = {"name": "", "kind": "Kind", "median": "Median", **ends, "of": "Of", "meaning": "Meaning"}
+        yield Table("ratios", "Exponentiated coefficients", columns_of(rows), shown)
 
 
 def _r2_table(rows: list[Row], interval: float) -> Iterator[Table]:
@@ -150,14 +156,18 @@ def model_facts(description: Description) -> Facts:
         yield from _response_facts(response)
     yield "Data", _rows(description.data)
     for name, factor in description.factors.items():
-        is_treatment = factor.contrasts == "treatment"
-        coding = f"reference {factor.levels[0]}" if is_treatment else f"{factor.contrasts} contrasts"
-        yield "Factor", f"{name}: {listing(factor.levels, 8)} ({coding})"
+        yield "Factor", f"{name}: {listing(factor.levels, 8)} ({coding_words(factor)})"
     for term, levels in description.monotonic.items():
         yield "Order", f"{term}: {' < '.join(f'{x:g}' if isinstance(x, float) else str(x) for x in levels)}"
     if description.groups:
         sizes = ", ".join(f"{name} ({count:,} levels)" for name, count in description.groups.items())
         yield "Groups", "; ".join([sizes, *description.nesting])
+
+
+def coding_words(factor: FactorCoding) -> str:
+    """As in `reference a` or `sum contrasts`."""
+    special = {"treatment": f"reference {factor.levels[0]}", "none": "a coefficient for each level"}
+    return special.get(factor.contrasts, f"{factor.contrasts} contrasts")
 
 
 def _response_facts(response: ResponseDescription) -> Facts:
@@ -198,7 +208,7 @@ def priors_finding(priors: PriorSummary) -> Finding:
     rows, spec = priors.records(), priors.model.spec
     shown = {"name": "Parameter", "prior": "Prior", "lower": "Lower", "upper": "Upper", "scale": "Over"}
     shown |= {"ci_low": summary_headings(spec.summary.interval)["ci_low"], "ci_high": "high"}
-    shown |= {"origin": "From"}
+    shown |= {"origin": "From", "from_data": "Taken from the data"}
     shown = {key: heading for key, heading in shown.items() if any(row[key] is not None for row in rows)}
     table = Table("", f"Priors of {spec.name}", columns_of(rows), shown)
     return Finding.of(priors, "priors", "", {"priors": rows, "spec": {"priors": priors.as_spec()}}, (table,))

@@ -10,8 +10,10 @@ from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.model.model import Model
 from bglm_cli.priors.prior import Prior
 from bglm_cli.report.findings.prior_curves import stated_prior
-from bglm_cli.report.findings.summary import censoring_words
+from bglm_cli.report.findings.summary import censoring_words, coding_words
 from bglm_cli.report.prose.wording import counted, in_words, percent
+
+MOST_NAMED = 20  # of the parameters that share one prior
 
 
 def methods_text(summary: FitSummary, versions: Mapping[str, str]) -> str:
@@ -43,14 +45,9 @@ def _model(model: Model, description: Description) -> Iterator[str]:
     for each in description.responses:
         if each.kind == "binary" and each.categories:
             yield f"The event modelled was {each.name} = {each.categories[1]}."
-    codings = [
-        f"{name} with {factor.levels[0]} as its reference"
-        if factor.contrasts == "treatment"
-        else f"{name} with {factor.contrasts} contrasts"
-        for name, factor in description.factors.items()
-    ]
+    codings = [f"{name} ({coding_words(factor)})" for name, factor in description.factors.items()]
     if codings:
-        yield f"We coded {in_words(codings)}."
+        yield f"The factor{'s were' if len(codings) > 1 else ' was'} {in_words(codings, len(codings))}."
 
 
 def _links(links: Mapping[str, str]) -> str:
@@ -96,15 +93,17 @@ def prior_words(prior: Prior) -> str:
 
 
 def _priors(model: Model) -> Iterator[str]:
+    stated = {each.name: prior for each in model.quantities if (prior := stated_prior(model, each))}
     holders: dict[str, list[str]] = {}
-    for quantity in model.quantities:
-        if prior := stated_prior(model, quantity):
-            holders.setdefault(prior_words(prior), []).append(quantity.name)
-    clauses = [f"{text} for {in_words(names, 5)}" for text, names in holders.items()]
-    if len(clauses) > 12:
-        yield "The priors are listed in the table of priors."
-    elif clauses:
+    for name, prior in stated.items():
+        holders.setdefault(prior_words(prior), []).append(name)
+    if holders:
+        clauses = (f"{text} for {in_words(names, MOST_NAMED)}" for text, names in holders.items())
         yield f"The priors were: {'; '.join(clauses)}."
+    for taken, what in ("centre", "centre and scale"), ("scale", "scale"):
+        if names := [name for name, prior in stated.items() if prior.from_data == taken]:
+            which = "priors of {} took their" if len(names) > 1 else "prior of {} took its"
+            yield f"The {which.format(in_words(names, MOST_NAMED))} {what} from the data."
     if any(quantity.kind == "centered" for quantity in model.quantities):
         yield "An intercept's prior applies with the predictors at their means."
 

@@ -66,6 +66,10 @@ class Shrinkage(Protocol):
     @property
     def coefficients(self) -> tuple[int, ...]: ...
 
+    @property
+    def hyperparameters(self) -> tuple[int, ...]:
+        """The parameters that do nothing but scale the coefficients."""
+
     def scales(self, values: Array) -> Array:
         """(S, coefficients); reads no shrunken coefficient."""
 

@@ -31,6 +31,10 @@ class Horseshoe:
     slab: int
     slab_scale: float
 
+    @property
+    def hyperparameters(self) -> tuple[int, ...]:
+        return (*self.local, self.overall, self.slab)
+
     def scales(self, values: Array) -> Array:
         free = values[:, list(self.local)] * values[:, [self.overall]]
         return free / np.sqrt(1 + free**2 / (self.slab_scale**2 * values[:, [self.slab]]))
@@ -60,6 +64,10 @@ class R2D2:
     shares: Simplex
     r2: int
     sigma: int  # -1 for none
+
+    @property
+    def hyperparameters(self) -> tuple[int, ...]:
+        return (*self.shares.indices, self.r2)
 
     def scales(self, values: Array) -> Array:
         r2, sigma = values[:, [self.r2]], values[:, [self.sigma]] if self.sigma >= 0 else 1.0

@@ -29,11 +29,11 @@ def differences(heights: Heights, place: Array, step: float, cross_terms: bool) 
     return found[0], (up - down) / (2 * step), curvature / step**2
 
 
-def climb(heights: Heights, size: int) -> tuple[Array, Array]:
+def climb(heights: Heights, size: int, step: float = _STEP) -> tuple[Array, Array]:
     """From 0 to a maximum: its place, and a square root of the inverse curvature there."""
     place = np.zeros(size)
     for _ in range(25):
-        height, gradient, curvature = differences(heights, place, _STEP, size <= _MOST_WITH_CROSS_TERMS)
+        height, gradient, curvature = differences(heights, place, step, size <= _MOST_WITH_CROSS_TERMS)
         roots, directions = np.linalg.eigh(curvature)
         root = (directions / np.sqrt(np.maximum(np.abs(roots), _LEAST_CURVATURE))) @ directions.T
         whitened = root @ gradient

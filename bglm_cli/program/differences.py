@@ -55,7 +55,21 @@ def expand_rows(
     slopes, curves = _differences(densities, _STEP * np.array(sizes), weight / len(rows.outcomes))
     if model.blocks:
         _make_convex(curves[:, : len(keys), : len(keys)])
-    return _chain_rule([rows.predictors[key] for key in keys], here, others, slopes, curves)
+    predictors = [rows.predictors[key] for key in keys]
+    expansion = _chain_rule(predictors, here, others, slopes, curves)
+    if not model.measurements:
+        return expansion
+    # The loadings of true values change with their slopes, which adds to the mixed derivatives.
+    mixed, by_effects = np.zeros((len(effects), len(theta))), _effects_gradient(predictors, here, slopes)
+    for index, step in zip(others, 1e-6 * np.array(sizes[len(keys) :]), strict=True):
+        moved = State(space.constrain(theta[None] + step * (np.arange(len(theta)) == index))[0], correlated)
+        mixed[:, index] = (by_effects - _effects_gradient(predictors, moved, slopes)) / step
+    added = bordered(np.zeros((len(theta),) * 2), mixed, sparse.csr_array((len(effects),) * 2))
+    return Expansion(expansion.gradient, expansion.curvature + added)
+
+
+def _effects_gradient(predictors: list[Columns], state: State, slopes: Array) -> Array:
+    return np.sum([each.slopes(state)[1].T @ slopes[:, n] for n, each in enumerate(predictors)], axis=0)
 
 
 def _differences(densities: Callable[[Array], Array], steps: Array, weight: float) -> tuple[Array, Array]:
@@ -97,24 +111,24 @@ def _chain_rule(
     designs += [(np.array([index]), np.ones((len(slopes), 1))) for index in others]
     loadings = {channel: loading for channel, (_, loading) in enumerate(by_channel) if loading.nnz}
     gradient, scalar = np.zeros(n_parameters + n_effects), np.zeros((n_parameters, n_parameters))
-    correlated, random = np.zeros((n_effects, n_parameters)), sparse.csr_array((n_effects, n_effects))
+    mixed, random = np.zeros((n_effects, n_parameters)), sparse.csr_array((n_effects, n_effects))
     for channel, (indices, matrix) in enumerate(designs):
         gradient[indices] += slopes[:, channel] @ matrix
         for other, (other_indices, other_matrix) in enumerate(designs):
             weighted = other_matrix * curves[:, channel, other, None]
             scalar[np.ix_(indices, other_indices)] += matrix.T @ weighted
             if channel in loadings:
-                correlated[:, other_indices] += loadings[channel].T @ weighted
+                mixed[:, other_indices] += loadings[channel].T @ weighted
     for channel, loading in loadings.items():
         gradient[n_parameters:] += loading.T @ slopes[:, channel]
         for other, other_loading in loadings.items():
             random = random + loading.T @ (sparse.diags_array(curves[:, channel, other]) @ other_loading)
-    return Expansion(gradient, bordered(scalar, correlated, random))
+    return Expansion(gradient, bordered(scalar, mixed, random))
 
 
-def bordered(scalar: Array, correlated: Array, random: sparse.csr_array) -> sparse.csr_array:
+def bordered(scalar: Array, mixed: Array, random: sparse.csr_array) -> sparse.csr_array:
     """The symmetric matrix over parameters and effects that has these three parts."""
-    if not len(correlated):
+    if not len(mixed):
         return sparse.csr_array(scalar)
-    side = sparse.csr_array(correlated)
+    side = sparse.csr_array(mixed)
     return sparse.block_array([[sparse.csr_array(scalar), side.T], [side, random]], format="csr")

@@ -26,6 +26,7 @@ from bglm_cli.program.refine import averaged_density, refine, rescaled
 from bglm_cli.program.rough import rough_scales, starting_point
 from bglm_cli.program.space import FREE, Space
 from bglm_cli.program.tiers import Tiers
+from bglm_cli.terms.blocks import correlate_levels
 from bglm_cli.terms.parameters import State
 
 _MOST_ROUNDS = 8
@@ -48,9 +49,12 @@ class Search:
     tiers: Tiers
     integrates: bool
 
-    def geometry(self, start: Array | None = None) -> Geometry:
+    def geometry(self, start: Array | None, effects: Array | None) -> Geometry:
         """Raises LinAlgError or FloatingPointError where there is no usable approximation."""
-        point = _Point(starting_point(self.model, self.space, start), np.zeros(self.model.n_effects))
+        effects = np.zeros(self.model.n_effects) if effects is None else effects
+        point = _Point(starting_point(self.model, self.space, start), effects)
+        if self.model.measurements:
+            return self._geometry_of_true_values(point)
         outer, root = self.tiers.outer, np.zeros((0, 0))
         point, normal = self._settle(point)
         for _ in range(_MOST_ROUNDS if len(outer) else 0):
@@ -61,10 +65,68 @@ class Search:
                 break
         if self.model.blocks and isinstance(self.evaluation, ByRows):
             normal, root = self._average(normal, root)
-        program = self._program(normal, stretch=True)
+        return self._finish(normal, root)
+
+    def _finish(self, normal: Approximation, root: Array) -> Geometry:
+        program, outer = self._program(normal, stretch=True), self.tiers.outer
         scaling = sparse.block_diag([sparse.eye_array(program.geometry.n_scalars - len(outer)), root], "csr")
         geometry = rescaled(program.geometry, scaling, float(np.linalg.slogdet(root)[1]))
         return refine(replace(program, geometry=geometry), len(outer) > 0)
+
+    def _geometry_of_true_values(self, start: _Point) -> Geometry:
+        """A slope times true values has no joint mode: the slope grows without end as they shrink.
+
+        So such slopes join the outer search, which here repeats the inner one at every point that it tries
+        (nested Laplace approximation; Rue, Martino and Chopin 2009).
+        """
+        tiers = self.tiers
+        slopes = [
+            i for q in self.model.quantities if q.kind == "b" for i in q.weights or () if i in tiers.others
+        ]
+        outer = np.union1d(tiers.outer, slopes).astype(int)
+        nested = replace(self, tiers=replace(tiers, inner=np.setdiff1d(tiers.inner, outer), outer=outer))
+        best, (point, normal) = -np.inf, nested._settle(start)
+
+        def log_marginals(moves: Array) -> Array:
+            nonlocal best, point, normal
+            found, origin = np.full(len(moves), -np.inf), point
+            for number, move in enumerate(moves):
+                theta = origin.theta.copy()
+                theta[outer] = start.theta[outer] + move * self._scales[outer]
+                with suppress(np.linalg.LinAlgError, FloatingPointError):
+                    settled = nested._settle(self._recentred(origin, theta))
+                    program = nested._program(settled[1], stretch=False)
+                    found[number] = program.log_density(np.zeros((1, program.geometry.size)))[0]
+                    if found[number] > best:
+                        best, (point, normal) = found[number], settled
+            return found
+
+        climb(log_marginals, len(outer), 0.04)
+        # True values shift with the slopes and the family's parameters, which only the inner tier can follow.
+        own = [i for block in self.model.blocks for i in (*block.covariance.sds, *block.covariance.partials)]
+        inner = np.union1d(tiers.inner, np.setdiff1d(tiers.outer, own))
+        final = replace(self, tiers=replace(tiers, inner=inner, outer=np.setdiff1d(tiers.outer, inner)))
+        program = nested._program(normal, stretch=False)
+        z = stratified_normals(program.geometry.size)
+        z[:, : program.geometry.n_scalars] = 0
+        theta, effects, expansion = averaged_expansion(program, z, final.tiers.others)
+        normal = final._approximate(_Point(theta, effects), expansion)
+        return final._finish(
+            normal, final._move_outer(normal)[1] if len(final.tiers.outer) else np.zeros((0, 0))
+        )
+
+    def _recentred(self, point: _Point, theta: Array) -> _Point:
+        """The point at this theta, with ordinary coefficients moved to keep the predictors in place."""
+        effects = correlate_levels(self.model.blocks, point.effects[None]).repeat(2, axis=0)
+        state = State(self.space.constrain(np.array([point.theta, theta]))[0], effects)
+        for columns in self.model.rows.predictors.values():
+            is_free = (self.space.is_sampled & (self.space.ranges == FREE))[columns.coefficients]
+            if columns.specials and is_free.any():
+                before, after = columns.evaluate(state)
+                theta[columns.coefficients[is_free]] += np.linalg.lstsq(
+                    columns.matrix[:, is_free], before - after
+                )[0]
+        return _Point(theta, point.effects)
 
     def _average(self, normal: Approximation, root: Array) -> tuple[Approximation, Array]:
         """Rounds are kept while they raise the evidence's lower bound, the mean log density."""

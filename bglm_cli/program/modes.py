@@ -1,17 +1,30 @@
 """The modes of a posterior that may hold some of its mass, each with a program to sample it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bglm_cli.arrays import Array
+from bglm_cli.model.likelihood import Independent
 from bglm_cli.model.model import Model
-from bglm_cli.program.peaks import all_peaks
+from bglm_cli.program.collapse import collapse
+from bglm_cli.program.multistart import NEGLIGIBLE, Multistart
 from bglm_cli.program.plan import Path, fitted_program, unfitted_program
 from bglm_cli.program.program import Program
+from bglm_cli.program.restarts import restarts, strains
+from bglm_cli.program.rough import starting_point
+from bglm_cli.program.space import Space
+from bglm_cli.program.stand_in import hyperparameters, shrunken, stand_in, with_hyperparameters
+from bglm_cli.program.starts import diffuse_draws
+from bglm_cli.program.surface import Surface, sample_rows
+from bglm_cli.terms.blocks import correlate_levels
 
-_NEGLIGIBLE = 12.0  # a log ratio of masses; generous, since Laplace's approximation can be far out
+_MOST_MODES = 12
+_MOST_REFITTED = 5  # of the maxima of a surface that only stands in for the posterior
+_MOST_SHRUNKEN = 500
+_APART = 2.5  # SDs
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +35,7 @@ class Mode:
     path: Path  # the one really taken
     values: Array  # (P,) the parameters there, on their own scales
     log_mass: float  # by Laplace's approximation; only differences within one search have a meaning
+    sds: Array | None = None  # (P,) in theta; given if there are other modes for a chain to stray into
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +49,32 @@ class ModeSearch:
 def find_modes(model: Model, path: Path) -> ModeSearch:
     """Search the posterior for its modes. The result is the same on every run and any number of cores."""
     with threadpool_limits(1), np.errstate(all="ignore"):
-        if (first := fitted_program(model, None)) is None:
-            program, taken = unfitted_program(model, path, None)
-            values = program.space.constrain(program.geometry.centre[None])[0][0]
-            return ModeSearch((Mode(program, taken, values, 0.0),), trusted=False)
-        peaks = sorted(all_peaks(model, first, fitted_program)[0], key=lambda peak: -peak.log_mass)
-    modes = (Mode(peak.program, "fast", peak.values, peak.log_mass) for peak in peaks)
-    kept = (mode for mode in modes if mode.log_mass >= peaks[0].log_mass - _NEGLIGIBLE)
-    return ModeSearch(tuple(plan_at(mode, path) for mode in kept), trusted=True)
+        found, has_rivals, trusted = (
+            _search(stand_in(model)) if len(shrunken(model)) <= _MOST_SHRUNKEN else ([], False, False)
+        )
+        if not found or (model.shrinkages and not has_rivals):
+            program, taken = unfitted_program(model, path)
+            return ModeSearch((Mode(program, taken, program.centre.values[0], 0.0),), trusted)
+        # A stand-in's masses are wrong by about as much as its own priors are strained.
+        doubts = [
+            strains(mode.program.model, mode.values)[shrunken(model)].sum() if model.shrinkages else 0
+            for mode in found
+        ]
+        kept = [
+            m
+            for m, doubt in zip(found, doubts, strict=True)
+            if m.log_mass + doubt + doubts[0] > found[0].log_mass - NEGLIGIBLE
+        ]
+        modes = [
+            _with_shrinkage(model, mode) if has_rivals else replace(mode, sds=None)
+            for mode in kept[:_MOST_MODES]
+        ]
+    return ModeSearch(tuple(plan_at(mode, path) for mode in modes), trusted and len(kept) <= _MOST_MODES)
+
+
+def make_program(model: Model, plain: bool = False) -> Program:
+    """The program that samples the heaviest mode."""
+    return find_modes(model, "plain" if plain else "fast").modes[0].program
 
 
 def plan_at(mode: Mode, path: Path) -> Mode:
@@ -50,9 +82,15 @@ def plan_at(mode: Mode, path: Path) -> Mode:
     if path == mode.path:
         return mode
     with threadpool_limits(1), np.errstate(all="ignore"):
-        if path == "fast" and (fitted := fitted_program(mode.program.model, mode.values)):
+        if (
+            path == "fast"
+            and mode.path == "plain"
+            and (fitted := fitted_program(mode.program.model, mode.values))
+        ):
             return replace(mode, program=fitted, path=path)
-        program, taken = unfitted_program(mode.program.model, path, mode.values)
+        # Where an SD's approximation has failed, the usual start is the safer one.
+        start = None if mode.sds is None and mode.program.model.blocks else mode.values
+        program, taken = unfitted_program(mode.program.model, path, start, mode.sds)
     return replace(mode, program=program, path=taken)
 
 
@@ -61,9 +99,147 @@ def dispersed_start(program: Program, rng: np.random.Generator) -> Array:
 
     A fitted geometry suits only its own mode, so use these with the `rough` or `plain` path.
     """
-    n_scalars, size = program.geometry.n_scalars, program.geometry.size
-    for spread in 0.8 ** np.arange(60):
-        z = spread * np.append(rng.uniform(-4, 4, n_scalars), rng.standard_normal(size - n_scalars))
-        if np.isfinite(program.log_density(z[None])[0]):
-            return z
-    return np.zeros(size)
+    geometry, rotation = program.geometry, program.geometry.rotation
+    with np.errstate(all="ignore"):
+        moves = diffuse_draws(program.model, program.space, 30, rng) - geometry.centre
+    scalars = moves @ rotation / (rotation**2).sum(axis=0)
+    z = np.hstack([scalars, rng.standard_normal((len(moves), geometry.size - geometry.n_scalars))])
+    # So far below the centre that its gradient may overflow, a point is no use either.
+    central = program.log_density(np.zeros((1, geometry.size)))[0]
+    for point in np.vstack([z, z * 0.5 ** np.arange(1, len(z) + 1)[:, None]]):
+        if program.log_density(point[None])[0] > central - 1e4 * (abs(central) + geometry.size):
+            return point
+    return np.zeros(geometry.size)
+
+
+def misses_a_mode(model: Model, values: Array) -> bool:
+    """Whether (S, P) posterior draws never visit some mode that holds a hundredth of the mass or more."""
+    modes = find_modes(model, "fast").modes
+    own = np.setdiff1d(range(values.shape[1]), hyperparameters(model))
+    low, high = np.quantile(values[:, own], [0.001, 0.999], axis=0)
+    least = np.logaddexp.reduce([mode.log_mass for mode in modes]) + np.log(0.01)
+    slack = 0.05 * (high - low) + 1e-9 * np.abs(high)
+    return any(
+        ((mode.values[own] < low - slack) | (mode.values[own] > high + slack)).any()
+        for mode in modes
+        if mode.sds is not None and mode.log_mass > least
+    )
+
+
+def is_log_concave(model: Model) -> bool:
+    """Whether the log likelihood is concave in all coefficients and effects, given one dispersion at most."""
+    if any(columns.specials for columns in model.rows.predictors.values()):
+        return False
+    for submodel in model.submodels:
+        family = submodel.response.family
+        means = {dpar.name for dpar in submodel.response.dpars if dpar.is_mean}
+        if (
+            family.link.name not in family.log_concave_links
+            or model.rows.outcomes[submodel.name].truncated
+            or any(dpar not in means or not isinstance(key, str) for dpar, key in submodel.predicted.items())
+            or sum(model.parameters[index].prior.constant is None for index in submodel.scalars.values()) > 1
+        ):
+            return False
+    return all(isinstance(likelihood, Independent) for likelihood in model.likelihoods)
+
+
+def _is_rugged(model: Model) -> bool:
+    """Whether several modes are common: with a non-linear formula, or a family that discounts outliers."""
+    return any(
+        submodel.response.family.discounts_outliers
+        or not all(isinstance(key, str) for key in submodel.predicted.values())
+        for submodel in model.submodels
+    )
+
+
+def _search(model: Model) -> tuple[list[Mode], bool, bool]:
+    """The modes, heaviest first; whether there is more than one maximum; and whether to trust the search."""
+    first = fitted_program(model, None)
+    seeds = list(restarts(first)) if first else []
+    found, trusted, space = [_mode_of(first)] if first else [], first is not None, Space(model.prior)
+    starts: list[tuple[Array, Array | None]] = [(values, None) for values in seeds]
+    if not is_log_concave(model) and (first or not model.blocks):
+        origin = space.unconstrain(found[0].values[None])[0] if found else starting_point(model, space)
+        thetas = np.vstack([origin, *(space.unconstrain(values[None]) for values in seeds)])
+        is_rugged, trusted = _is_rugged(model), True
+        for surface, effects, is_exact in _surfaces(model, first, is_rugged):
+            search = Multistart(surface)
+            trusted &= search.run(surface.project(thetas, origin), is_rugged)
+            if is_exact and search.maxima:
+                return _exact_modes(search, first), len(search.maxima) > 1, trusted
+            if len(search.maxima) > 1 or not found or (model.blocks and not effects.any()):
+                best = search.maxima[:_MOST_REFITTED]
+                starts += [(space.constrain(each.theta[None])[0][0], effects) for each in best]
+                trusted &= len(search.leading) <= _MOST_REFITTED or bool(model.blocks)
+    for values, own_effects in starts:
+        if not any(_is_near(mode, values) for mode in found) and (
+            program := fitted_program(model, values, own_effects)
+        ):
+            new = _mode_of(program)
+            if np.isfinite(new.log_mass) and not any(
+                _is_near(m, new.values) and _is_near(new, m.values) for m in found
+            ):
+                found.append(new)
+    return sorted(found, key=lambda mode: -mode.log_mass), len(found) > 1, trusted and bool(found)
+
+
+def _surfaces(model: Model, first: Program | None, is_rugged: bool) -> Iterator[tuple[Surface, Array, bool]]:
+    """Each with its decorrelated effects, and whether it is the posterior itself.
+
+    The first mode's effects clear the noise that hides other modes, but they also favour that mode.
+    """
+    rows = collapse(model)
+    sample = sample_rows(
+        rows, max(1000, 30 * len(model.parameters)) if is_rugged else max(200, 15 * len(model.parameters))
+    )
+    effects = first.centre.effects[0] if first else np.zeros(0)
+    surface = Surface(model, sample, correlate_levels(model.blocks, effects[None])[0])
+    if not len(surface.free):
+        return
+    is_whole = not model.blocks and len(surface.free) == surface.space.is_sampled.sum()
+    yield surface, effects, is_whole and sample is rows
+    if is_rugged and any(block.is_grouping for block in model.blocks):
+        effects = effects * np.concatenate(
+            [np.full(block.size, not block.is_grouping) for block in model.blocks]
+        )
+        yield Surface(model, sample, correlate_levels(model.blocks, effects[None])[0]), effects, False
+
+
+def _exact_modes(search: Multistart, first: Program | None) -> list[Mode]:
+    """A geometry is fitted only to the maxima that matter."""
+    model, space, modes = search.surface.model, search.surface.space, []
+    for maximum in search.leading[: _MOST_MODES + 1]:
+        values = space.constrain(maximum.theta[None])[0][0]
+        program = (
+            first if first and maximum.distance(first.geometry.centre) < 1 else fitted_program(model, values)
+        )
+        path: Path = "fast"
+        if not program or maximum.distance(program.geometry.centre) > _APART**2:
+            program, path = unfitted_program(model, "rough", values, maximum.sds)
+        modes.append(Mode(program, path, values, maximum.log_mass, maximum.sds))
+    return modes
+
+
+def _mode_of(program: Program) -> Mode:
+    """Over z the density is near a standard normal's, so its height stands for its mass."""
+    log_mass = program.log_density(np.zeros((1, program.geometry.size)))[0]
+    sds = program.space.unconstrain(program.normal_draws).std(axis=0)
+    return Mode(program, "fast", program.centre.values[0], float(log_mass), sds)
+
+
+def _is_near(mode: Mode, values: Array) -> bool:
+    assert mode.sds is not None
+    here, there = mode.program.space.unconstrain(np.array([mode.values, values]))
+    return bool((np.abs(there - here) <= _APART * mode.sds)[mode.program.space.is_sampled].all())
+
+
+def _with_shrinkage(model: Model, mode: Mode) -> Mode:
+    """A mode of the stand-in as one of the model. Its scales may vary only as much as the coefficients do."""
+    if not model.shrinkages:
+        return mode
+    assert mode.sds is not None
+    values, sds, coefficients = with_hyperparameters(model, mode.values), mode.sds.copy(), shrunken(model)
+    sds[hyperparameters(model)] = min(1.0, (sds[coefficients] / np.abs(values[coefficients])).min())
+    sds[coefficients] /= model.prior.scales(values[None])[0, coefficients]
+    program, path = unfitted_program(model, "rough", values, sds)
+    return Mode(program, path, values, mode.log_mass, sds)

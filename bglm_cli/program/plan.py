@@ -52,7 +52,7 @@ def _can_approximate(model: Model, tiers: Tiers, evaluation: Evaluation) -> bool
     )
 
 
-def fitted_program(model: Model, start: Array | None) -> Program | None:
+def fitted_program(model: Model, start: Array | None, effects: Array | None = None) -> Program | None:
     """With a geometry fitted to the peak that is reached from these values; None if there is none to fit."""
     space, evaluation = Space(model.prior), _evaluation(model, "fast")
     tiers = choose_tiers(model, space, isinstance(evaluation, Gaussian))
@@ -63,7 +63,7 @@ def fitted_program(model: Model, start: Array | None) -> Program | None:
         integrates = model.blocks[-1].is_diagonal
         evaluation = replace(evaluation, last=model.blocks[-1] if integrates else None)
     with suppress(np.linalg.LinAlgError, FloatingPointError):
-        geometry = Search(model, space, evaluation, tiers, integrates).geometry(start)
+        geometry = Search(model, space, evaluation, tiers, integrates).geometry(start, effects)
         return Program(model, space, evaluation, geometry)
     return None
 
@@ -77,10 +77,12 @@ def plan_program(model: Model, path: Path) -> tuple[Program, Path]:
         return unfitted_program(model, path, start)
 
 
-def unfitted_program(model: Model, path: Path, start: Array | None) -> tuple[Program, Path]:
+def unfitted_program(
+    model: Model, path: Path, start: Array | None = None, sds: Array | None = None
+) -> tuple[Program, Path]:
     """With rough scales about these values, and non-centred effects; and the path that this amounts to."""
     space = Space(model.prior)
-    program = Program(model, space, _evaluation(model, path), rough_geometry(model, space, start))
+    program = Program(model, space, _evaluation(model, path), rough_geometry(model, space, start, sds))
     return program, "rough" if path == "fast" else path
 
 

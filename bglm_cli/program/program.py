@@ -65,6 +65,17 @@ class Program:
         geometry = self.geometry
         return self.evaluation.work + len(geometry.centre) + geometry.size + geometry.joint_curvature.size
 
+    @cached_property
+    def centre(self) -> State:
+        """The one state at z = 0, with the sampled effects only, decorrelated."""
+        return self.geometry.place(np.zeros((1, self.geometry.size)), self.space, self.model.blocks)[0]
+
+    @cached_property
+    def normal_draws(self) -> Array:
+        """(32, P) values at standard normal z: rough posterior draws, if the geometry was fitted."""
+        z = np.random.default_rng(0).standard_normal((32, self.geometry.size))
+        return self.geometry.place(z, self.space, self.model.blocks)[0].values
+
     def batches(self, count: int, work: int = 0) -> Iterator[slice]:
         size = max(1, _BATCH_CELLS // (work or self.work))
         return (slice(first, first + size) for first in range(0, count, size))

@@ -55,14 +55,15 @@ def starting_point(model: Model, space: Space, start: Array | None = None) -> Ar
     return theta
 
 
-def _prior_scale(prior: Prior) -> float:
+def prior_scale(prior: Prior) -> float:
+    """Half the width of the prior's central 68%; infinite if it is flat."""
     return float(np.diff(prior.quantile(np.array([0.16, 0.84])))[0]) / 2 if prior.kernel else np.inf
 
 
 def rough_scales(model: Model, space: Space) -> Array:
     """(P,) in theta: what one row, or else the prior, says of each parameter."""
     scales = np.array(
-        [p.unit if p.prior.scale_by else min(p.unit, _prior_scale(p.prior)) for p in model.parameters]
+        [p.unit if p.prior.scale_by else min(p.unit, prior_scale(p.prior)) for p in model.parameters]
     )
     return np.where(space.ranges == FREE, scales, 1.0)
 
@@ -91,9 +92,11 @@ def scatter(indices: Array, size: int) -> sparse.csr_array:
     )
 
 
-def rough_geometry(model: Model, space: Space, start: Array | None = None) -> Geometry:
-    sampled = np.flatnonzero(space.is_sampled)
-    basis, log_volume = free_directions(model, sampled, 0.5 * rough_scales(model, space)[sampled])
+def rough_geometry(model: Model, space: Space, start: Array | None, sds: Array | None) -> Geometry:
+    """About the values `start`. Any (P,) `sds` in theta limit its scales, to keep chains in one mode."""
+    sampled, scales = np.flatnonzero(space.is_sampled), 0.5 * rough_scales(model, space)
+    scales = scales if sds is None else np.where(sds > 0, np.minimum(scales, sds), scales)
+    basis, log_volume = free_directions(model, sampled, scales[sampled])
     rotation = scatter(sampled, len(model.parameters)) @ basis
     return non_centred(
         starting_point(model, space, start), sparse.csr_array(rotation), log_volume, model.blocks

@@ -106,13 +106,15 @@ class Space:
         return values, log_jacobian
 
     def unconstrain(self, values: Array) -> Array:
-        """The inverse of `constrain`, but for shrinkage: those coefficients are left as they are."""
+        """The inverse of `constrain`."""
         (lower, upper), (above, below, between, following) = self.bounds, self._indices
         theta = values.copy()
         theta[:, above] = np.log(values[:, above] - lower[above])
         theta[:, below] = np.log(upper[below] - values[:, below])
         theta[:, between] = logit((values[:, between] - lower[between]) / (upper[between] - lower[between]))
         theta[:, following] = np.log(values[:, following] - values[:, following - 1])
+        for shrinkage in self.prior.shrinkages:
+            theta[:, list(shrinkage.coefficients)] /= shrinkage.scales(values)
         return theta
 
     def log_prior(self, theta: Array) -> Array:

@@ -1,0 +1,153 @@
+"""Where else a mode may lie when a prior conflicts with the data, or an SD has two roles.
+
+At one mode a parameter follows the data. At another it stays near its prior, and a wide sigma or group SD
+takes up the misfit (O'Hagan and Pericchi 2012; Liu and Hodges 2003). No chain crosses between them.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtri
+
+from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError
+from bglm_cli.model.model import Model
+from bglm_cli.priors.kernels import DOUBLE_EXPONENTIAL, LOGISTIC, NORMAL, UNIFORM
+from bglm_cli.priors.prior import Prior, fixed_at
+from bglm_cli.program.plan import fitted_program
+from bglm_cli.program.program import Program
+from bglm_cli.program.rough import prior_scale, scatter
+
+_LOG_CONCAVE = (None, NORMAL, LOGISTIC, DOUBLE_EXPONENTIAL, UNIFORM)
+_STRAINED = 4.5  # a fall in a prior's log density from its median: 3 SDs of a normal
+_INFORMATIVE = 0.3  # a posterior SD over the prior's
+_PULLED = 0.25  # the log likelihood that the priors cost
+_MOST_SINGLY = 4
+_SCAN = 1.25 * np.arange(7)  # changes in the logarithm of an SD
+
+
+def restarts(program: Program) -> Iterator[Array]:
+    """(P,) values from which to search again, given a program fitted to one mode. Most models have none."""
+    model = program.model
+    sampled = [p for p in model.parameters if p.prior.constant is None]
+    if model.blocks or any(p.is_spread or p.prior.kernel not in _LOG_CONCAVE for p in sampled):
+        values = program.centre.values[0]
+        yield from _coefficient_sides(program, values)
+        yield from _dispersion_sides(model, values)
+        yield from _other_sds(program, values)
+
+
+def strains(model: Model, values: Array) -> Array:
+    """(P,) how far out in its prior each value lies, as a fall in log density.
+
+    A prior that piles up at a bound falls steeply everywhere, so its tail probability must agree.
+    """
+    ratios, found = values / model.prior.scales(values[None])[0], np.zeros(len(values))
+    for index, parameter in enumerate(model.parameters):
+        if (prior := parameter.prior).kernel:
+            fall = prior.log_density(prior.quantile(0.5)) - prior.log_density(ratios[index])
+            found[index] = (
+                np.fmin(fall, ndtri(prior.cdf(ratios[index])) ** 2 / 2) if parameter.is_spread else fall
+            )
+    return np.fmax(found, 0)
+
+
+def _coefficient_sides(program: Program, values: Array) -> Iterator[Array]:
+    """Priors that are wide, unstrained and have not moved the fit leave the likelihood its one mode."""
+    model = program.model
+    own = [i for each in model.variables if not each.has_joint_prior for i in each.indices]
+    own += [index for members in model.prior.ordered_sets for index in members]
+    held = {index for constraint in model.constraints for index in constraint.weights}
+    indices = [
+        i for i in sorted(set(own) - held) if (p := model.parameters[i]).prior.kernel and not p.is_spread
+    ]
+    if not indices:
+        return
+    draws, strain = program.normal_draws, strains(model, values)
+    widths = np.array([prior_scale(model.parameters[index].prior) for index in indices])
+    widths *= model.prior.scales(values[None])[0, indices]
+    if (
+        strain[indices].sum() < _STRAINED
+        and (draws[:, indices].std(axis=0) < _INFORMATIVE * widths).all()
+        and model.prior.log_densities(draws)[:, indices].sum(axis=1).var() / 2 < _PULLED
+    ):
+        return
+    flat = {index: _flat(model.parameters[index].prior) for index in indices}
+    if (data_side := _guided(model, flat)) is not None:
+        yield data_side
+        strain = np.maximum(strain, strains(model, data_side))
+    if strain[indices].sum() < _STRAINED:
+        return
+    ordered = {index for members in model.prior.ordered_sets for index in members}
+    fixed = {i: _median(model.parameters[i].prior) for i in indices if strain[i] > 0.5 and i not in ordered}
+    prior_side = _guided(model, fixed)
+    yield from [] if prior_side is None else [prior_side]
+    if (
+        len(fixed) > 1 and prior_side is not None and data_side is not None
+    ):  # some may give way, and not others
+        first, last = program.space.unconstrain(np.array([data_side, prior_side]))
+        yield from program.space.constrain(first + np.array([[0.25], [0.5], [0.75]]) * (last - first))[0]
+    worst = [index for index in sorted(fixed, key=lambda i: -strain[i]) if strain[index] > _STRAINED]
+    for index in worst[:_MOST_SINGLY] if len(fixed) > 1 else ():
+        for priors in (flat | {index: fixed[index]}, fixed | {index: flat[index]}):
+            if (found := _guided(model, priors)) is not None:
+                yield found
+
+
+def _dispersion_sides(model: Model, values: Array) -> Iterator[Array]:
+    """Each on its own, since another must be free to take its place."""
+    strain = strains(model, values)
+    for index, parameter in enumerate(model.parameters):
+        prior = parameter.prior
+        if not (parameter.is_spread and prior.kernel and prior.lower >= 0 and not prior.scale_by):
+            continue
+        # Near zero an SD feels no pull from the data, however large they would have it.
+        is_tight = (
+            bool(model.blocks)
+            and prior.upper == np.inf
+            and prior.quantile(0.999) < 2 * (parameter.start or 0)
+        )
+        if strain[index] > _STRAINED or is_tight:
+            sides = (_guided(model, {index: side(prior)}) for side in (_median, _flat))
+            yield from (side for side in sides if side is not None)
+
+
+def _other_sds(program: Program, values: Array) -> Iterator[Array]:
+    """Where the density, with the effects integrated out, rises again as one SD moves away from the mode."""
+    geometry, space = program.geometry, program.space
+    sds = [i for block in program.model.blocks for i in block.covariance.sds if space.is_sampled[i]]
+    if not sds:
+        return
+    rotation = scatter(np.array(sds), len(values))
+    moved = replace(
+        geometry, rotation=sparse.csr_array(rotation), warped=geometry.warped[:0], warps=geometry.warps[:0]
+    )
+    moves = (np.kron(np.eye(len(sds)), [[1], [-1]])[:, None] * _SCAN[:, None]).reshape(-1, len(sds))
+    z = np.pad(moves, ((0, 0), (0, moved.size - len(sds))))
+    found = replace(program, geometry=moved).log_density(z).reshape(-1, len(_SCAN))
+    for log_density, steps in zip(found, moves.reshape(len(found), len(_SCAN), -1), strict=True):
+        rise = np.nan_to_num(log_density - np.minimum.accumulate(log_density))
+        if rise.max() > 0.5:
+            yield space.constrain(space.unconstrain(values[None]) + rotation @ steps[rise.argmax()])[0][0]
+
+
+def _flat(prior: Prior) -> Prior:
+    return replace(prior, kernel=None, arguments=(), scale_by=None)
+
+
+def _median(prior: Prior) -> Prior:
+    return fixed_at(float(prior.quantile(0.5)))
+
+
+def _guided(model: Model, priors: dict[int, Prior]) -> Array | None:
+    """The values at the mode under other priors, if there is one."""
+    guide = model.with_priors(priors)
+    if not guide.blocks and all(p.prior.constant is not None for p in guide.parameters):
+        return np.array([parameter.prior.constant for parameter in guide.parameters])
+    with suppress(InputError):  # a perfect fit, which the true priors may well prevent
+        if program := fitted_program(guide, None):
+            return program.centre.values[0]
+    return None

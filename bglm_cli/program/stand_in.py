@@ -1,0 +1,70 @@
+"""A model without its shrinkage priors' hyperparameters, whose modes can be searched for.
+
+The joint density of a horseshoe or R2D2 has no useful maxima. Independent Student t priors of the same
+reach have the modes that matter: those where a coefficient, or another prior, gives way.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.model.model import Model
+from bglm_cli.priors.kernels import STUDENT_T
+from bglm_cli.priors.prior import Prior, fixed_at
+from bglm_cli.program.rough import starting_point
+from bglm_cli.program.space import Space
+
+_DRAWS = 200
+
+
+def shrunken(model: Model) -> list[int]:
+    """Indices of the coefficients under shrinkage priors."""
+    return [index for shrinkage in model.shrinkages for index in shrinkage.coefficients]
+
+
+def hyperparameters(model: Model) -> list[int]:
+    """Indices of the parameters that do nothing but scale those coefficients."""
+    return [index for shrinkage in model.shrinkages for index in shrinkage.hyperparameters]
+
+
+def stand_in(model: Model) -> Model:
+    """The model with those Student t priors; the model itself if it has no shrinkage."""
+    if not model.shrinkages:
+        return model
+    space, rng = Space(model.prior), np.random.default_rng(0)
+    usual = space.constrain(starting_point(model, space)[None])[0]
+    values = usual.repeat(_DRAWS, axis=0)
+    for index in hyperparameters(model):
+        values[:, index] = model.parameters[index].prior.quantile(rng.random(_DRAWS))
+    values[:, hyperparameters(model)] *= model.prior.scales(values)[:, hyperparameters(model)]
+    priors = {index: fixed_at(float(usual[0, index])) for index in hyperparameters(model)}
+    for shrinkage in model.shrinkages:
+        arguments = (3.0, 0.0, float(np.quantile(shrinkage.scales(values), 0.75)))
+        priors |= dict.fromkeys(shrinkage.coefficients, Prior("student_t", STUDENT_T, arguments))
+    return replace(model.with_priors(priors), shrinkages=())
+
+
+def with_hyperparameters(model: Model, values: Array) -> Array:
+    """The stand-in's (P,) values, with the hyperparameters at their most probable given the rest."""
+    from scipy.optimize import minimize
+
+    space, own, coefficients = Space(model.prior), hyperparameters(model), shrunken(model)
+    theta = space.unconstrain(values[None])
+    moves = np.vstack([np.zeros(len(own)), 1e-6 * np.eye(len(own))])
+
+    def filled(hyper: Array) -> Array:
+        points = theta.repeat(len(hyper), axis=0)
+        points[:, own] = hyper
+        found = space.constrain(points)[0]
+        found[:, coefficients] = values[coefficients]
+        return found
+
+    def loss(hyper: Array) -> tuple[float, Array]:
+        log_prior = space.log_prior(space.unconstrain(filled(hyper + moves)))
+        # A logarithm tames the first steps, from scales that may be far too small.
+        found = -np.arcsinh(log_prior / 1e3) * 1e3
+        return float(found[0]), (found[1:] - found[0]) / 1e-6
+
+    bounds = [(start - 30, start + 30) for start in theta[0, own]]
+    return filled(minimize(loss, theta[0, own], jac=True, bounds=bounds, options={"maxiter": 200}).x[None])[0]

@@ -50,7 +50,7 @@ class Surface:
     @cached_property
     def _designs(self) -> dict[str, tuple[Array, Array]]:
         """The coefficients and matrix of each linear predictor that is a channel."""
-        if self.model.is_autoregressive:  # a coefficient then acts through earlier rows too
+        if self.model.unit.has_lagged_rows:  # a coefficient then acts through earlier rows too
             return {}
         predictors = self.rows.predictors.items()
         return {key: (each.coefficients, each.matrix) for key, each in predictors if len(each.coefficients)}

@@ -97,7 +97,9 @@ class Multistart:
             if not len(theta):
                 break
             gradient, curvature, differences = surface.derivatives(theta, differences)
-            is_broken = ~np.asarray(np.isfinite(gradient).all(axis=1) & np.isfinite(curvature).all(axis=(1, 2)))
+            is_broken = ~np.asarray(
+                np.isfinite(gradient).all(axis=1) & np.isfinite(curvature).all(axis=(1, 2))
+            )
             held = held & (number < _HELD_STEPS)
             moves = ~(held | is_broken[:, None])
             gradient, curvature = (

@@ -53,8 +53,8 @@ class WithZeros(Family):
             cls.chance,
         )
         cls.kind, cls.on_log_scale, cls.stan_functions = base.kind, base.on_log_scale, base.stan_functions
-        rest = "cut to positive values" if base.discrete and not cls.keeps_base_zeros else "as it stands"
-        cls.stan_comment = f"0 with probability {cls.chance.name}, and otherwise {base.name}, {rest}."
+        rest = ", cut to positive values" if base.discrete and not cls.keeps_base_zeros else ""
+        cls.stan_comment = f"0 with probability {cls.chance.name}, and otherwise {base.name}{rest}."
         cls.additions = tuple(name for name in base.additions if name != "mi")
         if base.discrete:
             cls.support = base.support

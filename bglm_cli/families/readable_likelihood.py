@@ -1,6 +1,6 @@
 """One response's likelihood and replicates in the readable Stan program."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,6 +44,7 @@ class ReadableResponse:
     label: str
     outcome: Outcome
     values: Mapping[str, StanValue]
+    scalars: Collection[str]  # those of the values that have no formula
     additions: Mapping[str, str]  # the column or expression that each addition was given
     completed: Expr | None = None  # under mi(), y with its missing values filled in
 
@@ -148,7 +149,7 @@ class ReadableResponse:
         """Defines the family's `_lpdf` and `_rng` functions."""
         family, whole = self.family, "int" if self.family.discrete else "real"
         formal, declared = self._formal
-        row = Row(formal, Expr("y"))
+        row = Row(formal, Expr("y"), self.scalars)
         body = row.function_body(family.stan(row))
         stem = self.writer.function_stem(family.stan_name or stem_of(family), (declared, *body))
         row.own_density = lambda y: density(
@@ -156,7 +157,10 @@ class ReadableResponse:
         )
         drawing: Lines = []
         drawing.append(f"return {family.stan_draw(row, drawing)};")
-        about = comments(family.stan_comment)
+        fixed = (each for each in family.parameters if each.fixed is not None and each.name not in formal)
+        about = comments(
+            family.stan_comment + "".join(f" Here {each.name} is {each.fixed:g}." for each in fixed)
+        )
         self.writer.offer(
             "\n".join(lines)
             for lines in (
@@ -236,6 +240,11 @@ class ReadableResponse:
             stan_type = f"array[{writer.n_rows}, {self.outcome.y.shape[1]}] int"
         if any(self._truncation):
             stan_type, draw = f"vector[{writer.n_rows}]", self._truncated_draw()
+        self.write_replicate(stan_type, draw)
+
+    def write_replicate(self, stan_type: str, draw: Expr) -> None:
+        """Adds the generated quantity that takes this random value in each row."""
+        writer = self.writer
         name = writer.name(f"{self.label}_rep")
         writer.generated.append(f"{stan_type} {name};  // a replicate of the response")
         writer.generated_by_row.append(f"{name}[{writer.row}] = {draw};")
@@ -304,4 +313,4 @@ def write_likelihood(
         writer.generated_by_row += by_row
     else:
         writer.transformed += [*comments(equation), declaration, *writer.for_each_row(by_row)]
-        writer.likelihood += ["// Likelihood", f"target += sum({log_lik});"]
+        writer.likelihood += [f"target += sum({log_lik});  // the likelihood"]

@@ -1,6 +1,6 @@
 """What a family sees when it writes Stan: a run of rows that share a weight and a branch, or one row."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -230,8 +230,9 @@ class Row(Run):
     own_density: Callable[[Expr], Expr]  # a call of that function, for the family's `_rng` to use
     _TOTAL = "log_density"
 
-    def __init__(self, values: Mapping[str, StanValue], y: Expr) -> None:
-        self.values, self._y = values, y
+    def __init__(self, values: Mapping[str, StanValue], y: Expr, bounded: Collection[str] = ()) -> None:
+        """`bounded` names the parameters whose declarations keep them in range."""
+        self.values, self._y, self._bounded = values, y, bounded
 
     y = counts = branch = property(lambda self: self._y)
     log_y = sum_log_y = property(lambda self: call("log", self._y))
@@ -242,6 +243,9 @@ class Row(Run):
     def term(self, name: str, rows: str = "") -> Term:
         given = self.values[name]
         return Term(Expr(given.linear, given.is_vector), given.link)
+
+    def positive(self, name: str) -> Expr:
+        return self[name].value if name in self._bounded else super().positive(name)
 
     def log_chance(self, chance: Term, happened: bool) -> Expr:
         if chance.link.gives_probability:

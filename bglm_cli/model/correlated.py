@@ -8,7 +8,9 @@ from scipy.special import gammaln
 
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
+from bglm_cli.families.readable_likelihood import write_likelihood
 from bglm_cli.families.response import Response
+from bglm_cli.families.stan_run import BuiltIn
 from bglm_cli.families.values import StanValue, Term
 from bglm_cli.model.likelihood import Distributions
 from bglm_cli.model.outline import Outline
@@ -17,7 +19,8 @@ from bglm_cli.model.submodel import IMPUTED, Submodel
 from bglm_cli.priors.correlation import STAN_CORRELATION_ROOT, correlation_root
 from bglm_cli.spec.schema import Spec
 from bglm_cli.stan import Datum, Fragment
-from bglm_cli.stan.syntax import Expr
+from bglm_cli.stan.syntax import Expr, vector_of
+from bglm_cli.terms.writer import ModelWriter
 
 
 def has_rescor(spec: Spec, outlines: Sequence[Outline], responses: Sequence[Response]) -> bool:
@@ -114,6 +117,29 @@ class Correlated:
         nu = distributions[first].get("nu")
         lines.append((_STUDENT if nu else _NORMAL).format(count=count, nu=nu.linear if nu else ""))
         return Fragment((STAN_CORRELATION_ROOT,), tuple(data), ("\n".join(lines),))
+
+    def readable(
+        self, writer: ModelWriter, distributions: Mapping[str, dict[str, StanValue]], rows: Rows, log_lik: str
+    ) -> None:
+        responses = [submodel.readable(writer, distributions, rows) for submodel in self.submodels]
+        y = vector_of([response.row.y for response in responses])
+        mean, scales = (
+            vector_of([response.row[dpar].value for response in responses]) for dpar in ("mu", "sigma")
+        )
+        first = responses[0]
+        root = Expr(f"diag_pre_multiply({scales}, {writer.variable(self.parameters[0])})")
+        built_in = BuiltIn("multi_normal_cholesky", (mean, root))
+        if "nu" in first.values:
+            built_in = BuiltIn("multi_student_t_cholesky", (first.row["nu"].value, mean, root))
+        density = writer.at_row(first.weights) * built_in.density(y) if first.weights else built_in.density(y)
+        equation = (
+            f"{y} is multivariate {'t' if 'nu' in first.values else 'normal'}, with correlated residuals"
+        )
+        write_likelihood(writer, log_lik, [f"{log_lik}[{writer.row}] = {density};"], equation, None)
+        drawn = writer.name("drawn")
+        writer.generated_by_row.append(f"vector[{len(responses)}] {drawn} = {built_in.draw};")
+        for number, response in enumerate(responses, 1):
+            response.write_replicate(f"vector[{writer.n_rows}]", Expr(f"{drawn}[{number}]"))
 
 
 _WHITEN = """\

@@ -11,6 +11,7 @@ from bglm_cli.families.values import StanValue, Value
 from bglm_cli.model.rows import ROW, Rows, Unit
 from bglm_cli.model.submodel import IMPUTED, Submodel
 from bglm_cli.stan import Fragment
+from bglm_cli.terms.writer import ModelWriter
 
 Distributions = Mapping[str, dict[str, Value]]  # by response, then by dpar
 
@@ -43,6 +44,11 @@ class Likelihood(Protocol):
     ) -> Fragment:
         """The fast path's statements, which add the rows' log likelihood to the target."""
 
+    def readable(
+        self, writer: ModelWriter, distributions: Mapping[str, dict[str, StanValue]], rows: Rows, log_lik: str
+    ) -> None:
+        """Writes it in the readable program, with its replicates and the vector `log_lik`."""
+
 
 @dataclass(frozen=True)
 class Independent:
@@ -74,3 +80,8 @@ class Independent:
         name = self.submodel.name
         y = distributions[name][IMPUTED].linear if self.submodel.imputed else None
         return self.submodel.response.stan(rows.outcomes[name], distributions[name], suffixes[name], y)
+
+    def readable(
+        self, writer: ModelWriter, distributions: Mapping[str, dict[str, StanValue]], rows: Rows, log_lik: str
+    ) -> None:
+        self.submodel.readable(writer, distributions, rows).write(log_lik)

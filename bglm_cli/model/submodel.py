@@ -5,10 +5,15 @@ from dataclasses import dataclass
 
 from bglm_cli.arrays import Array
 from bglm_cli.families.links import IDENTITY
+from bglm_cli.families.readable_likelihood import ReadableResponse
 from bglm_cli.families.response import Response
-from bglm_cli.families.values import Value
+from bglm_cli.families.values import StanValue, Value
+from bglm_cli.formula.deparse import deparse
 from bglm_cli.model.outline import Outline
+from bglm_cli.model.rows import Rows
+from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.nonlinear import Expression, evaluate_expression
+from bglm_cli.terms.writer import ModelWriter
 
 IMPUTED = "imputed y"  # travels with the parameters of the distribution
 
@@ -35,3 +40,21 @@ class Submodel:
         if self.imputed and self.imputed in predictors:
             result[IMPUTED] = Value(predictors[self.imputed])
         return result
+
+    def readable(
+        self, writer: ModelWriter, distributions: Mapping[str, dict[str, StanValue]], rows: Rows
+    ) -> ReadableResponse:
+        """The response in the readable program, given every response's parameters there."""
+        values, given = dict(distributions[self.name]), self.response.additions.given
+        completed = Expr(values.pop(IMPUTED).linear, True) if self.imputed else None
+        additions = {name: deparse(arguments["x"]) for name, arguments in given.items() if "x" in arguments}
+        return ReadableResponse(
+            writer,
+            self.response.family,
+            self.name,
+            rows.outcomes[self.name],
+            values,
+            self.scalars,
+            additions,
+            completed,
+        )

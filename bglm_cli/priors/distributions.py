@@ -94,7 +94,8 @@ def read_prior(text: str, where: Where = NOWHERE, lower: float = -inf, upper: fl
     prior = Prior(text, distribution.kernel, distribution.to_kernel(*values), lower, upper)
     if prior.kernel:
         least, most = prior.kernel.support(*prior.arguments)
-        prior = replace(prior, lower=max(lower, least), upper=min(upper, most))
+        written = (call.function, values) if values else None
+        prior = replace(prior, lower=max(lower, least), upper=min(upper, most), written=written)
     elif isfinite(lower) and isfinite(upper):
         prior = replace(prior, kernel=kernels.UNIFORM, arguments=(lower, upper))
     if not prior.lower < prior.upper or (prior.kernel and not prior.mass > _LEAST_MASS):

@@ -23,7 +23,13 @@ class Prior:
     constant: float | None = None
     scale_by: str | None = None  # the prior is on the parameter divided by this one
     origin: str = ""
+    written: tuple[str, tuple[float, ...]] | None = field(default=None, compare=False)
     from_data: FromData = field(default="", compare=False)
+
+    @property
+    def distribution(self) -> tuple[str, tuple[float, ...]]:
+        """Stan's name for it and its arguments, before any cut: as they were written, or else its kernel's."""
+        return self.written or (self.kernel.name if self.kernel else "flat", self.arguments)
 
     @property
     def is_flat(self) -> bool:

@@ -15,6 +15,7 @@ from bglm_cli.program.evaluation import Expansion
 from bglm_cli.program.space import Space
 from bglm_cli.program.threads import deal_rows, in_chunks
 from bglm_cli.stan import Datum, Fragment, join
+from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.blocks import correlate_levels
 from bglm_cli.terms.nonlinear import predictor_keys, stan_expression
 from bglm_cli.terms.parameters import State
@@ -98,7 +99,7 @@ class ByRows:
 
     def _stan_dpars(self, submodel: Submodel) -> tuple[Fragment, dict[str, StanValue]]:
         names, suffix = self._dpar_names(submodel), self._suffixes[submodel.name]
-        etas = {key: f"eta_{label}" for key, label in self._labels.items()}
+        etas = {key: Expr(f"eta_{label}", True) for key, label in self._labels.items()}
         data, statements, values = [], [], {}
         for dpar, index in submodel.scalars.items():
             data.append(Datum("int", f"{names[dpar]}_index", index + 1))
@@ -114,7 +115,7 @@ class ByRows:
                 glm = (f"X_{name}", f"rest_{name}" if is_vector else "0.0", f"b_{name}")
                 values[dpar] = StanValue(f"eta_{name}", link, True, glm, alpha_is_vector=is_vector)
         if submodel.imputed:
-            values[IMPUTED] = StanValue(etas[submodel.imputed], is_vector=True)
+            values[IMPUTED] = StanValue(etas[submodel.imputed].text, is_vector=True)
         for vector, indices in submodel.vectors.items():
             name, places = vector + suffix, f"{vector.removesuffix('s')}_index{suffix}"
             data.append(Datum("int", f"n_{name}", len(indices)))

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-_LONGEST_NAME, _LONGEST_COMMENT = 60, 400
+_LONGEST_NAME = 60
 
 # Stan's keywords, and the names that it holds back.
 _STAN = """
@@ -33,6 +33,7 @@ _CPP = """
     transform_inits transform_inits_impl unconstrain_array unconstrain_array_impl unconstrained_param_names
     vars write_array write_array_impl
 """
+_SPELT = dict(zip("ßæÆøØłŁđĐ", ("ss", "ae", "Ae", "o", "O", "l", "L", "d", "D"), strict=True))
 _RESERVED = frozenset(f"{_STAN} {_CPP}".split())
 # Whole families of macros, such as INT_MAX, ETIME and SIGINT; and the endings of Stan's special functions.
 _RESERVED_FORMS = re.compile(
@@ -51,17 +52,20 @@ def identifier(text: str) -> str:
 
 
 def _in_ascii(character: str) -> str:
-    """Accents are dropped, and Greek letters are spelt out."""
+    """Accents are dropped, Greek letters are spelt out, and other scripts give their code points."""
     if character.isascii():
         return character
+    if character in _SPELT:
+        return _SPELT[character]
     words = unicodedata.name(character, "").split()
     if words[:1] == ["GREEK"] and "LETTER" in words:
         return words[-1].capitalize() if "CAPITAL" in words else words[-1].lower()
+    if character.isalpha():
+        return f"u{ord(character):04x}"
     return "" if unicodedata.combining(character) else character
 
 
 def comment_text(text: str) -> str:
     """`text` on one line, with nothing that could open or close a comment, a block or a statement."""
     line = " ".join("".join(each if each.isprintable() else " " for each in text).split())
-    line = re.sub(r"[{}#\\;]|/[/*]+/?|\*/", "?", line)
-    return line if len(line) <= _LONGEST_COMMENT else line[: _LONGEST_COMMENT - 3] + "..."
+    return re.sub(r"[{}#\\;]|/[/*]+/?|\*/", "?", line)

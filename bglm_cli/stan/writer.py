@@ -150,14 +150,19 @@ def _wrapped(line: str) -> Sequence[str]:
         above = wrap(comment, _WIDTH, initial_indent=f"{margin}// ", subsequent_indent=f"{margin}// ")
         return [*above, *(_wrapped(margin + statement) if statement else ())]
     depths = np.cumsum([(each in "([") - (each in ")]") for each in statement])
-    breaks = [found.start() for found in re.finditer(r" (?=[-+?:] )|(?<=[,|]) ", statement)]
+    breaks = {  # the lower the rank, the better the place
+        found.start(): (depths[found.start()], rank)
+        for rank, pattern in enumerate((r" (?=[-+?:] )|(?<=[,|]) ", r"(?<= =) ", r" (?=\.?[*/] )"))
+        for found in re.finditer(pattern, statement)
+        if rank != 1 or len(line) - found.end() + 4 <= _WIDTH  # after `=` only if the rest then fits
+    }
     parts, start, lead = [], 0, margin
     while len(lead) + len(statement) - start > _WIDTH:
-        later = [at for at in breaks if at > start]
-        fitting = [at for at in later if start + 20 < at <= start + _WIDTH - len(lead)] or later[:1]
+        later = sorted(at for at in breaks if at > start)
+        fitting = [at for at in later if start + 10 < at <= start + _WIDTH - len(lead)] or later[:1]
         if not fitting:
             break
-        end = min(reversed(fitting), key=lambda at: depths[at])
+        end = min(reversed(fitting), key=lambda at: breaks[at])
         parts.append(lead + statement[start:end])
         start, lead = end + 1, margin + "    "
     return [*parts, lead + statement[start:]]

@@ -14,10 +14,12 @@ from scipy import sparse
 from bglm_cli.arrays import Array
 from bglm_cli.data.expressions import evaluate, numbers
 from bglm_cli.data.grouping import group_codes
+from bglm_cli.formula.deparse import label
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.formula.walk import operands
 from bglm_cli.priors.keys import Key
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.stan.syntax import Expr, loop
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import Settings
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection, Slopes, no_columns
@@ -25,6 +27,7 @@ from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.scope import joined
 from bglm_cli.terms.stan_columns import stan_predictor
 from bglm_cli.terms.variables import Variable
+from bglm_cli.terms.writer import ModelWriter
 
 _HIGHEST_ORDER = 12
 
@@ -91,6 +94,30 @@ class Autoregression:
         if "gr" not in self.settings.nodes:
             return np.zeros(len(frame), dtype=int)
         return group_codes(tuple(operands(self.settings.nodes["gr"], ":")), frame, encoder.learned).codes
+
+    def readable(
+        self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder, text: str, mean: Expr
+    ) -> Expr:
+        """The predictor named after `text` in the readable program, given the sum of its other terms."""
+        order, series = self._order(frame, encoder)
+        earlier = np.zeros((len(frame), len(self.coefficients)), int)
+        for lag in range(1, len(self.coefficients) + 1):
+            earlier[order[lag:], lag - 1] = np.where(series[lag:] == series[:-lag], order[:-lag] + 1, 0)
+        n, count = writer.row, len(self.coefficients)
+        stan_type = f"array[{writer.n_rows}, {count}] int<lower=0, upper={writer.n_rows}>"
+        before = writer.datum(
+            stan_type, "row_before", earlier, "the row so many steps back in the series, or 0"
+        )
+        y = writer.column(label(self.response), numbers(self.response, frame, encoder.learned))
+        ar, lag_name = writer.variable(self.coefficients[0]), writer.kept_name("lag")
+        mu = writer.define_by_row(
+            text, mean if mean.is_vector else Expr(f"rep_vector({mean}, {writer.n_rows})", True)
+        )
+        about = "Autoregression: each mean moves by multiples of the residuals before it."
+        residual, back = writer.define_by_row(f"residual_{y}", y - mu, about), f"{before}[{n}, {lag_name}]"
+        step = [f"if ({back} == 0) continue;", f"{mu}[{n}] += {ar}[{lag_name}] * {residual}[{back}];"]
+        writer.transformed += writer.for_each_row(loop(lag_name, f"1:{count}", step))
+        return mu
 
     def _order(self, frame: pd.DataFrame, encoder: Encoder) -> tuple[Array, Array]:
         """The rows in order of series and time, and their series."""

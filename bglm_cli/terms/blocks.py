@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from bglm_cli.arrays import Array
+from bglm_cli.errors import listing
+from bglm_cli.priors.correlation import pairs
+from bglm_cli.stan.syntax import Expr, vector_of
 from bglm_cli.terms.covariance import Covariance
+from bglm_cli.terms.writer import ModelWriter
 
 _DRAWS_AT_ONCE = 250
 
@@ -77,6 +82,54 @@ class EffectBlock:
     def log_density(self, values: Array, decorrelated: Array) -> Array:
         """(S,) the log prior density of its share of (S, U) decorrelated effects."""
         return self.covariance.decorrelated_log_density(values, self.by_coefficient(decorrelated))
+
+    def readable(self, writer: ModelWriter, varying: Varying, n_levels: str, levels: str = "") -> Expr:
+        """One coefficient's effects in the readable program: of all levels, or at the array `levels`."""
+        position = self.coefficients.index(varying)
+        members = next(each for each in self._correlated_sets() if position in each)
+        effects = writer.once((self.label, members), lambda: self._declare(writer, members, n_levels))
+        if len(members) > 1:
+            return Expr(f"{effects}[{levels or ':'}, {members.index(position) + 1}]", True)
+        return Expr(f"{effects}[{levels}]", True) if levels else effects
+
+    def _correlated_sets(self) -> list[range]:
+        """The positions of the coefficients, in runs that are independent of each other."""
+        partials = dict(zip(pairs(self.width), self.covariance.partials, strict=True))
+        starts = [0, *(k for k in range(1, self.width) if partials[k, k - 1] < 0), self.width]
+        return [range(first, stop) for first, stop in pairwise(starts)]
+
+    def _declare(self, writer: ModelWriter, members: range, n_levels: str) -> Expr:
+        """Non-centred (Papaspiliopoulos, Roberts and Sköld, 2007): a linear map of standard normals."""
+        own = self.coefficients[members.start : members.stop]
+        text = own[0].prefix if len({each.prefix for each in own}) == 1 else f"r_{self.label}"
+        if len(own) == 1 and sum(each.prefix == text for each in self.coefficients) > 1:
+            text = f"{text}_{own[0].name}"
+        name, sds = writer.name(text), [writer.scalar(each.sd) for each in own]
+        places = (
+            len(writer.flat) + np.arange(self.span.start, self.span.stop).reshape(self.width, -1)[members]
+        )
+        stan_type = f"vector[{n_levels}]" if len(own) == 1 else f"matrix[{n_levels}, {len(own)}]"
+        if len(own) > 1:
+            partial = self.covariance.partials[pairs(self.width).index((members[1], members[0]))]
+            root = f"diag_pre_multiply({vector_of(sds)}, {writer.variable(partial)})"
+        standard = writer.standard_normal(
+            stan_type,
+            f"z_{name.removeprefix('r_')}",
+            places.T if len(own) > 1 else places[0],
+            f"{name}, standardised",
+        )
+        if len(own) > 1:
+            value, labels = f"{standard} * {root}'", listing(each.label for each in own)
+            comment = f"{name}[j] ~ multi_normal(0, diag(sd) * cor * diag(sd)). Columns: {labels}"
+        else:
+            value, comment = f"{sds[0]} * {standard}", f"{name} ~ normal(0, {sds[0]})"
+        correlated = self.covariance.stan_correlate(writer, value, self.label, n_levels)
+        return writer.define(
+            stan_type,
+            name,
+            correlated,
+            "Before the levels are correlated, " * (correlated != value) + comment,
+        )
 
 
 def correlate_levels(blocks: Sequence[EffectBlock], decorrelated: Array) -> Array:

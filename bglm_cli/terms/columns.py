@@ -11,8 +11,10 @@ from scipy.sparse import csr_array
 from bglm_cli.arrays import Array
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.stan import Fragment
+from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
+from bglm_cli.terms.writer import ModelWriter
 
 Selection = Array | slice
 Slopes = tuple[Array | float, csr_array]  # derivatives by the (N, K) coefficients and the (N, U) effects
@@ -141,4 +143,10 @@ class Encoder:
 
 
 class Term(Protocol):
-    def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns: ...
+    """A part of a linear predictor."""
+
+    def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        """The term on these rows."""
+
+    def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        """Declares its data and parameters in the readable program; returns what it adds to the sum."""

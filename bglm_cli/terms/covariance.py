@@ -16,7 +16,7 @@ from scipy import sparse
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, listing
 from bglm_cli.priors.correlation import correlation_root
-from bglm_cli.stan import Datum
+from bglm_cli.terms.writer import ModelWriter
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,12 +88,13 @@ class Covariance:
             standard[index] = np.random.default_rng(stream).standard_normal(standard.shape[1:])
         return self.root(values) @ standard.transpose(1, 2, 0)
 
-    def stan_correlate(self, decorrelated: str, name: str, n_levels: str) -> tuple[tuple[Datum, ...], str]:
-        """`correlate` in Stan, for a vector or matrix with a row for each level.
+    def standardise(self, values: Array, effects: Array) -> Array:
+        """The independent standard normals z for which the effects are `correlate(root @ z)`."""
+        return np.linalg.solve(self.root(values), self.decorrelate(effects))
 
-        Returns the data that it needs, named after `name`, and the expression.
-        """
-        return (), decorrelated
+    def stan_correlate(self, writer: ModelWriter, decorrelated: str, label: str, n_levels: str) -> str:
+        """`correlate` in the readable program, for a vector or matrix with a row for each level."""
+        return decorrelated
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +133,7 @@ class KnownCovariance(Covariance):
         problem = f"new levels of {grouping} ({listing(levels, 3)}) have no known covariance with the others"
         raise InputError(problem, remedy="Use the fitted levels, or a typical group.")
 
-    def stan_correlate(self, decorrelated: str, name: str, n_levels: str) -> tuple[tuple[Datum, ...], str]:
+    def stan_correlate(self, writer: ModelWriter, decorrelated: str, label: str, n_levels: str) -> str:
         comment = "times its transpose, the known covariance of the levels"
-        root = Datum(f"matrix[{n_levels}, {n_levels}]", f"cov_root_{name}", self.level_root, comment)
-        return (root,), f"{root.name} * ({decorrelated})"
+        root = writer.datum(f"matrix[{n_levels}, {n_levels}]", f"cov_root_{label}", self.level_root, comment)
+        return f"{root} * ({decorrelated})"

@@ -10,15 +10,17 @@ from scipy import sparse
 from bglm_cli.arrays import Array
 from bglm_cli.data.design import design_matrix
 from bglm_cli.data.grouping import group_codes
-from bglm_cli.errors import InputError
+from bglm_cli.errors import InputError, listing
 from bglm_cli.formula.terms import GroupTerm
 from bglm_cli.priors.keys import Default, Key
+from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.blocks import EffectBlock, Varying
 from bglm_cli.terms.builder import ModelBuilder, PendingBlock, Site
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection, no_columns
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.relatedness import covariance_file, level_covariance
 from bglm_cli.terms.scope import joined
+from bglm_cli.terms.writer import ModelWriter
 
 SMALL_COLUMN = 0.1  # on values all smaller than this, ordinary effects pass brms's scale for their SD
 
@@ -79,6 +81,19 @@ class Group:
         positions = tuple(block.coefficients.index(varying) for varying in self.coefficients)
         part = GroupColumns(block, positions, covariates, coded.codes, coded.new_levels)
         return Columns(no_columns(frame), effects=(part,))
+
+    def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        block, (names, covariates) = encoder.blocks[self.term.label], _covariates(self.term, frame, encoder)
+        codes = group_codes(self.term.grouping, frame, encoder.learned).codes
+        count = writer.datum(
+            "int<lower=1>", f"N_{block.label}", len(block.levels), f"levels: {listing(block.levels, 4)}"
+        )
+        levels = writer.integers(block.label, codes + 1, f"lower=1, upper={count}").text
+        effects = [block.readable(writer, varying, count, levels) for varying in self.coefficients]
+        return [
+            effect if name == "Intercept" and (values == 1).all() else effect * writer.column(name, values)
+            for effect, name, values in zip(effects, names, covariates.T, strict=True)
+        ]
 
 
 def _covariates(

@@ -13,6 +13,7 @@ from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.formula.terms import RightSide, term_label
+from bglm_cli.stan.syntax import Expr, total_of
 from bglm_cli.terms.autoregression import Autoregression, build_autoregression
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import is_call
@@ -27,6 +28,7 @@ from bglm_cli.terms.population import Population, build_population
 from bglm_cli.terms.products import Products, build_products
 from bglm_cli.terms.shrinkage import close_shrinkages
 from bglm_cli.terms.smooth import Smooth, build_smooth
+from bglm_cli.terms.writer import ModelWriter
 
 FACTORS = {"mo": MONOTONIC, "mi": MISSING, "me": MEASURED}
 SMOOTHS = ("s", "t2", "te", "ti")
@@ -46,6 +48,13 @@ class Linear:
         if self.autoregression and with_y:
             total += self.autoregression.columns(total, frame, encoder)
         return total
+
+    def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder, text: str = "") -> Expr:
+        """The predictor in the readable program: a variable named after `text`, or else an expression."""
+        total = total_of([part for term in self.terms for part in term.readable(writer, frame, encoder)])
+        if self.autoregression:
+            return self.autoregression.readable(writer, frame, encoder, text, total)
+        return writer.define_by_row(text, total) if text else total
 
     @property
     def population(self) -> Population | None:

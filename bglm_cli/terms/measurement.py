@@ -13,16 +13,19 @@ from scipy import sparse
 from bglm_cli.arrays import Array
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import numbers
-from bglm_cli.formula.deparse import label
+from bglm_cli.formula.deparse import deparse, label
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.priors.keys import Default, Key
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.stan.syntax import Expr, density
+from bglm_cli.stan.writer import comments
 from bglm_cli.terms.blocks import Varying
 from bglm_cli.terms.builder import ModelBuilder, PendingBlock, Site
 from bglm_cli.terms.calls import Settings
 from bglm_cli.terms.columns import Encoder
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.products import FactorKind, Lookup
+from bglm_cli.terms.writer import ModelWriter
 
 _BLOCK = "me()"
 _ARGUMENTS = ("x", "sdx")
@@ -85,6 +88,20 @@ class Measured:
         block = encoder.blocks[_BLOCK]
         first = block.start + block.coefficients.index(self.varying) * len(block.levels)
         return TrueValues(self.mean, first, *self.fitted.to_numpy().T)
+
+    def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        return [writer.once(self, lambda: self._declare(writer, encoder))]
+
+    def _declare(self, writer: ModelWriter, encoder: Encoder) -> Expr:
+        name, (values, errors) = label(self.variable), self.fitted.to_numpy().T
+        measured, error = writer.column(name, values), writer.column(deparse(self.error), errors)
+        true = writer.scalar(self.mean) + encoder.blocks[_BLOCK].readable(writer, self.varying, writer.n_rows)
+        true = writer.define_by_row(f"{name}_true", true)
+        writer.likelihood += [
+            *comments(f"Measurement error: {measured} ~ normal({true}, {error})"),
+            f"target += {density('normal_lpdf', measured, true, error)};",
+        ]
+        return true
 
     def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
         """A row that was not fitted has no estimated true value, so its x is taken as true."""

@@ -14,12 +14,14 @@ from bglm_cli.formula.deparse import label
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.priors.prior import Prior
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import Settings
 from bglm_cli.terms.columns import Columns, Encoder, no_columns
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.products import FactorKind, Lookup, Product
 from bglm_cli.terms.variables import Variable
+from bglm_cli.terms.writer import ModelWriter
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,26 @@ class Completed:
         """The completed variable itself, for its own likelihood."""
         completed = Product(None, np.ones(len(frame)), (self.lookup(frame, encoder),))
         return Columns(no_columns(frame), specials=(completed,))
+
+    def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        return [writer.once(self, lambda: self._complete(writer, frame))]
+
+    def _complete(self, writer: ModelWriter, frame: pd.DataFrame) -> Expr:
+        name, observed = label(self.variable), self._observed(frame)
+        if not self.parameters:
+            return writer.column(name, observed)
+        given = writer.column(name, np.nan_to_num(observed), "0 where it is missing")
+        count = writer.datum("int<lower=0>", f"N_{name}_missing", len(self.parameters))
+        stan_type = f"array[{count}] int<lower=1, upper={writer.n_rows}>"
+        rows = writer.datum(
+            stan_type, f"{name}_missing", np.flatnonzero(np.isnan(observed)) + 1, "those rows"
+        )
+        imputed = writer.vector(writer.kept_name(f"Ymi_{name}"), self.parameters, count)
+        completed = writer.define_by_row(
+            f"{name}_completed", given, f"{name}, with its missing values imputed"
+        )
+        writer.transformed.append(f"{completed}[{rows}] = {imputed};")
+        return completed
 
     def entries(self, state: State, indices: Array) -> Array:
         return state.values[:, np.array(self.parameters, dtype=int)[indices]]

@@ -17,12 +17,14 @@ from bglm_cli.formula.syntax import Call, Name, Node
 from bglm_cli.priors.distributions import prior_call
 from bglm_cli.priors.keys import Choice
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import Settings
 from bglm_cli.terms.columns import Encoder
 from bglm_cli.terms.parameters import Quantity, State
 from bglm_cli.terms.products import FactorKind, Lookup
 from bglm_cli.terms.variables import STAN_BROKEN_STICK, Simplex, beta_prior
+from bglm_cli.terms.writer import ModelWriter
 
 _MOST_STEPS = 200
 
@@ -47,6 +49,19 @@ class Monotonic:
 
     def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
         return Lookup(self, self.rough(frame) - 1, np.zeros(len(frame)))
+
+    def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        name, count = label(self.variable), len(self.levels)
+        about = f"in order: {listing(self.levels, 12)}"
+        codes = writer.integers(f"{name}_level", self.rough(frame) + 1, f"lower=1, upper={count}", about)
+        heights = f"{count - 1} * append_row(0, cumulative_sum({self.steps.readable(writer)}))"
+        about = f"The monotonic scale of {name}: from 0 to {count - 1}, by steps of unequal size"
+        return [
+            Expr(
+                f"{writer.define(f'vector[{count}]', writer.name(f'mo_{name}'), heights, about)}[{codes}]",
+                True,
+            )
+        ]
 
     def entries(self, state: State, indices: Array) -> Array:
         steps = self.steps.natural(state.values)

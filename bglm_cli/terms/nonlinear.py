@@ -1,7 +1,9 @@
 """Non-linear formulas: arithmetic on linear predictors, in NumPy and in Stan."""
 
+import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -12,22 +14,23 @@ from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.parser import MAX_DEPTH
 from bglm_cli.formula.syntax import Binary, Call, Name, Node, Unary
 from bglm_cli.formula.walk import children, depth, unwrap, variables
+from bglm_cli.stan.syntax import Expr, call
 
 
 @dataclass(frozen=True)
 class Operation:
     numpy: Callable[..., Array]
-    stan: str  # every operand is a vector
+    stan: Callable[..., Expr]
 
 
 _OPERATORS = {
-    ("+", 2): Operation(np.add, "({} + {})"),
-    ("-", 2): Operation(np.subtract, "({} - {})"),
-    ("*", 2): Operation(np.multiply, "({} .* {})"),
-    ("/", 2): Operation(np.divide, "({} ./ {})"),
-    ("^", 2): Operation(np.power, "pow({}, {})"),
-    ("-", 1): Operation(np.negative, "(-{})"),
-    ("+", 1): Operation(np.positive, "{}"),
+    ("+", 2): Operation(np.add, operator.add),
+    ("-", 2): Operation(np.subtract, operator.sub),
+    ("*", 2): Operation(np.multiply, operator.mul),
+    ("/", 2): Operation(np.divide, operator.truediv),
+    ("^", 2): Operation(np.power, partial(call, "pow")),
+    ("-", 1): Operation(np.negative, operator.neg),
+    ("+", 1): Operation(np.positive, lambda operand: operand),
 }
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p, "log2": np.log2, "log10": np.log10,
@@ -35,9 +38,9 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "atan": np.arctan, "tanh": np.tanh, "inv_logit": special.expit, "logit": special.logit,
     "Phi": special.ndtr, "log1p_exp": lambda x: np.logaddexp(0, x),
 }  # fmt: skip
-_CALLS = {(name, 1): Operation(function, f"{name}({{}})") for name, function in _FUNCTIONS.items()} | {
-    ("plogis", 1): Operation(special.expit, "inv_logit({})"),
-    ("pnorm", 1): Operation(special.ndtr, "Phi({})"),
+_CALLS = {(name, 1): Operation(function, partial(call, name)) for name, function in _FUNCTIONS.items()} | {
+    ("plogis", 1): Operation(special.expit, partial(call, "inv_logit")),
+    ("pnorm", 1): Operation(special.ndtr, partial(call, "Phi")),
     ("pow", 2): _OPERATORS["^", 2],
 }
 
@@ -79,10 +82,11 @@ def evaluate_expression(expression: Expression, predictors: Mapping[str, Array])
         return expression.operation.numpy(*(evaluate_expression(e, predictors) for e in expression.operands))
 
 
-def stan_expression(expression: Expression, names: Mapping[str, str]) -> str:
+def stan_expression(expression: Expression, names: Mapping[str, Expr]) -> Expr:
+    """The expression in Stan, given that of each linear predictor."""
     if isinstance(expression, str):
         return names[expression]
-    return expression.operation.stan.format(*(stan_expression(e, names) for e in expression.operands))
+    return expression.operation.stan(*(stan_expression(e, names) for e in expression.operands))
 
 
 def predictor_keys(expression: Expression) -> Iterator[str]:

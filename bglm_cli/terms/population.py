@@ -1,5 +1,6 @@
 """Population-level terms: the intercept and the coefficients of the design matrix."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,21 +16,26 @@ from bglm_cli.priors.distributions import SHRINKAGE_PRIORS, prior_call
 from bglm_cli.priors.kernels import NORMAL
 from bglm_cli.priors.keys import Choice, Default
 from bglm_cli.priors.prior import Prior
+from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.columns import Columns, Encoder
 from bglm_cli.terms.parameters import Parameter, Quantity
 from bglm_cli.terms.scope import joined
+from bglm_cli.terms.writer import MOST_NAMED, ModelWriter
 
 LARGEST_SD_UNDER_SLAB = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Population:
+    """The intercept and the slopes of one predictor."""
+
     right: RightSide
     coefficients: tuple[int, ...]  # parameter indices; the intercept's comes first if it has a column
     has_ones: bool
     centres: Array | None  # (K,) taken off the columns, so that the intercept is that at their means
     fitted: tuple[pd.DataFrame, Design]  # saves encoding the same rows twice
+    vector_name: str = "b"  # of its slopes, where they are written as one vector
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
         design = self.fitted[1]
@@ -38,6 +44,55 @@ class Population:
         matrix = np.ones((len(frame), len(self.coefficients)))
         np.subtract(design.matrix, 0 if self.centres is None else self.centres, matrix[:, self.has_ones :])
         return Columns(matrix, np.array(self.coefficients, dtype=int))
+
+    def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        design = self.fitted[1] if frame is self.fitted[0] else _design(self.right, frame, encoder)
+        terms = [writer.scalar(self.coefficients[0])] if self.has_ones else []
+        shifts = writer.shifts[self.slopes] = []
+        kinds = defaultdict(list)
+        for position, index in enumerate(self.slopes):
+            kinds[writer.owners.get(index) or writer.kind(index)].append(position)
+        together = {each[0]: each for each in kinds.values() if len(each) > MOST_NAMED}
+        later = {position for each in together.values() for position in each[1:]}
+        for position in (each for each in range(len(self.slopes)) if each not in later):
+            if position in together:
+                term, shift = self._readable_matrix(writer, design, together[position])
+            else:
+                term, shift = self._readable_column(writer, design, position)
+            terms.append(term)
+            shifts += [shift] if shift else []
+        return terms
+
+    def _readable_column(
+        self, writer: ModelWriter, design: Design, position: int
+    ) -> tuple[Expr, Expr | None]:
+        """One slope times its column, and what centring takes off that."""
+        values, slope = design.matrix[:, position], writer.scalar(self.slopes[position])
+        column = writer.column(design.names[position], values)
+        if self.centres is None:
+            return slope * column, None
+        centre = Expr(f"mean({column})")
+        if (
+            abs(self.centres[position] - values.mean()) > 1e-13 * np.abs(values).max()
+        ):  # learned on other rows
+            centre = Expr(writer.datum("real", f"{column}_centre", self.centres[position]))
+        return slope * (column - centre), slope * centre
+
+    def _readable_matrix(
+        self, writer: ModelWriter, design: Design, positions: list[int]
+    ) -> tuple[Expr, Expr | None]:
+        """Likewise for many slopes, as a vector, and their columns, as a matrix."""
+        indices = [self.slopes[position] for position in positions]
+        names = ", ".join(f"[{k}] {design.names[position]}" for k, position in enumerate(positions, 1))
+        if indices[0] in writer.owners:  # shrunken, and so in a vector already
+            slopes = writer.elements(indices)
+        else:
+            slopes = writer.vector(writer.name(self.vector_name), indices).text
+        matrix = writer.matrix(f"X{self.vector_name[1:]}", design.matrix[:, positions], f"columns: {names}")
+        if self.centres is None:
+            return Expr(f"{matrix} * {slopes}", True), None
+        means = writer.datum(f"row_vector[{len(indices)}]", f"{matrix}_means", self.centres[positions])
+        return Expr(f"({matrix} * {slopes} - {means} * {slopes})", True), Expr(f"{means} * {slopes}")
 
     @property
     def slopes(self) -> tuple[int, ...]:
@@ -66,7 +121,9 @@ def build_population(right: RightSide, site: Site, builder: ModelBuilder) -> Pop
     if is_centred:
         means = builder.learned.centres.recall(scope.label, design.matrix.mean(axis=0).tolist)
         centres = np.array(means, dtype=float)
-    population = Population(right, (*ones, *slopes), has_ones, centres, (builder.frame, design))
+    population = Population(
+        right, (*ones, *slopes), has_ones, centres, (builder.frame, design), joined("b", scope.label)
+    )
     if is_centred and has_ones:
         weights = {ones[0]: 1.0} | population.uncentring(-1)
         builder.quantities.append(Quantity(scope.name("b", "Intercept"), "intercept", weights, scope=scope))

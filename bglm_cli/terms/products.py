@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from math import prod
+from operator import mul
 from typing import Protocol
 
 import numpy as np
@@ -10,15 +12,17 @@ import pandas as pd
 from scipy import sparse
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.design import Part, design_matrix
+from bglm_cli.data.design import Design, Part, design_matrix
 from bglm_cli.data.vectors import Vector
 from bglm_cli.formula.syntax import Call, Name, Node
 from bglm_cli.formula.terms import Term
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.columns import GIVEN, Columns, Encoder, Groups, Selection, Slopes, no_columns
 from bglm_cli.terms.parameters import State
 from bglm_cli.terms.population import add_coefficients
+from bglm_cli.terms.writer import ModelWriter
 
 
 class Table(Protocol):
@@ -120,7 +124,11 @@ class Factor(Protocol):
     def rough(self, frame: pd.DataFrame) -> Array:
         """(N,) about what it comes to, for the scale of its coefficient."""
 
-    def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup: ...
+    def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
+        """Its value in each of these rows."""
+
+    def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        """The same in the readable program, as a list of one."""
 
 
 @dataclass(frozen=True)
@@ -139,8 +147,7 @@ class Products:
     parts: tuple[tuple[Part, ...], ...]  # of each term, with the special calls at their rough values
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
-        padded = frame.assign(**dict.fromkeys(self.stand_ins, 1.0))
-        design = design_matrix(self.terms, True, padded, encoder.learned, encoder.contrasts)
+        design = self._design(frame, encoder)
         products = (
             Product(index, covariate, tuple(factor.lookup(frame, encoder) for factor in factors))
             for index, covariate, factors in zip(
@@ -148,6 +155,21 @@ class Products:
             )
         )
         return Columns(no_columns(frame), specials=tuple(products))
+
+    def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        design, terms = self._design(frame, encoder), []
+        for index, name, values, factors in zip(
+            self.coefficients, design.names, design.matrix.T, self.factors, strict=True
+        ):
+            parts = [part for factor in factors for part in factor.readable(writer, frame, encoder)]
+            if rest := [each for each in name.split(":") if each not in self.stand_ins]:
+                parts.append(writer.column(":".join(rest), values))
+            terms.append(reduce(mul, parts, writer.scalar(index)))
+        return terms
+
+    def _design(self, frame: pd.DataFrame, encoder: Encoder) -> Design:
+        padded = frame.assign(**dict.fromkeys(self.stand_ins, 1.0))
+        return design_matrix(self.terms, True, padded, encoder.learned, encoder.contrasts)
 
 
 def build_products(

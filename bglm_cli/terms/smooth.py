@@ -9,13 +9,16 @@ from scipy import sparse
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.smooths import smooth_basis
+from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call
+from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.blocks import EffectBlock, Varying
 from bglm_cli.terms.builder import ModelBuilder, PendingBlock, Site
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection
 from bglm_cli.terms.groups import default_sd_prior
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.population import add_coefficients
+from bglm_cli.terms.writer import ModelWriter
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +52,20 @@ class Smooth:
         )
         matrix = np.hstack([curve.unpenalised for curve in curves])
         return Columns(matrix, np.array(self.coefficients), effects=tuple(effects))
+
+    def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        terms, coefficients = [], iter(self.coefficients)
+        for label, curve in zip(self.blocks, smooth_basis(self.call, frame, encoder.learned), strict=True):
+            about, block = f"part of the basis of {deparse(self.call)}", encoder.blocks[label]
+            for name, values in zip(curve.names, curve.unpenalised.T, strict=True):
+                terms.append(
+                    writer.scalar(next(coefficients)) * writer.column(name, values, f"unpenalised {about}")
+                )
+            basis = writer.matrix(f"{curve.label}_basis", curve.penalised, f"penalised {about}")
+            terms.append(
+                Expr(f"{basis} * {block.readable(writer, block.coefficients[0], str(block.size))}", True)
+            )
+        return terms
 
 
 def build_smooth(call: Call, site: Site, builder: ModelBuilder) -> Smooth:

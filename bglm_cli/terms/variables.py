@@ -17,7 +17,9 @@ from bglm_cli.priors.correlation import correlation_root, lkj_partial, lkj_shape
 from bglm_cli.priors.kernels import BETA
 from bglm_cli.priors.keys import Choice
 from bglm_cli.priors.prior import Prior
+from bglm_cli.stan.syntax import Expr, call, literal, vector_of
 from bglm_cli.terms.parameters import Parameter
+from bglm_cli.terms.writer import Declared, ModelWriter
 
 STAN_BROKEN_STICK = """\
 // A simplex: each piece takes its share of what the pieces before it left.
@@ -42,6 +44,7 @@ class Variable:
     first: int = 0  # the index of its first parameter in the flat view
 
     has_joint_prior: ClassVar[bool] = False  # which a spec sets under the variable's own name
+    is_compound: ClassVar[bool] = True
 
     @property
     def indices(self) -> tuple[int, ...]:
@@ -61,12 +64,28 @@ class Variable:
         """(S, its parameters) terms that add up to log |d natural / d flat|."""
         return np.zeros((len(values), len(self.parameters)))
 
+    def declared_log_jacobian(self, values: Array) -> Array:
+        """(S,) log |d declared / d flat|, for the form in which the readable program declares it."""
+        return self.log_jacobians(values).sum(axis=1)
+
+    def readable(self, writer: ModelWriter) -> Expr:
+        """The variable in the readable program, where its first use declares it with its prior."""
+        return writer.once((self.name, self.first), lambda: self._declare(writer))
+
+    def _declare(self, writer: ModelWriter) -> Expr:
+        return writer.vector(writer.kept_name(self.name), self.indices)
+
 
 class Scalar(Variable):
     """One number."""
 
+    is_compound = False
+
     def natural(self, values: Array) -> Array:
         return values[:, self.first]
+
+    def _declare(self, writer: ModelWriter) -> Expr:
+        return writer.scalar(self.first)
 
 
 class Ordered(Variable):
@@ -87,6 +106,18 @@ class Ordered(Variable):
         for prior in priors[1:]:
             below = np.concatenate([[0], np.cumsum((below[1:] + below[:-1]) / 2 * np.diff(prior.cdf(grid)))])
         return float(np.log(below[-1]))
+
+    def _declare(self, writer: ModelWriter) -> Expr:
+        if len(self.parameters) == 1:
+            return super()._declare(writer)
+        vector = writer.vector(writer.kept_name(self.name), self.indices, stan_type="ordered")
+        is_alike = self.log_chance_of_order == -lgamma(len(self.parameters) + 1)
+        constant = (
+            call("lgamma", len(self.parameters) + 1) if is_alike else literal(-self.log_chance_of_order)
+        )
+        if self.log_chance_of_order:
+            writer.priors.append(f"target += {constant};  // less the log probability that they are in order")
+        return vector
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +146,22 @@ class Simplex(Variable):
 
     def log_jacobians(self, values: Array) -> Array:
         return np.arange(len(self.parameters))[::-1] * np.log1p(-values[:, self.span])
+
+    def _declare(self, writer: ModelWriter) -> Expr:
+        name, size = writer.kept_name(self.name), len(self.concentrations)
+        if size == 1:
+            return writer.define("vector[1]", name, "[1]'")
+        writer.declare(f"simplex[{size}]", Declared(name, np.array(self.indices), self.natural, _shares))
+        each = [literal(own) for own in self.concentrations]
+        concentrations = call("rep_vector", each[0], size) if len(set(each)) == 1 else vector_of(each)
+        writer.priors.append(f"target += dirichlet_lpdf({name} | {concentrations});")
+        writer.reported |= {f"{self.name}[{k}]": f"{name}[{k}]" for k in range(1, size + 1)}
+        return Expr(name, True)
+
+
+def _shares(pieces: Array) -> Array:
+    """Each piece of a simplex but the last, as a share of itself and those after it."""
+    return (pieces / np.cumsum(pieces[:, ::-1], axis=1)[:, ::-1])[:, :-1]
 
 
 def beta_prior(a: float, b: float, choice: Choice) -> Prior:
@@ -166,3 +213,24 @@ class Correlation(Variable):
     def log_jacobians(self, values: Array) -> Array:
         powers = np.array([self.size - 2 - column for _, column in pairs(self.size)]) / 2
         return powers * np.log1p(-(values[:, self.span] ** 2))
+
+    def declared_log_jacobian(self, values: Array) -> Array:
+        powers = np.array([row - 1 - column for row, column in pairs(self.size)]) / 2
+        return np.log1p(-(values[:, self.span] ** 2)) @ powers
+
+    def _partials(self, root: Array) -> Array:
+        """The inverse of `root`: each entry over the length of its row from there on."""
+        lengths = np.sqrt(np.cumsum(root[..., ::-1] ** 2, axis=2))[..., ::-1]
+        rows, columns = np.tril_indices(self.size, -1)
+        return root[:, rows, columns] / lengths[:, rows, columns]
+
+    def _declare(self, writer: ModelWriter) -> Expr:
+        root, matrix = writer.name(f"L_{self.name.removeprefix('cor_')}"), writer.name(f"{self.name}_matrix")
+        entry = Declared(root, np.array(self.indices), self.root, self._partials)
+        writer.declare(f"cholesky_factor_corr[{self.size}]", entry, "Cholesky factor of the correlations")
+        writer.priors.append(f"target += lkj_corr_cholesky_lpdf({root} | {literal(self.eta)});")
+        if self.size > 2:
+            writer.generated.append(f"matrix[{self.size}, {self.size}] {matrix} = {root} * {root}';")
+        for (row, column), own in zip(pairs(self.size), self.parameters, strict=True):
+            writer.report(own.name, f"{matrix if self.size > 2 else root}[{row + 1}, {column + 1}]")
+        return Expr(root)

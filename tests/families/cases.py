@@ -37,7 +37,7 @@ def response_of(family, left, learned=None, **columns):
     return response, response.read(frame, learned)
 
 
-def _columns(family):
+def columns_for(family):
     support = family.support
     columns = {
         "w": [1, 1, 2, 2, 0.5, 0.5, 1, 1],
@@ -86,7 +86,7 @@ class Case:
         family = parse_family(text)
         additions = " + ".join(filter(None, ("trials(n)" * ("trials" in family.additions), self.additions)))
         left = "cbind(a, b, rest)" if family.kind == "multinomial" else "y"
-        return response_of(text, f"{left} | {additions}" if additions else left, **_columns(family))
+        return response_of(text, f"{left} | {additions}" if additions else left, **columns_for(family))
 
     @property
     def response(self):

@@ -1,5 +1,6 @@
 """Many likelihoods in one Stan program: z[1] picks one, and z[2] nudges all its parameters."""
 
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,13 +70,19 @@ def program(blocks):
     return code, {datum.name: datum.value for datum in whole.data}
 
 
-def stan_densities(blocks):
-    """Each block's log density, and its slope along the nudge."""
-    points = np.column_stack([np.arange(len(blocks)), np.zeros(len(blocks))])
-    # Optimising a program of a hundred likelihoods takes many minutes and gigabytes, and it runs once.
+@contextmanager
+def unoptimised():
+    """Optimising a program of a hundred likelihoods takes many minutes and gigabytes, and it runs once."""
     with pytest.MonkeyPatch.context() as patch:
         for module in (build, compilation):
             patch.setattr(module, "COMPILE_FLAGS", (*module.COMPILE_FLAGS, "-O0"))
         patch.setattr(compilation, "precompile_header", lambda *_: None)
+        yield
+
+
+def stan_densities(blocks):
+    """Each block's log density, and its slope along the nudge."""
+    points = np.column_stack([np.arange(len(blocks)), np.zeros(len(blocks))])
+    with unoptimised():
         densities, gradients = log_density_and_gradient(*program(blocks), points)
     return densities, gradients[:, 1]

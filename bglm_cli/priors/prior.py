@@ -28,7 +28,7 @@ class Prior:
 
     @property
     def distribution(self) -> tuple[str, tuple[float, ...]]:
-        """Stan's name for it and its arguments, before any cut: as they were written, or else its kernel's."""
+        """Stan's name for it and its arguments, before any cut: as written, or else its kernel's."""
         return self.written or (self.kernel.name if self.kernel else "flat", self.arguments)
 
     @property

@@ -80,7 +80,7 @@ class EncoderState:
     factors: Learned[FactorLevels | None] = _table()  # None for a predictor that is a number
     groups: Learned[list[str]] = _table()  # the levels of grouping factors
     group_cells: Learned[list[list[str]]] = _table()  # those cells of a:b whose labels hold an underscore
-    monotonic_levels: Learned[list[Any]] = _table()
+    monotonic_levels: Learned[list[str]] = _table()
     smooths: Learned[dict[str, Any]] = _table()  # the fields of `Splines`
     covariances: Learned[LevelCovariance] = _table()
     centres: Learned[list[float]] = _table()  # of design matrices, by the label of the predictor

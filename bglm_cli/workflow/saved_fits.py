@@ -210,9 +210,7 @@ def _restore(job: Job, inputs: Inputs, saved: SavedFit) -> StoredModel:
     """The saved draws, with the model encoded exactly as it was when they were drawn."""
     manifest, model = saved.manifest, inputs.model
     spec, learned = spec_with(job, manifest["flags"]), saved.encoder_state().completed_by(model.learned)
-    if (
-        learned != model.learned
-    ):  # say, a basis that this machine's linear algebra rounds or signs differently
+    if learned != model.learned:  # say, a basis that this machine rounds or signs differently
         model = build_model(spec, model.dataset, learned)
     model = replace(model, spec=spec)
     fit = open_fit(model, saved.arrays(), manifest["record"])

@@ -14,7 +14,7 @@ from bglm_cli.workflow.status import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT
 
 if TYPE_CHECKING:
     from bglm_cli.analysis.finding import Finding
-    from bglm_cli.workflow.batch import Batch, Outcome
+    from bglm_cli.workflow.batch import Batch, RunOutcome
 
 ENDINGS = {DONE: "done", BROKEN: "failed", WRONG_INPUT: "wrong spec or data", CHECK_FAILED: "a check failed"}
 
@@ -261,7 +261,7 @@ def run(
     click.get_current_context().exit(document["status"])
 
 
-def _announce(outcome: "Outcome", is_alone: bool) -> None:
+def _announce(outcome: "RunOutcome", is_alone: bool) -> None:
     prefix = "" if is_alone else f"{outcome.label}: "
     for warning in outcome.warnings:
         say(prefix + warning, "Warning")

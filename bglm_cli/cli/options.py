@@ -12,7 +12,7 @@ import click
 from bglm_cli.cli.console import say, show_progress
 from bglm_cli.workflow.options import Cluster, Options
 
-Function = Callable[..., Any]
+Callback = Callable[..., Any]
 PATH = click.Path(path_type=Path, readable=False)  # bglm's own messages are better than click's
 POSITIVE = click.IntRange(1, 10**9)
 
@@ -84,7 +84,7 @@ _FIT_OPTIONS = (
 )
 
 
-def fit_options(function: Function) -> Function:
+def fit_options(function: Callback) -> Callback:
     """Add the flags of a command that needs a fit. The function gets them as `options` and `as_json`."""
 
     @wraps(function)

@@ -12,7 +12,7 @@ from bglm_cli.errors import InputError, listing, suggest
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call, Node
 
-Learned = TypeVar("Learned")
+T = TypeVar("T")
 
 
 class Evaluator(Protocol):
@@ -20,7 +20,7 @@ class Evaluator(Protocol):
     def numeric(self, node: Node, *, basis: bool = False) -> Vector: ...
     def items(self, node: Node) -> list[Vector]: ...
     def require_finite(self, vector: Vector, node: Node) -> Vector: ...
-    def recall(self, node: Node, learn: Callable[[], Learned]) -> Learned: ...
+    def recall(self, node: Node, learn: Callable[[], T]) -> T: ...
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Arguments:
             raise self.error(f"'{name}' must be TRUE or FALSE")
         return bool(value.data)
 
-    def recall(self, learn: Callable[[], Learned]) -> Learned:
+    def recall(self, learn: Callable[[], T]) -> T:
         """What this call learned from the fitted rows."""
         return self.evaluator.recall(self.call, learn)
 

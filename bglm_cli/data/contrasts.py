@@ -12,7 +12,7 @@ from bglm_cli.errors import InputError, Where, listing, setting, suggest
 
 # A name; a matrix with a row for each level; or what an R file stored: its `levels`, with a `matrix` and its
 # columns' `names`, or else with the name of a `function`.
-Choice = str | Sequence[Sequence[float]] | Mapping[str, Any]
+ContrastChoice = str | Sequence[Sequence[float]] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def contrast_name(written: str, where: Where) -> str:
     return name
 
 
-def contrast_coding(choice: Choice, levels: Sequence[str], factor: str, where: Where) -> Coding:
+def contrast_coding(choice: ContrastChoice, levels: Sequence[str], factor: str, where: Where) -> Coding:
     """The columns that R's function of the same name would give these levels."""
     if isinstance(choice, Mapping):
         return _stored(choice, levels, factor, where)
@@ -99,7 +99,7 @@ def contrast_coding(choice: Choice, levels: Sequence[str], factor: str, where: W
     return CONTRASTS[name](levels)
 
 
-def stored_choice(stored: Mapping[str, Any], used: Sequence[str]) -> Choice:
+def stored_choice(stored: Mapping[str, Any], used: Sequence[str]) -> ContrastChoice:
     """The contrasts of an R file, by their name if they are a usual kind and all their levels are in use."""
     levels = stored["levels"]
     if stored.get("function") == "contr.SAS":

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.contrasts import Choice, Coding, contrast_coding, indicators
+from bglm_cli.data.contrasts import Coding, ContrastChoice, contrast_coding, indicators
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import quiet_arithmetic
 from bglm_cli.data.limits import refuse_large_matrix
@@ -37,7 +37,7 @@ class Part:
 
     node: Node
     vector: Vector
-    contrast: Choice | None  # None for numbers, and for a factor that takes a column for every level
+    contrast: ContrastChoice | None  # None for numbers, and for a factor that takes a column for every level
 
     @property
     def width(self) -> int:
@@ -61,7 +61,7 @@ def design_matrix(
     intercept: bool,
     frame: pd.DataFrame,
     learned: EncoderState,
-    contrasts: Mapping[str, Choice],
+    contrasts: Mapping[str, ContrastChoice],
 ) -> Design:
     """Factors are coded as if an intercept column were present when `intercept`."""
     nodes = dict.fromkeys(node for term in terms for node in term)
@@ -98,7 +98,10 @@ def _varying(node: Node, vector: Vector) -> Vector:
 
 
 def _plan(
-    terms: Sequence[Term], intercept: bool, vectors: Mapping[Node, Vector], contrasts: Mapping[str, Choice]
+    terms: Sequence[Term],
+    intercept: bool,
+    vectors: Mapping[Node, Vector],
+    contrasts: Mapping[str, ContrastChoice],
 ) -> list[list[Part]]:
     """R's marginality rule: a factor takes contrasts where an earlier term holds the rest of its term.
 

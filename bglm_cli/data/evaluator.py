@@ -9,7 +9,7 @@ import pandas as pd
 from bglm_cli.arrays import Array
 from bglm_cli.data import operators
 from bglm_cli.data.aggregates import AGGREGATES, quantiles
-from bglm_cli.data.calls import Arguments, Learned, bind
+from bglm_cli.data.calls import Arguments, T, bind
 from bglm_cli.data.elementwise import ELEMENTWISE
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.factoring import FACTORING
@@ -42,7 +42,7 @@ class TableEvaluator:
     frame: pd.DataFrame
     learned: EncoderState
 
-    def recall(self, node: Node, learn: Callable[[], Learned]) -> Learned:
+    def recall(self, node: Node, learn: Callable[[], T]) -> T:
         """What this expression learned from the fitted rows."""
         return self.learned.calls.recall(deparse(node), learn)
 

@@ -24,7 +24,7 @@ _SUPPORTED = "A smooth is a thin-plate spline of one variable: s(x), s(x, k = 5)
 
 
 @dataclass(frozen=True)
-class Smooth:
+class SmoothBasis:
     """One curve: unpenalised @ b + penalised @ s, with s ~ normal(0, sds)."""
 
     label: str  # "sx", or "sxga" for level a of g; brms reports sds_<label>_1 and s_<label>_1[j]
@@ -34,7 +34,7 @@ class Smooth:
 
 
 @quiet_arithmetic
-def smooth_basis(call: Call, frame: pd.DataFrame, learned: EncoderState) -> tuple[Smooth, ...]:
+def smooth_basis(call: Call, frame: pd.DataFrame, learned: EncoderState) -> tuple[SmoothBasis, ...]:
     """One curve, or one for each level of a factor `by` (but the first, if the factor is ordered)."""
     variable, size, by_node = _settings(call)
     x = numbers(variable, frame, learned)
@@ -72,7 +72,7 @@ def smooth_basis(call: Call, frame: pd.DataFrame, learned: EncoderState) -> tupl
         suffix = label(by_node) + level if by_node else ""
         names = tuple(f"{stem}{':' if suffix else ''}{suffix}_{k + 1}" for k in range(lines))
         columns = basis * multiplier[:, None]
-        smooths.append(Smooth(stem + suffix, names, columns[:, :lines], columns[:, lines:]))
+        smooths.append(SmoothBasis(stem + suffix, names, columns[:, :lines], columns[:, lines:]))
     return tuple(smooths)
 
 

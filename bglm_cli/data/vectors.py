@@ -10,14 +10,14 @@ from bglm_cli.arrays import Array
 from bglm_cli.data.levels import LOGICAL_LEVELS, factorize, recode, sort_levels
 from bglm_cli.data.times import TimeUnit
 
-Kind = Literal["number", "logical", "factor"]
+VectorKind = Literal["number", "logical", "factor"]
 
 
 @dataclass(frozen=True)
 class Vector:
     """One value (shape ()), a value for each row (N,), or a basis (N, K)."""
 
-    kind: Kind
+    kind: VectorKind
     data: Array  # floats with NaN for missing (logicals are 0 and 1), or a factor's codes with -1
     levels: tuple[str, ...] = ()
     ordered: bool = False
@@ -71,7 +71,7 @@ def from_series(series: pd.Series) -> Vector:
         levels = tuple(map(str, series.cat.categories.tolist()))
         return Vector("factor", series.cat.codes.to_numpy(dtype=int), levels, bool(series.cat.ordered))
     if pd.api.types.is_numeric_dtype(series):
-        kind: Kind = "logical" if pd.api.types.is_bool_dtype(series) else "number"
+        kind: VectorKind = "logical" if pd.api.types.is_bool_dtype(series) else "number"
         return Vector(kind, series.to_numpy(dtype=float, na_value=np.nan))
     codes, labels = factorize(series)
     return Vector("factor", codes, tuple(labels))

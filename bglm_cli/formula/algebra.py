@@ -16,17 +16,19 @@ _Terms = list[int]  # each term is a set of variables, one bit for each
 
 
 @dataclass(frozen=True)
-class Expansion:
+class ExpandedTerms:
     intercept: bool
     terms: tuple[Term, ...]  # main effects first, then interactions of two, and so on
 
 
-def multiply_out(node: Node) -> Expansion:
+def multiply_out(node: Node) -> ExpandedTerms:
     """A bar in brackets, like any call, counts as one variable."""
     algebra = _Algebra()
     terms = sorted(algebra.terms(node, adding=True), key=int.bit_count)
     known = list(algebra.variables)
-    return Expansion(algebra.intercept, tuple(tuple(known[i] for i in _positions(term)) for term in terms))
+    return ExpandedTerms(
+        algebra.intercept, tuple(tuple(known[i] for i in _positions(term)) for term in terms)
+    )
 
 
 def is_bar(node: Node) -> bool:

@@ -16,7 +16,7 @@ FEWEST_DRAWS = 6  # per chain: each half needs three
 BLOCK_CELLS = 2**17  # small enough that a block's temporaries stay in the processor's cache
 FEW_PAIRS = 6
 
-Statistic = Callable[[Array], Sequence[Array]]
+ChainStatistics = Callable[[Array], Sequence[Array]]
 
 
 def convergence(draws: Array) -> tuple[Array, Array, Array]:
@@ -66,7 +66,7 @@ def sorted_quantile(ordered: Array, probability: float) -> Array:
     return np.where(low == high, low, (1 - share) * low + share * high)
 
 
-def _by_block(statistic: Statistic, draws: Array, results: int = 1) -> Array:
+def _by_block(statistic: ChainStatistics, draws: Array, results: int = 1) -> Array:
     parameters, chains, length = draws.shape
     found = np.full((results, parameters), np.nan)
     if length < FEWEST_DRAWS:

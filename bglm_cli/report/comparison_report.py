@@ -25,13 +25,13 @@ def comparison_report(
         tone: parts.Tone = "bad" if finding.failures else "warning" if finding.warnings else "good"
         verdict.insert(0, parts.Message(tone, "Result", result))
     rest = replace(finding, facts=tuple(fact for fact in finding.facts if fact[1] != result))
-    described: list[parts.Block] = []
-    sourced: list[parts.Block] = []
+    described: list[parts.Element] = []
+    sourced: list[parts.Element] = []
     for model in models:
         heading = parts.Heading(model.label)
         described += [heading, parts.Equations(model.equations), parts.grid_of(model.priors)]
         sourced += [heading, parts.Facts(model.provenance)]
-    sections: dict[str, Sequence[parts.Block]] = {
+    sections: dict[str, Sequence[parts.Element]] = {
         "Verdict": verdict,
         "Comparison": list(parts.finding_blocks(rest, pictures)),
         "Models": described,

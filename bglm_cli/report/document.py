@@ -72,13 +72,13 @@ class Listing:
     text: str
 
 
-Block = Heading | Paragraph | Message | Facts | Grid | Picture | Equations | Listing
+Element = Heading | Paragraph | Message | Facts | Grid | Picture | Equations | Listing
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Block]
+    blocks: Sequence[Element]
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Document:
     sections: Sequence[Section]
 
     @classmethod
-    def of(cls, title: str, subtitle: str, sections: Mapping[str, Sequence[Block]]) -> "Document":
+    def of(cls, title: str, subtitle: str, sections: Mapping[str, Sequence[Element]]) -> "Document":
         """Empty sections are left out."""
         return cls(title, subtitle, [Section(name, blocks) for name, blocks in sections.items() if blocks])
 
@@ -114,7 +114,7 @@ def messages(failures: Sequence[str], warnings: Sequence[str]) -> list[Message]:
     ]
 
 
-def finding_blocks(finding: Finding, pictures: Mapping[str, Picture]) -> Iterator[Block]:
+def finding_blocks(finding: Finding, pictures: Mapping[str, Picture]) -> Iterator[Element]:
     """Any finding, as the terminal shows it. A picture follows the table of its name, or comes last."""
     if finding.facts:
         yield Facts(finding.facts)

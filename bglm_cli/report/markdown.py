@@ -40,7 +40,7 @@ def markdown(document: parts.Document) -> str:
     return "\n\n".join(filter(None, pieces)) + "\n"
 
 
-def _block(block: parts.Block) -> str:
+def _block(block: parts.Element) -> str:
     match block:
         case parts.Heading(text):
             return f"### {escaped(text)}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from bglm_cli.analysis.finding import Finding, Table
 from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.report.document import (
-    Block,
     Document,
+    Element,
     Equations,
     Facts,
     Heading,
@@ -59,7 +59,7 @@ class Background:
 def model_report(fit: Shown, analyses: Sequence[Shown], background: Background) -> Document:
     finding = fit.finding
     data_facts = [pair for pair in finding.facts if pair[0] not in (*_MODEL_FACTS, "Draws")]
-    sections: dict[str, list[Block]] = {
+    sections: dict[str, list[Element]] = {
         "Verdict": list(_verdict(finding, [each.finding for each in analyses])),
         "Data": [Facts([*data_facts, *background.preparation])],
         "Model": [
@@ -100,7 +100,7 @@ def _pictures(shown: Shown, *stems: str) -> dict[str, Picture]:
     }
 
 
-def _verdict(fit: Finding, analyses: Sequence[Finding]) -> Iterator[Block]:
+def _verdict(fit: Finding, analyses: Sequence[Finding]) -> Iterator[Element]:
     failures = list(dict.fromkeys(text for each in (fit, *analyses) for text in each.failures))
     warnings = list(dict.fromkeys(text for each in (fit, *analyses) for text in each.warnings))
     chains = _convergence(fit.result)
@@ -121,7 +121,7 @@ def _convergence(summary: FitSummary) -> str:
     return f"The chains met the limits for convergence, with {convergence_words(summary.diagnosis)}."
 
 
-def _estimates(fit: Shown, pooling: Finding | None) -> Iterator[Block]:
+def _estimates(fit: Shown, pooling: Finding | None) -> Iterator[Element]:
     tables = tuple(_widened(table) for table in fit.finding.tables if table.name != "diagnostics")
     yield from finding_blocks(replace(fit.finding, tables=tables, facts=()), {})
     if pooling:

@@ -27,7 +27,7 @@ RECORD, RECEIPTS, DEPENDENTS, EARLIER = (
     Path(PRIVATE, name) for name in ("current.json", "written", "dependents", "earlier")
 )
 
-State = Mapping[str, str | None]
+FolderState = Mapping[str, str | None]
 Say = Callable[[str], None]
 
 
@@ -36,7 +36,7 @@ class Receipt:
     """What bglm knows of a file that it wrote, or of a model's folder that it made inside another."""
 
     name: str  # a folder's ends with a slash
-    basis: Mapping[str, State] | None = None  # by relative folder; version 0.2.0 recorded none
+    basis: Mapping[str, FolderState] | None = None  # by relative folder; version 0.2.0 recorded none
     question: str = ""  # a new answer to a question displaces every file of the answer before
     answer: str = ""  # for a folder, the shelf where its fits wait while it is aside
     command: str = ""
@@ -87,7 +87,7 @@ def read_record(folder: Path) -> dict[str, Any]:
     return {}
 
 
-def read_state(folder: Path) -> State:
+def read_state(folder: Path) -> FolderState:
     """The tokens of a folder's current fit and spec."""
     return dict(read_record(folder).get("state", {}))
 
@@ -120,7 +120,7 @@ class ResultWriter:
     """Writes results into a folder, each whole or not at all, while the states that they rest on last."""
 
     folder: Path
-    basis: Mapping[Path, State] = field(default_factory=dict)
+    basis: Mapping[Path, FolderState] = field(default_factory=dict)
     question: str = ""
     answer: str = ""
     command: str = ""
@@ -236,7 +236,7 @@ def delete_results(folder: Path) -> None:
         path.unlink()
 
 
-def _holds(basis: State, state: State) -> bool:
+def _holds(basis: FolderState, state: FolderState) -> bool:
     return all(state.get(key) == token for key, token in basis.items())
 
 

@@ -259,7 +259,7 @@ DECLARATIONS = (  # in the order that `run` does them
 
 
 @dataclass(frozen=True)
-class Part:
+class ReportPart:
     """One analysis of a model's report."""
 
     command: str
@@ -278,7 +278,7 @@ def check_declared(model: Model, prior_only: bool = False) -> None:
             ANALYSES[declaration.command].plan(model, prior_only or declaration.on_prior)
 
 
-def declared_parts(fitted: FittedModel, runner: Runner) -> Iterator[Part]:
+def declared_parts(fitted: FittedModel, runner: Runner) -> Iterator[ReportPart]:
     """What the spec declares, and what every model gets, beside the summary."""
     prior_only = fitted.fit.prior_only
     for each in DECLARATIONS:
@@ -293,7 +293,7 @@ def declared_parts(fitted: FittedModel, runner: Runner) -> Iterator[Part]:
             if is_declared and not prior_only:
                 raise
             finding = Finding("", each.command.title(), {}, notes=(f"Left out. {error.problem}",))
-        yield Part(each.command, finding, each.on_prior)
+        yield ReportPart(each.command, finding, each.on_prior)
 
 
 def with_convergence(finding: Finding, fits: Sequence[FittedModel]) -> Finding:

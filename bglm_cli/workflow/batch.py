@@ -18,7 +18,7 @@ from bglm_cli.errors import InputError, Where
 from bglm_cli.model.build import load_dataset
 from bglm_cli.report.formats import json_bytes
 from bglm_cli.spec.text import shown
-from bglm_cli.store.results import ResultWriter, State, read_state, set_aside, unmark
+from bglm_cli.store.results import FolderState, ResultWriter, read_state, set_aside, unmark
 from bglm_cli.workflow.analyses import ANALYSES
 from bglm_cli.workflow.commands import analyse_all, save_document, save_report, save_table
 from bglm_cli.workflow.job import (
@@ -40,7 +40,7 @@ COMBINED = {"subsets": ("fit", "parameters"), "subsets_hypotheses": ("hypothesis
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     """How one model's run ended."""
 
     label: str
@@ -49,7 +49,7 @@ class Outcome:
     message: str = ""  # the error, or the failed checks
     findings: tuple[Finding, ...] = ()
     documents: dict[str, Any] = field(default_factory=dict)  # each finding's JSON, by its file's stem
-    state: State = field(default_factory=dict)  # of its folder, as the run left it
+    state: FolderState = field(default_factory=dict)  # of its folder, as the run left it
 
     @property
     def fit(self) -> dict[str, Any] | None:
@@ -66,12 +66,12 @@ class Outcome:
 class Batch:
     """What one call of `run` did."""
 
-    outcomes: list[Outcome]
+    outcomes: list[RunOutcome]
     tables: list[Table]  # for each spec that was split, its subsets' estimates
     index: Path | None = None
 
 
-def run_document(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def run_document(outcomes: Sequence[RunOutcome]) -> dict[str, Any]:
     """The object in `run.json`."""
     runs = [
         {"name": o.label, "folder": o.folder and shown(o.folder), "status": o.status, "message": o.message}
@@ -82,7 +82,7 @@ def run_document(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     return {"runs": runs, "status": status, "passed": status == DONE}
 
 
-def run_job(job: Job) -> Outcome:
+def run_job(job: Job) -> RunOutcome:
     """Raises only for an interrupt: among many models, one failure must not stop the rest."""
     parts, found = [], {}
     try:
@@ -97,7 +97,7 @@ def run_job(job: Job) -> Outcome:
         found["report"] = save_report(folder, parts)
         failures = dict.fromkeys(failure for finding in found.values() for failure in finding.failures)
         status, message = CHECK_FAILED if failures else DONE, "\n".join(failures)
-        outcome = _with(Outcome(job.label, job.folder, status, message), found)
+        outcome = _with(RunOutcome(job.label, job.folder, status, message), found)
         record_run(job.folder, [status, message], job.options)
         state = read_state(job.folder)
         writer = folder.writer("run")
@@ -115,14 +115,14 @@ def run_job(job: Job) -> Outcome:
     return replace(outcome, state=state)
 
 
-def _failed(job: Job, error: Exception) -> Outcome:
+def _failed(job: Job, error: Exception) -> RunOutcome:
     with suppress(Exception):  # the first error is the one to tell
         if read_state(job.folder):
             record_run(job.folder, None, job.options)
-    return Outcome(job.label, job.folder, *explain(error), state=read_state(job.folder))
+    return RunOutcome(job.label, job.folder, *explain(error), state=read_state(job.folder))
 
 
-def _with(outcome: Outcome, found: dict[str, Finding]) -> Outcome:
+def _with(outcome: RunOutcome, found: dict[str, Finding]) -> RunOutcome:
     """Figures and results are left behind: they hold the whole fit, and this may travel between nodes."""
     findings = tuple(replace(finding, figures=tuple, result=None) for finding in found.values())
     return replace(
@@ -135,7 +135,7 @@ def run_specs(
     options: Options,
     by: str | None = None,
     shard: tuple[int, int] | None = None,
-    finished: Callable[[Outcome], None] = lambda outcome: None,
+    finished: Callable[[RunOutcome], None] = lambda outcome: None,
 ) -> Batch:
     """Shard (I, N) takes every Nth model from the Ith, and leaves the combining to a call without one."""
     opened = [_open(path, options) for path in paths]
@@ -161,17 +161,17 @@ def run_specs(
     return Batch(outcomes, tables, _write_index(_writer(home, "index", outcomes, options), outcomes))
 
 
-def _open(path: Path, options: Options) -> Job | Outcome:
+def _open(path: Path, options: Options) -> Job | RunOutcome:
     try:
         job = open_job(path, options)
         unmark(job.folder, "run")
     except Exception as error:
         withdraw_marks("run", [path], options)
-        return Outcome(shown(path), None, *explain(error))
+        return RunOutcome(shown(path), None, *explain(error))
     return job
 
 
-def _split(job: Job, column: str) -> Sequence[Job | Outcome]:
+def _split(job: Job, column: str) -> Sequence[Job | RunOutcome]:
     """A job for each level of the column, in folders that displace those of any other levels."""
     try:
         levels = _levels(job, column)
@@ -217,9 +217,9 @@ def folder_names(levels: list[str]) -> list[str]:
     ]
 
 
-def _run_all(units: Sequence[Job | Outcome], options: Options) -> Iterator[Outcome]:
+def _run_all(units: Sequence[Job | RunOutcome], options: Options) -> Iterator[RunOutcome]:
     jobs = [unit for unit in units if isinstance(unit, Job)]
-    results: Iterator[Outcome | Exception] = map(run_job, jobs)
+    results: Iterator[RunOutcome | Exception] = map(run_job, jobs)
     if options.cluster and len(jobs) > 1:  # a lone model spreads its chains instead
         from bglm_cli.workflow.slurm import run_array
 
@@ -227,14 +227,14 @@ def _run_all(units: Sequence[Job | Outcome], options: Options) -> Iterator[Outco
         alone = [replace(job, options=replace(job.options, cluster=None, cores=None)) for job in jobs]
         results = iter(run_array([partial(run_job, job) for job in alone], "Models", options))
     for unit in units:
-        if isinstance(unit, Outcome):
+        if isinstance(unit, RunOutcome):
             yield unit
         else:
             result = next(results)
-            yield result if isinstance(result, Outcome) else _failed(unit, result)
+            yield result if isinstance(result, RunOutcome) else _failed(unit, result)
 
 
-def _writer(folder: Path, question: str, outcomes: Sequence[Outcome], options: Options) -> ResultWriter:
+def _writer(folder: Path, question: str, outcomes: Sequence[RunOutcome], options: Options) -> ResultWriter:
     """For a result that sums up several runs, and lasts as long as their folders stay as they left them."""
     basis = {each.folder: {"run": None, **each.state} for each in outcomes if each.folder}
     if state := read_state(folder):  # the home of the subsets
@@ -242,7 +242,7 @@ def _writer(folder: Path, question: str, outcomes: Sequence[Outcome], options: O
     return ResultWriter(folder, basis, question, os.urandom(8).hex(), "run", options.say)
 
 
-def _combine(job: Job, subsets: Sequence[Job], outcomes: Sequence[Outcome]) -> Table:
+def _combine(job: Job, subsets: Sequence[Job], outcomes: Sequence[RunOutcome]) -> Table:
     """A subset that failed still has a row, so that its absence cannot be overlooked."""
     from bglm_cli.analysis.summarise import summary_headings
 
@@ -267,7 +267,7 @@ def _combine(job: Job, subsets: Sequence[Job], outcomes: Sequence[Outcome]) -> T
     return Table("subsets", f"{job.label} by {column}", columns, printed)
 
 
-def _write_index(writer: ResultWriter, outcomes: Sequence[Outcome]) -> Path:
+def _write_index(writer: ResultWriter, outcomes: Sequence[RunOutcome]) -> Path:
     from bglm_cli.report.coefficient_table import coefficient_columns, coefficient_grid
     from bglm_cli.report.latex import latex_table
     from bglm_cli.workflow.index import Listed, index_page

@@ -12,10 +12,10 @@ from bglm_cli.errors import BglmError
 from bglm_cli.report.formats import json_bytes, write_csv
 from bglm_cli.spec.text import shown
 from bglm_cli.store.folder import saved_fits
-from bglm_cli.store.results import ResultWriter, State, read_state, receipts, unmark
+from bglm_cli.store.results import FolderState, ResultWriter, read_state, receipts, unmark
 from bglm_cli.workflow.analyses import (
     ANALYSES,
-    Part,
+    ReportPart,
     declared_parts,
     forewarnings,
     plan_fit,
@@ -124,21 +124,21 @@ def report(path: Path, options: Options) -> tuple[Finding, Path]:
     return finding, job.folder
 
 
-def analyse_all(job: Job, command: str) -> tuple[ModelFolder, Iterator[Part]]:
+def analyse_all(job: Job, command: str) -> tuple[ModelFolder, Iterator[ReportPart]]:
     """Get the job's fit. The parts of its report are computed as they are taken."""
     inputs = inputs_of(job)
     summarise = plan_fit(inputs.model, job.options.prior)
     _forewarn(job, inputs)
     folder = ModelFolder(obtain(job, inputs, replace_stale=command == "run"), command)
 
-    def parts(fitted: FittedModel, runner: Runner) -> Iterator[Part]:
-        yield Part("fit", summarise(fitted, runner))
+    def parts(fitted: FittedModel, runner: Runner) -> Iterator[ReportPart]:
+        yield ReportPart("fit", summarise(fitted, runner))
         yield from declared_parts(fitted, runner)
 
     return folder, parts(folder.stored.fitted, folder.runner)
 
 
-def save_report(folder: ModelFolder, parts: Sequence[Part]) -> Finding:
+def save_report(folder: ModelFolder, parts: Sequence[ReportPart]) -> Finding:
     """Paint every part's plots in one batch, and write them and the report."""
     from bglm_cli.workflow.report import report_model
 
@@ -190,7 +190,7 @@ def compare(paths: Sequence[Path], options: Options, request: "Request") -> tupl
     inputs = [inputs_of(job) for job in jobs]
     comparison = plan_comparison(inputs, request, any(job.options.prior for job in jobs))
     stored = [obtain(job, own) for job, own in zip(jobs, inputs, strict=True)]
-    basis: dict[Path, State] = {}
+    basis: dict[Path, FolderState] = {}
     for each in stored:
         if each.job.source:  # it may be a read-only archive
             with suppress(BglmError):

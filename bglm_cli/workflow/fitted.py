@@ -31,7 +31,7 @@ from bglm_cli.workflow.options import Subset, label_of, silent
 if TYPE_CHECKING:
     from bglm_cli.analysis.summary.diagnostics import Diagnosis
 
-Value = TypeVar("Value")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +125,7 @@ class Runner:
         """The runner for the tasks given to `map`."""
         return Runner(self.spread_cores) if self.spread else self
 
-    def map(self, tasks: Sequence[Callable[[], Value]], stage: str) -> list[Value]:
+    def map(self, tasks: Sequence[Callable[[], T]], stage: str) -> list[T]:
         """Each task's result."""
         return self.spread(tasks, stage) if self.spread else [task() for task in tasks]
 

@@ -16,9 +16,9 @@ from bglm_cli.spec.schema import SamplerSpec, Spec
 from bglm_cli.spec.text import shown
 from bglm_cli.store.folder import Flags, claim, merge_flags, owner, require_unclaimed, saved_fits
 from bglm_cli.store.results import (
+    FolderState,
     Receipt,
     ResultWriter,
-    State,
     changing,
     complete_receipts,
     read_record,
@@ -42,7 +42,7 @@ class Job:
     spec: Spec  # as the files and this call's overrides have it
     options: Options
     home: Path  # DIR/<name>, or a subset's folder
-    state: State  # the tokens of the spec as its files have it: overrides belong to the call
+    state: FolderState  # the tokens of the spec as its files have it: overrides belong to the call
     declared: SamplerSpec  # the sampler of the files alone
     given: Mapping[str, Any]  # the sampler's settings that this call sets
     subset: Subset | None = None
@@ -194,7 +194,7 @@ def _token(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def result_basis(job: Job, saved: SavedFit, sections: Sequence[str]) -> dict[Path, State]:
+def result_basis(job: Job, saved: SavedFit, sections: Sequence[str]) -> dict[Path, FolderState]:
     """What a result rests on: the fit, the sections named, and what all results share."""
     return {job.folder: {"fit": saved.token, **{key: job.state[key] for key in ("spec", *sections)}}}
 
@@ -215,7 +215,7 @@ def adopt(job: Job, saved: SavedFit) -> None:
         record |= {"posterior": posterior, "spec": portable(job.spec, job.folder), "spec_of": saved.token}
 
 
-def _has_same_model(job: Job, state: State) -> bool:
+def _has_same_model(job: Job, state: FolderState) -> bool:
     return all(state.get(key) == job.state[key] for key in ("model", "data"))
 
 

@@ -21,7 +21,7 @@ from bglm_cli.report.prose.methods import methods_text
 from bglm_cli.report.prose.results import results_text
 from bglm_cli.spec.load import spec_to_mapping
 from bglm_cli.spec.schema import Spec
-from bglm_cli.workflow.analyses import Part
+from bglm_cli.workflow.analyses import ReportPart
 from bglm_cli.workflow.fitted import FittedModel
 
 # The Markdown has copies of its own: a later command may redraw plots/ for another question.
@@ -46,7 +46,9 @@ class Report:
     background: Background | None = None
 
 
-def report_model(fitted: FittedModel, parts: Sequence[Part], formats: Sequence[str], cores: int) -> Report:
+def report_model(
+    fitted: FittedModel, parts: Sequence[ReportPart], formats: Sequence[str], cores: int
+) -> Report:
     """One model's report. The first part is the summary. With no `formats`, it has no plots."""
     summary, model = parts[0].finding, fitted.model
     figures = [(part.finding.figures(), "prior-" * part.on_prior) for part in parts] if formats else []

@@ -16,12 +16,12 @@ from bglm_cli.formula.walk import chain, unwrap
 from bglm_cli.spec.hypotheses import HypothesisSpec
 
 MAX_CHARACTERS = 5000
-Kind = Literal["estimate", "point", "direction", "interval", "order", "joint"]
+HypothesisKind = Literal["estimate", "point", "direction", "interval", "order", "joint"]
 _TESTS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Relation:
     left: Operand  # never a bare number
     operator: str  # "=" or a key of _TESTS
     right: Operand
@@ -31,16 +31,16 @@ class Comparison:
 @dataclass(frozen=True)
 class Logic:
     operator: Literal["&", "|", "!"]
-    parts: tuple["Logic | Comparison", ...]
+    parts: tuple["Logic | Relation", ...]
 
 
 @dataclass(frozen=True)
 class Statement:
     text: str  # as typed
     name: str | None
-    kind: Kind
+    kind: HypothesisKind
     estimands: tuple[Operand, ...]  # what is summarised: left minus right of each comparison, as in brms
-    logic: Logic | Comparison | None = None
+    logic: Logic | Relation | None = None
     limits: tuple[float, float] | None = None  # of a direction or an interval, for its one estimand
     rope: tuple[float, float] | None = None
 
@@ -49,7 +49,7 @@ class Statement:
         return self.name or self.text
 
     @property
-    def comparisons(self) -> list[Comparison]:
+    def comparisons(self) -> list[Relation]:
         return _leaves(self.logic) if self.logic else []
 
     @property
@@ -57,8 +57,8 @@ class Statement:
         return tuple(dict.fromkeys(name for estimand in self.estimands for name in estimand.names))
 
 
-def holds(logic: Logic | Comparison, draws: Mapping[str, Array]) -> Array:
-    if isinstance(logic, Comparison):
+def holds(logic: Logic | Relation, draws: Mapping[str, Array]) -> Array:
+    if isinstance(logic, Relation):
         return _TESTS[logic.operator](logic.left.evaluate(draws), logic.right.evaluate(draws))
     parts = [holds(part, draws) for part in logic.parts]
     if logic.operator == "!":
@@ -93,7 +93,7 @@ def read_statement(hypothesis: HypothesisSpec, vocabulary: Vocabulary, where: Wh
             remedy = "Join equalities with & alone, and test inequalities in a hypothesis of their own."
             raise InputError(f"'{text}' mixes an equality with other logic.", where, remedy)
         return Statement(text, name, "point", differences, logic, rope=rope)
-    if isinstance(logic, Comparison):
+    if isinstance(logic, Relation):
         limits = (0.0, np.inf) if ">" in logic.operator else (-np.inf, 0.0)
         return Statement(text, name, "direction", differences, logic, limits, rope)
     is_chain = isinstance(node, Binary) and node.operator in COMPARISONS
@@ -104,7 +104,7 @@ def _is_logical(node: Node) -> bool:
     return isinstance(node, Unary | Binary) and node.operator in (*COMPARISONS, "&", "&&", "|", "||", "!")
 
 
-def _read_logic(node: Node, vocabulary: Vocabulary, where: Where) -> Logic | Comparison:
+def _read_logic(node: Node, vocabulary: Vocabulary, where: Where) -> Logic | Relation:
     match unwrap(node):
         case Unary("!", inner):
             return Logic("!", (_read_logic(inner, vocabulary, where),))
@@ -119,7 +119,7 @@ def _read_logic(node: Node, vocabulary: Vocabulary, where: Where) -> Logic | Com
     return Logic("&", links) if len(links) > 1 else links[0]
 
 
-def _compare(left: Node, operator: str, right: Node, vocabulary: Vocabulary, where: Where) -> Comparison:
+def _compare(left: Node, operator: str, right: Node, vocabulary: Vocabulary, where: Where) -> Relation:
     if operator == "!=":
         raise InputError("'!=' is not a test.", where, "Write =. Its BF10 is the evidence for a difference.")
     one, other = read_operand(left, vocabulary, where), read_operand(right, vocabulary, where)
@@ -131,23 +131,23 @@ def _compare(left: Node, operator: str, right: Node, vocabulary: Vocabulary, whe
     if isinstance(right, Unary) or (isinstance(right, Binary) and right.operator in "+-"):
         right = Parenthesized(right)
     difference = one if other.number == 0 else read_operand(Binary("-", left, right), vocabulary, where)
-    return Comparison(one, "=" if operator == "==" else operator, other, difference)
+    return Relation(one, "=" if operator == "==" else operator, other, difference)
 
 
-def _leaves(logic: Logic | Comparison) -> list[Comparison]:
-    return [logic] if isinstance(logic, Comparison) else [leaf for p in logic.parts for leaf in _leaves(p)]
+def _leaves(logic: Logic | Relation) -> list[Relation]:
+    return [logic] if isinstance(logic, Relation) else [leaf for p in logic.parts for leaf in _leaves(p)]
 
 
-def _is_conjunction(logic: Logic | Comparison) -> bool:
-    return isinstance(logic, Comparison) or (logic.operator == "&" and all(map(_is_conjunction, logic.parts)))
+def _is_conjunction(logic: Logic | Relation) -> bool:
+    return isinstance(logic, Relation) or (logic.operator == "&" and all(map(_is_conjunction, logic.parts)))
 
 
 def _interval(
-    node: Node, logic: Logic | Comparison, vocabulary: Vocabulary, where: Where
+    node: Node, logic: Logic | Relation, vocabulary: Vocabulary, where: Where
 ) -> tuple[Operand, tuple[float, float]] | None:
     """`abs(x) < 1`, `-1 < x < 1` or `x > -1 & x < 1`, as x and its limits."""
     match node:
-        case Binary("<" | "<=", Call("abs", (inner,)), _) if isinstance(logic, Comparison):
+        case Binary("<" | "<=", Call("abs", (inner,)), _) if isinstance(logic, Relation):
             reach = logic.right.number
             return None if reach is None else (read_operand(inner, vocabulary, where), (-reach, reach))
     leaves = _leaves(logic)

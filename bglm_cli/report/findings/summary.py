@@ -32,7 +32,7 @@ SECTIONS = {
     "Group effects": ("r",),
     "Imputed values": ("imputed",),
 }
-Facts = Iterator[tuple[str, str]]
+LabelledLines = Iterator[tuple[str, str]]
 
 
 def summary_finding(summary: FitSummary) -> Finding:
@@ -146,7 +146,7 @@ def _draws_fact(fit: Fit) -> str:
     )
 
 
-def model_facts(description: Description) -> Facts:
+def model_facts(description: Description) -> LabelledLines:
     """A model's description as labelled lines."""
     yield "Formula", "\n".join(description.formula)
     for response in description.responses:
@@ -170,7 +170,7 @@ def coding_words(factor: FactorCoding) -> str:
     return special.get(factor.contrasts, f"{factor.contrasts} contrasts")
 
 
-def _response_facts(response: ResponseDescription) -> Facts:
+def _response_facts(response: ResponseDescription) -> LabelledLines:
     name, categories = response.name, response.categories
     if response.kind == "binary" and categories:
         yield "Response", f"the probability that {name} is {categories[1]}, not {categories[0]}"

@@ -9,8 +9,8 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.priors.prior import Prior
-from bglm_cli.terms.parameters import Parameter, Shrinkage
-from bglm_cli.terms.variables import Ordered, Variable
+from bglm_cli.terms.parameters import Parameter
+from bglm_cli.terms.variables import Ordered, Shrinkage, Variable
 
 _LEAST_CHANCE_OF_ORDER = 1e-3  # below this, drawing ordered thresholds by rejection takes too long
 

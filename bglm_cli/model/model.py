@@ -21,8 +21,8 @@ from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.columns import Encoder
 from bglm_cli.terms.linear import Linear
 from bglm_cli.terms.measurement import TrueValues
-from bglm_cli.terms.parameters import Parameter, Quantity, Shrinkage
-from bglm_cli.terms.variables import Variable
+from bglm_cli.terms.parameters import Parameter, Quantity
+from bglm_cli.terms.variables import Shrinkage, Variable
 
 
 @dataclass(frozen=True)

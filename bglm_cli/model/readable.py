@@ -159,7 +159,7 @@ def _new_writer(model: Model) -> ModelWriter:
     for variable in model.variables:
         writer.owners |= dict.fromkeys(variable.indices if variable.is_compound else (), variable.readable)
     for shrinkage in model.shrinkages:
-        raise NotImplementedError(shrinkage)
+        writer.owners |= dict.fromkeys(shrinkage.coefficients, shrinkage.readable)
     for formula in model.spec.formula:
         writer.header += comments(formula)
     for submodel in model.submodels:

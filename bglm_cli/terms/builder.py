@@ -19,9 +19,9 @@ from bglm_cli.priors.prior import Prior
 from bglm_cli.spec.schema import Spec
 from bglm_cli.terms.blocks import EffectBlock, Varying
 from bglm_cli.terms.covariance import Covariance
-from bglm_cli.terms.parameters import KINDS, Parameter, Quantity, Shrinkage
+from bglm_cli.terms.parameters import KINDS, Parameter, Quantity
 from bglm_cli.terms.scope import Scope
-from bglm_cli.terms.variables import Correlation, Scalar, Variable
+from bglm_cli.terms.variables import Correlation, Scalar, Shrinkage, Variable
 
 V = TypeVar("V", bound=Variable)
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.priors.prior import Prior
-from bglm_cli.stan import Fragment
 from bglm_cli.terms.scope import Scope
 
 
@@ -58,20 +56,3 @@ class State:
 
     def take(self, draws: Array | slice) -> "State":
         return State(self.values[draws], self.effects[draws])
-
-
-class Shrinkage(Protocol):
-    """Coefficients whose prior scales depend on other parameters. Their Prior is that of value / scale."""
-
-    @property
-    def coefficients(self) -> tuple[int, ...]: ...
-
-    @property
-    def hyperparameters(self) -> tuple[int, ...]:
-        """The parameters that do nothing but scale the coefficients."""
-
-    def scales(self, values: Array) -> Array:
-        """(S, coefficients); reads no shrunken coefficient."""
-
-    def stan(self, suffix: str) -> Fragment:
-        """Statements that multiply these entries of the Stan vector `value` by their scales."""

@@ -4,6 +4,7 @@ Regularised horseshoe: Piironen and Vehtari (2017). R2D2: Zhang, Naughton, Bonde
 Arguments and defaults are those of brms.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,11 +13,13 @@ from bglm_cli.arrays import Array
 from bglm_cli.priors.distributions import prior_call, read_prior
 from bglm_cli.priors.keys import Choice
 from bglm_cli.stan import Datum, Fragment
+from bglm_cli.stan.syntax import Expr, call, literal
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import Settings
-from bglm_cli.terms.parameters import Parameter, Quantity, Shrinkage
+from bglm_cli.terms.parameters import Parameter, Quantity
 from bglm_cli.terms.scope import joined
-from bglm_cli.terms.variables import STAN_BROKEN_STICK, Simplex, Variable
+from bglm_cli.terms.variables import STAN_BROKEN_STICK, Shrinkage, Simplex, Variable
+from bglm_cli.terms.writer import MOST_NAMED, ModelWriter
 
 
 def _indices(name: str, count: str, indices: tuple[int, ...]) -> Datum:
@@ -30,6 +33,7 @@ class Horseshoe:
     overall: int
     slab: int
     slab_scale: float
+    label: str  # of its predictor
 
     @property
     def hyperparameters(self) -> tuple[int, ...]:
@@ -57,6 +61,20 @@ class Horseshoe:
 }}"""
         return Fragment(data=data, statements=(statement,))
 
+    def readable(self, writer: ModelWriter) -> Expr:
+        def scales() -> Expr:
+            free = writer.variable(self.local[0]) * writer.scalar(self.overall)
+            slab = literal(self.slab_scale**2) * writer.scalar(self.slab)
+            return call("inv_sqrt", call("inv_square", free) + 1 / slab)
+
+        return _non_centred(
+            writer,
+            self.coefficients,
+            self.label,
+            "Regularised horseshoe (Piironen and Vehtari, 2017)",
+            scales,
+        )
+
 
 @dataclass(frozen=True)
 class R2D2:
@@ -64,6 +82,7 @@ class R2D2:
     shares: Simplex
     r2: int
     sigma: int  # -1 for none
+    label: str  # of its predictor
 
     @property
     def hyperparameters(self) -> tuple[int, ...]:
@@ -88,6 +107,42 @@ class R2D2:
   for (k in 1:n_shrunk{suffix}) value[shrunk{suffix}[k]] *= sqrt(variance * share[k]);
 }}"""
         return Fragment((STAN_BROKEN_STICK,), data, (statement,))
+
+    def readable(self, writer: ModelWriter) -> Expr:
+        def scales() -> Expr:
+            r2 = writer.scalar(self.r2)
+            own = call("sqrt", self.shares.readable(writer) * r2 / (1 - r2))
+            return writer.scalar(self.sigma) * own if self.sigma >= 0 else own
+
+        return _non_centred(
+            writer, self.coefficients, self.label, "R2D2 (Zhang, Naughton, Bondell and Reich, 2022)", scales
+        )
+
+
+def _non_centred(
+    writer: ModelWriter, coefficients: tuple[int, ...], label: str, method: str, scales: Callable[[], Expr]
+) -> Expr:
+    """Shrunken coefficients in the readable program, as standard normals times their scales."""
+
+    def declare() -> Expr:
+        stan_type, name = f"vector[{len(coefficients)}]", writer.name(joined("b", label))
+        standard = writer.standard_normal(
+            stan_type, f"z_{name}", np.array(coefficients), f"{name}, standardised"
+        )
+        scale = writer.define(
+            stan_type, writer.name(f"{name}_scale"), scales(), f"{method}: {name} ~ normal(0, its scale)"
+        )
+        is_named = len(coefficients) <= MOST_NAMED
+        elements = ", ".join(f"[{k}] {writer.flat[index].name}" for k, index in enumerate(coefficients, 1))
+        vector = writer.define(stan_type, name, scale * standard, "" if is_named else elements)
+        for place, index in enumerate(coefficients, 1):
+            element = Expr(f"{name}[{place}]")
+            if is_named:
+                element = writer.define("real", writer.kept_name(writer.flat[index].name), element)
+            writer.refer(index, element)
+        return vector
+
+    return writer.once(coefficients, declare)
 
 
 def _scale(name: str, text: str, choice: Choice, scale_by: str | None = None) -> Parameter:
@@ -122,6 +177,7 @@ def _horseshoe(coefficients: tuple[int, ...], choice: Choice, site: Site, builde
         _add(joined("hs_global", own), overall, choice, builder, sigma),
         _add(joined("hs_slab", own), f"inv_gamma({half_df:.12g}, {half_df:.12g})", choice, builder),
         settings.positive("scale_slab", 2),
+        own,
     )
 
 
@@ -143,6 +199,7 @@ def _r2d2(coefficients: tuple[int, ...], choice: Choice, site: Site, builder: Mo
             builder,
         ),
         site.sigma if settings.flag("autoscale", True) else -1,
+        own,
     )
 
 

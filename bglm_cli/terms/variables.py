@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import lgamma
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from bglm_cli.priors.correlation import correlation_root, lkj_partial, lkj_shape
 from bglm_cli.priors.kernels import BETA
 from bglm_cli.priors.keys import Choice
 from bglm_cli.priors.prior import Prior
+from bglm_cli.stan import Fragment
 from bglm_cli.stan.syntax import Expr, call, literal, vector_of
 from bglm_cli.terms.parameters import Parameter
 from bglm_cli.terms.writer import Declared, ModelWriter
@@ -234,3 +235,23 @@ class Correlation(Variable):
         for (row, column), own in zip(pairs(self.size), self.parameters, strict=True):
             writer.report(own.name, f"{matrix if self.size > 2 else root}[{row + 1}, {column + 1}]")
         return Expr(root)
+
+
+class Shrinkage(Protocol):
+    """Coefficients whose prior scales depend on other parameters. Their Prior is that of value / scale."""
+
+    @property
+    def coefficients(self) -> tuple[int, ...]: ...
+
+    @property
+    def hyperparameters(self) -> tuple[int, ...]:
+        """The parameters that do nothing but scale the coefficients."""
+
+    def scales(self, values: Array) -> Array:
+        """(S, coefficients); reads no shrunken coefficient."""
+
+    def stan(self, suffix: str) -> Fragment:
+        """Statements that multiply these entries of the Stan vector `value` by their scales."""
+
+    def readable(self, writer: ModelWriter) -> Expr:
+        """The vector of these coefficients in the readable program, non-centred."""

@@ -71,7 +71,7 @@ def auto_priors(
         elif arguments := read_prior(priors[dpar.name].text, NOWHERE).arguments:
             (centre, scale), linked = arguments[-2:], _tenths(float(link.forward(np.array(value))))
             if abs(linked - centre) > scale:
-                scale = max(LEAST_SCALE, scale, 0 if link is LOG else linked)
+                scale = max(LEAST_SCALE, scale, 0 if link is LOG else abs(linked))
                 priors[dpar.name] = _student_t(linked, scale, is_centred=True)
     return priors
 

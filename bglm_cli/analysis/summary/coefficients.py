@@ -170,10 +170,7 @@ def ratio_notes(model: Model) -> Iterator[str]:
                 f"between them is the one shown to the power {gap:.3g}."
             )
     if curves := dict.fromkeys(each.meaning.term for each in chosen if not each.meaning.stands_alone):
-        yield (
-            f"No ratio is given for {listing(curves)}: such columns make a curve only together. "
-            "`bglm effects` shows the curve."
-        )
+        yield f"No ratio is given for {listing(curves)}, since a part of a curve cannot change by itself."
     groupings = [block.label for block in model.blocks if block.is_grouping]
     if groupings and any(each.scale and each.scale.measure == "odds" for each in chosen):
         yield (

@@ -100,10 +100,10 @@ def _priors(model: Model) -> Iterator[str]:
     if holders:
         clauses = (f"{text} for {in_words(names, MOST_NAMED)}" for text, names in holders.items())
         yield f"The priors were: {'; '.join(clauses)}."
-    for taken, what in ("centre", "centre and scale"), ("scale", "scale"):
+    for taken, how in ("centre", "centred on"), ("scale", "scaled to"):
         if names := [name for name, prior in stated.items() if prior.from_data == taken]:
-            which = "priors of {} took their" if len(names) > 1 else "prior of {} took its"
-            yield f"The {which.format(in_words(names, MOST_NAMED))} {what} from the data."
+            noun, verb = ("priors", "were") if len(names) > 1 else ("prior", "was")
+            yield f"The {noun} of {in_words(names, MOST_NAMED)} {verb} {how} the data."
     if any(quantity.kind == "centered" for quantity in model.quantities):
         yield "An intercept's prior applies with the predictors at their means."
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from bglm_cli.analysis.hypotheses.coding import unevenly_coded
 from bglm_cli.analysis.hypotheses.equality import weigh_equality
 from bglm_cli.analysis.hypotheses.expression import Operand
 from bglm_cli.analysis.hypotheses.factors import SCALES, BayesFactor, Odds
@@ -22,6 +21,10 @@ from bglm_cli.analysis.result import Result, Summary, record, summaries
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, rope_share
 from bglm_cli.analysis.summary.coefficients import Rope, ropes
 from bglm_cli.errors import InputError
+from collections.abc import Collection
+
+from bglm_cli.formula.deparse import label
+from bglm_cli.model.model import Model
 
 FIELDS = (
     *("hypothesis", "name", "kind", "h1", "h0", "estimand", *SUMMARY_FIELDS),
@@ -207,3 +210,15 @@ class Tester:
             bounds = f" on ({prior.lower:g}, {prior.upper:g})" if is_cut else ""
             texts.append(f"{parameter.name}{ratio} ~ {prior.text}{bounds}")
         return "; ".join(texts) or None
+
+
+
+def unevenly_coded(model: Model, parameters: Collection[int]) -> list[str]:
+    """The treatment-coded factors of three or more levels that lie behind these parameters."""
+    found = set()
+    for population in filter(None, (predictor.population for predictor in model.predictors.values())):
+        design = population.fitted[1]
+        terms = {term for term, i in zip(design.terms, population.slopes, strict=False) if i in parameters}
+        for parts in (parts for parts in design.parts if tuple(part.node for part in parts) in terms):
+            found |= {label(part.node) for part in parts if part.contrast == "treatment" and part.width > 1}
+    return sorted(found)

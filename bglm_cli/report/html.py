@@ -8,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from bglm_cli.report.document import Document
-from bglm_cli.report.mathematics import mathml
+from bglm_cli.report.prose.notation import mathml
 from bglm_cli.report.terminal import printable
 
 SCREEN_SCALE = 0.7  # CSS pixels to a picture's pixel: its small print then matches the page's

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from urllib.parse import quote
 
 from bglm_cli.report import document as parts
-from bglm_cli.report.mathematics import plain_equation
+from bglm_cli.report.prose.notation import plain_equation
 from bglm_cli.report.terminal import printable
 
 # Only what could be read as markup, so that the file stays readable: b_Days and x > 0 are left alone.

@@ -33,6 +33,7 @@ def coefficient_columns(fits: Fits) -> Columns:
 
 
 def coefficient_grid(fits: Fits) -> Grid:
+    """Rounded medians and intervals, a column for each model."""
     texts = [
         [name, *(_estimate(by_model.get(label)) for label in fits)]
         for name, by_model in _rows_by_name(fits).items()

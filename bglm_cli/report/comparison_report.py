@@ -11,6 +11,8 @@ from bglm_cli.report.prose.notation import Equation
 
 @dataclass(frozen=True)
 class Compared:
+    """What the report says of one of the models."""
+
     label: str
     equations: Sequence[Equation]
     priors: Table
@@ -20,6 +22,7 @@ class Compared:
 def comparison_report(
     finding: Finding, pictures: Mapping[str, parts.Picture], models: Sequence[Compared]
 ) -> parts.Document:
+    """The verdict, the comparison, and then each model and where it came from."""
     verdict = parts.messages(finding.failures, finding.warnings)
     if result := comparison_verdict(finding.result):
         tone: parts.Tone = "bad" if finding.failures else "warning" if finding.warnings else "good"

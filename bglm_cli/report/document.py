@@ -16,17 +16,23 @@ _TONE_OF_STATUS: dict[str, Tone] = {"ok": "good", "passed": "good", "warning": "
 
 @dataclass(frozen=True)
 class Heading:
+    """A heading within a section."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Paragraph:
+    """Running text."""
+
     text: str
     role: Literal["text", "note", "draft"] = "text"  # a draft is for the reader to copy and edit
 
 
 @dataclass(frozen=True)
 class Message:
+    """A verdict, warning or failure, set off from the text."""
+
     tone: Tone
     label: str
     text: str
@@ -34,11 +40,15 @@ class Message:
 
 @dataclass(frozen=True)
 class Facts:
+    """Labelled lines."""
+
     pairs: Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Cell:
+    """One cell of a grid."""
+
     text: str
     link: str = ""  # a relative path
     tone: Tone | None = None
@@ -46,6 +56,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Grid:
+    """A table whose cells are already text."""
+
     title: str
     headings: Sequence[str]
     is_numeric: Sequence[bool]
@@ -55,6 +67,8 @@ class Grid:
 
 @dataclass(frozen=True)
 class Picture:
+    """A painted figure."""
+
     title: str
     caption: str
     path: str  # relative to the report
@@ -63,11 +77,15 @@ class Picture:
 
 @dataclass(frozen=True)
 class Equations:
+    """A model's equations, set one below another."""
+
     lines: Sequence[Equation]
 
 
 @dataclass(frozen=True)
 class Listing:
+    """Code or a spec, shown as it is."""
+
     title: str
     text: str
 
@@ -77,12 +95,16 @@ Element = Heading | Paragraph | Message | Facts | Grid | Picture | Equations | L
 
 @dataclass(frozen=True)
 class Section:
+    """Blocks under one title."""
+
     title: str
     blocks: Sequence[Element]
 
 
 @dataclass(frozen=True)
 class Document:
+    """A whole report."""
+
     title: str
     subtitle: str
     sections: Sequence[Section]
@@ -94,6 +116,7 @@ class Document:
 
 
 def grid_of(table: Table) -> Grid:
+    """The printed columns of a table, formatted as in the terminal."""
     shown = table.shown or {name: name for name in table.columns}
     cells = [[_cell(name, text) for text in format_column(table, name)] for name in shown]
     is_numeric = [all(_NUMERAL.fullmatch(cell.text) for cell in column) for column in cells]
@@ -109,6 +132,7 @@ def _cell(column: str, text: str) -> Cell:
 
 
 def messages(failures: Sequence[str], warnings: Sequence[str]) -> list[Message]:
+    """Failures and then warnings, each once."""
     return [Message("bad", "Check failed", text) for text in dict.fromkeys(failures)] + [
         Message("warning", "Warning", text) for text in dict.fromkeys(warnings)
     ]

@@ -28,6 +28,7 @@ def _plain(value: Any) -> Any:
 
 
 def is_missing(cell: Any) -> bool:
+    """Whether a cell is None, NaN or pandas's NA."""
     return cell is None or (isinstance(cell, float) and math.isnan(cell)) or type(cell).__name__ == "NAType"
 
 
@@ -37,6 +38,7 @@ def inert(text: str) -> str:
 
 
 def write_csv(columns: Columns, path: Path) -> None:
+    """Save columns at full precision, with their text inert."""
     from pyarrow import csv
 
     with path.open("wb") as stream:  # Python's own file reports a full disk by its error number

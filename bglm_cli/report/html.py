@@ -15,6 +15,7 @@ SCREEN_SCALE = 0.7  # CSS pixels to a picture's pixel: its small print then matc
 
 
 def html(document: Document) -> str:
+    """The document as one page, with its pictures inside."""
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,

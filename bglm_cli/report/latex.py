@@ -21,6 +21,7 @@ _ESCAPES = str.maketrans(
 
 
 def escaped(text: str) -> str:
+    """Text that LaTeX sets as it stands."""
     return printable(text).translate(_ESCAPES)
 
 

@@ -24,6 +24,7 @@ _TAG_START = re.compile(r"<(?!=? )")
 
 
 def escaped(text: str) -> str:
+    """Text that Markdown shows as it stands."""
     return _literal(text.strip())
 
 
@@ -34,6 +35,7 @@ def _literal(text: str) -> str:
 
 
 def markdown(document: parts.Document) -> str:
+    """The document as Markdown, with links to its pictures."""
     pieces = [f"# {escaped(document.title)}", escaped(document.subtitle)]
     for section in document.sections:
         pieces += [f"## {escaped(section.title)}", *map(_block, section.blocks)]

@@ -36,6 +36,8 @@ _DIAGNOSTIC_FIGURES = ("trace", "density", "rank", "autocorrelation", "pairs")
 
 @dataclass(frozen=True)
 class Shown:
+    """One command's finding with its pictures."""
+
     command: str
     finding: Finding
     pictures: Mapping[str, Picture]  # by the figure's name
@@ -57,6 +59,7 @@ class Background:
 
 
 def model_report(fit: Shown, analyses: Sequence[Shown], background: Background) -> Document:
+    """Set a fit and its analyses in the report's sections."""
     finding = fit.finding
     data_facts = [pair for pair in finding.facts if pair[0] not in (*_MODEL_FACTS, "Draws")]
     sections: dict[str, list[Element]] = {

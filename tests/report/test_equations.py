@@ -4,8 +4,8 @@ import pytest
 
 from bglm_cli.families.registry import all_families
 from bglm_cli.model.build import load_model
-from bglm_cli.report.prose.notation import plain_equation
 from bglm_cli.report.prose.equations import equation_notes, model_equations
+from bglm_cli.report.prose.notation import plain_equation
 from bglm_cli.spec.load import spec_from_mapping
 
 

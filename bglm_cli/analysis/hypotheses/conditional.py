@@ -25,6 +25,8 @@ _BATCH_CELLS = 2_000_000
 
 @dataclass(frozen=True)
 class Ordinates:
+    """The conditional density of a null at each draw used, and where that draw lands on the null."""
+
     log_densities: Array  # (draws,) whose mean, off the log scale, is the posterior density
     landings: Array  # (draws, P)
 

@@ -24,20 +24,25 @@ class LinearForm:
     offset: float = 0.0
 
     def plus(self, other: "LinearForm") -> "LinearForm":
+        """The sum of two forms."""
         total = self.weights + other.weights
         cancels = np.abs(total) <= 1e-12 * np.abs(self.weights)
         return LinearForm(np.where(cancels, 0.0, total), self.offset + other.offset)
 
     def times(self, factor: float) -> "LinearForm":
+        """The form multiplied by a number."""
         return LinearForm(self.weights * factor, self.offset * factor)
 
     def evaluate(self, values: Array) -> Array:
+        """(S,) at (S, P) values."""
         used = np.flatnonzero(self.weights)  # the others may be NaN, as under a flat prior
         return values[:, used] @ self.weights[used] + self.offset
 
 
 @dataclass(frozen=True, eq=False)
 class Operand:
+    """An arithmetic expression in named quantities."""
+
     text: str
     tree: Expression
     names: tuple[str, ...]  # in full, as the fit has them
@@ -50,13 +55,17 @@ class Operand:
 
     @property
     def number(self) -> float | None:
+        """Its value, if it names no quantity."""
         return self.constants.get(self.tree) if isinstance(self.tree, str) else None
 
     def evaluate(self, draws: Mapping[str, Array]) -> Array:
+        """Its draws, from those of its names."""
         numbers = {key: np.asarray(value) for key, value in self.constants.items()}
         return evaluate_expression(self.tree, {**draws, **numbers})
 
     def linear(self, form_of: Callable[[str], LinearForm | None], size: int) -> LinearForm | None:
+        """The expression as a weighted sum of the parameters, if it is one."""
+
         def visit(tree: Expression) -> LinearForm | None:
             if isinstance(tree, str):
                 return (
@@ -86,6 +95,7 @@ def _apply(function: Callable[..., Array], operands: list[LinearForm]) -> Linear
 
 
 def read_operand(node: Node, vocabulary: Vocabulary, where: Where) -> Operand:
+    """Check an expression's names and functions against the model."""
     meanings = {
         each.name: vocabulary.meaning(each.name, where) for each in walk(node) if isinstance(each, Name)
     }

@@ -16,6 +16,8 @@ _CARRIES_ON = re.compile(r"[\w.:\[]|\s*\(")  # what follows is more of the name,
 
 
 class Vocabulary:
+    """The names that a hypothesis may use: parameters, group effects and the rows of effects."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
 
@@ -41,6 +43,7 @@ class Vocabulary:
         return max(len(name) + name.count(",") for name in self._meanings)
 
     def meaning(self, typed: str, where: Where) -> str:
+        """The full name for one as typed, which may lack its `b_`."""
         if name := self._find(typed):
             if self._model.spec.effects:
                 from bglm_cli.analysis.hypotheses.effect_draws import require_estimable

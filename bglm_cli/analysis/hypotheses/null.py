@@ -25,11 +25,14 @@ class NoBayesFactor(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Null:
+    """Linear equalities in the parameters: weights @ parameters = values."""
+
     weights: Array  # (q, P) in reduced row echelon form
     values: Array  # (q,)
 
     @property
     def tested(self) -> list[int]:
+        """The parameters that the equalities involve."""
         return np.flatnonzero(self.weights.any(axis=0)).tolist()
 
     @property
@@ -38,18 +41,22 @@ class Null:
 
     @property
     def fixed(self) -> dict[int, float]:
+        """The value of each parameter that an equality holds by itself."""
         rows = zip(self.weights[~self._is_sum], self.values[~self._is_sum], strict=True)
         return {int(row.argmax()): float(value) for row, value in rows}
 
     @property
     def summed(self) -> list[int]:
+        """The parameters that are held only within sums."""
         return [index for index in self.tested if index not in self.fixed]
 
     def vanishing_sds(self, model: Model) -> list[int]:
+        """The group SDs that are fixed at 0."""
         sds = {varying.sd for block in model.blocks for varying in block.coefficients}
         return [index for index, value in self.fixed.items() if index in sds and value == 0]
 
     def can_be_sampled(self, model: Model) -> bool:
+        """Whether every summed parameter is unbounded, as sampling along the null needs."""
         priors = [model.parameters[index].prior for index in self.summed]
         return all(math.isinf(prior.lower) and math.isinf(prior.upper) for prior in priors)
 

@@ -19,6 +19,7 @@ _MOST_BASES = 12
 
 
 def is_normal(prior: Prior) -> bool:
+    """Whether the prior is a normal one without bounds."""
     return prior.kernel is NORMAL and (prior.lower, prior.upper) == (-math.inf, math.inf)
 
 

@@ -30,12 +30,16 @@ class Relation:
 
 @dataclass(frozen=True)
 class Logic:
+    """Comparisons that are joined or negated."""
+
     operator: Literal["&", "|", "!"]
     parts: tuple["Logic | Relation", ...]
 
 
 @dataclass(frozen=True)
 class Statement:
+    """A hypothesis, parsed and checked against a model."""
+
     text: str  # as typed
     name: str | None
     kind: HypothesisKind
@@ -46,18 +50,22 @@ class Statement:
 
     @property
     def label(self) -> str:
+        """Its name, or else its text."""
         return self.name or self.text
 
     @property
     def comparisons(self) -> list[Relation]:
+        """All its equalities and inequalities."""
         return _leaves(self.logic) if self.logic else []
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The quantities that it reads."""
         return tuple(dict.fromkeys(name for estimand in self.estimands for name in estimand.names))
 
 
 def holds(logic: Logic | Relation, draws: Mapping[str, Array]) -> Array:
+    """(S,) whether inequalities are true in each draw."""
     if isinstance(logic, Relation):
         return _TESTS[logic.operator](logic.left.evaluate(draws), logic.right.evaluate(draws))
     parts = [holds(part, draws) for part in logic.parts]
@@ -67,6 +75,7 @@ def holds(logic: Logic | Relation, draws: Mapping[str, Array]) -> Array:
 
 
 def read_statement(hypothesis: HypothesisSpec, vocabulary: Vocabulary, where: Where) -> Statement:
+    """Parse a hypothesis and settle its kind. Raises InputError."""
     text, name, rope = hypothesis.test, hypothesis.name, hypothesis.rope
     if len(text) > MAX_CHARACTERS:
         raise InputError(

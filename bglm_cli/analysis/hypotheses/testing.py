@@ -1,7 +1,7 @@
 """Testing statements on a fit."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,8 +21,6 @@ from bglm_cli.analysis.result import Result, Summary, record, summaries
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, rope_share
 from bglm_cli.analysis.summary.coefficients import Rope, ropes
 from bglm_cli.errors import InputError
-from collections.abc import Collection
-
 from bglm_cli.formula.deparse import label
 from bglm_cli.model.model import Model
 
@@ -210,7 +208,6 @@ class Tester:
             bounds = f" on ({prior.lower:g}, {prior.upper:g})" if is_cut else ""
             texts.append(f"{parameter.name}{ratio} ~ {prior.text}{bounds}")
         return "; ".join(texts) or None
-
 
 
 def unevenly_coded(model: Model, parameters: Collection[int]) -> list[str]:

@@ -20,6 +20,7 @@ _EVEN = 2.0  # when no weight passes this multiple of the mean, the shape of the
 
 
 def weights_are_sound(smoothed: Smoothed, limit: float = 0.7) -> Array:
+    """For each row of weights, whether its Pareto k passes or the weights are all but equal."""
     count = smoothed.weights.shape[1]
     is_even = smoothed.weights.max(axis=1) * count < _EVEN
     return is_even | (smoothed.pareto_k <= min(limit, pareto_k_limit(count)))

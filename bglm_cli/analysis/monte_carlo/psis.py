@@ -13,6 +13,8 @@ _FACTORS_PER_LOG = 8  # a product of this many overflows only if the tail spans 
 
 @dataclass(frozen=True)
 class Smoothed:
+    """Importance weights after Pareto smoothing, with the shape of their tail."""
+
     weights: Array  # (rows, S), each row summing to 1
     pareto_k: Array  # (rows,); infinite where no tail could be fitted
     log_mean: Array  # (rows,) log of the mean smoothed ratio: the ratio of normalising constants
@@ -20,6 +22,7 @@ class Smoothed:
 
     @property
     def effective_draws(self) -> Array:
+        """How many equally weighted draws each row is worth."""
         return 1 / np.einsum("rs,rs->r", self.weights, self.weights)
 
 

@@ -15,6 +15,7 @@ MOST_NAMED_CHAINS = 8
 
 
 def chain_keys(count: int) -> list[tuple[Line2D, str]]:
+    """The legend's entry for each chain."""
     keys = [(Line2D([], [], color=colour), f"chain {n}") for n, colour in enumerate(colours(count), 1)]
     return keys if count <= MOST_NAMED_CHAINS else [keys[0], keys[-1]]
 
@@ -39,6 +40,7 @@ def _lines(ax: Axes, x: Array, by_chain: Array, width: float, alpha: float = 1) 
 
 
 def trace(figure: Figure) -> Sheet:
+    """Each chain's draws in order."""
     sheet, data = parameter_panels(figure), figure.data
     marks = []
     for ax, (name, draws) in zip(sheet.axes, data["items"], strict=True):
@@ -53,6 +55,7 @@ def trace(figure: Figure) -> Sheet:
 
 
 def rank(figure: Figure) -> Sheet:
+    """Each chain's share of the pooled ranks."""
     sheet = parameter_panels(figure)
     top = max(2.0, *(1.05 * shares.max() for _, shares in figure.data["items"]))
     for ax, (name, shares) in zip(sheet.axes, figure.data["items"], strict=True):
@@ -66,6 +69,7 @@ def rank(figure: Figure) -> Sheet:
 
 
 def autocorrelation(figure: Figure) -> Sheet:
+    """Each chain's autocorrelation by lag."""
     sheet = parameter_panels(figure)
     bottom = min(np.nanmin(values, initial=-0.2) for _, values in figure.data["items"]) - 0.05
     for ax, (name, values) in zip(sheet.axes, figure.data["items"], strict=True):

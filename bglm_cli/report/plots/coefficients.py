@@ -24,6 +24,7 @@ def write_column(ax: Axes, texts: Sequence[str], heading: str = "") -> None:
 
 
 def column_width(texts: Sequence[str]) -> float:
+    """The room that a column of these texts needs."""
     return max(map(width_of, texts))
 
 
@@ -38,6 +39,7 @@ def _draw_spans(ax: Axes, items: Sequence[Mapping[str, Any]], weight: float = 1)
 
 
 def intervals(figure: Figure) -> Sheet:
+    """Medians with two intervals, a row for each coefficient."""
     items = figure.data["items"]
     texts = [with_interval(item["median"], item["low"], item["high"]) for item in items]
     sheet = rows(
@@ -52,6 +54,7 @@ def intervals(figure: Figure) -> Sheet:
 
 
 def group_effects(figure: Figure) -> Sheet:
+    """Each level's effects, a panel for each coefficient."""
     columns = figure.data["columns"]
     first = next(iter(columns.values()))
     order = np.argsort([-item["median"] for item in first])

@@ -32,6 +32,7 @@ def _density_axes(ax: Axes, title: str, peak: float) -> None:
 
 
 def by_chain(figure: Figure) -> Sheet:
+    """Each parameter's pooled density, under those of its chains."""
     sheet = parameter_panels(figure)
     for ax, (name, pooled, chains) in zip(sheet.axes, figure.data["items"], strict=True):
         _shade(ax, pooled, FAINT if chains else tint(POSTERIOR, 0.3))
@@ -45,6 +46,7 @@ def by_chain(figure: Figure) -> Sheet:
 
 
 def with_rope(figure: Figure) -> Sheet:
+    """Each coefficient's density, with its HDI and any ROPE."""
     sheet, level = parameter_panels(figure), figure.data["level"]
     keys = {f"{level} HDI": Patch(color=tint(POSTERIOR, 0.45)), "median": Line2D([], [], color=POSTERIOR)}
     for ax, row in zip(sheet.axes, figure.data["items"], strict=True):
@@ -75,6 +77,7 @@ def with_rope(figure: Figure) -> Sheet:
 
 
 def against_prior(figure: Figure) -> Sheet:
+    """Each posterior density with its prior's."""
     sheet = parameter_panels(figure)
     for ax, item in zip(sheet.axes, figure.data["items"], strict=True):
         peak = item.posterior[1].max()

@@ -18,6 +18,7 @@ THICKNESS = (4.2, 2.4, 1.0)  # of nested intervals, the widest last
 
 
 def curves(figure: Figure) -> Sheet:
+    """An effect along a numeric predictor, with bands."""
     data = figure.data
     sheet, palette = _sheet(data)
     has_draws = "draws" in data["panels"][0]["lines"][0]
@@ -38,6 +39,7 @@ def curves(figure: Figure) -> Sheet:
 
 
 def points(figure: Figure) -> Sheet:
+    """An effect at each level of a factor, with intervals."""
     data = figure.data
     sheet, palette = _sheet(data)
     pitch, rng = 0.75 / len(palette), np.random.default_rng(0)
@@ -59,6 +61,7 @@ def points(figure: Figure) -> Sheet:
 
 
 def intervals(figure: Figure) -> Sheet:
+    """A row for each estimate or contrast."""
     data = figure.data
     sheet = rows(data["labels"])
     ax, places = sheet.ax, np.arange(len(data["labels"]))

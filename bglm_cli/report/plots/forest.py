@@ -26,6 +26,7 @@ def _in_common(rows: list[tuple[float, float, float]], spread: float) -> list[st
 
 
 def draw(figure: Figure) -> Sheet:
+    """A row for each study, then the pooled effect and a new study's."""
     data = figure.data
     studies, overall, level = data["items"], data["overall"], data["level"]
     is_random = NEW_STUDY in overall

@@ -12,6 +12,7 @@ from bglm_cli.report.plots.style import INK, POSTERIOR, PRIOR, ROPE, tint
 
 
 def draw(figure: Figure) -> Sheet:
+    """Each tested quantity's densities, with its null, ROPE and Bayes factor."""
     sheet = panels(len(figure.data["items"]))
     for ax, panel in zip(sheet.axes, figure.data["items"], strict=True):
         _draw_panel(ax, panel)

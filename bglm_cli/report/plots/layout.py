@@ -17,6 +17,7 @@ EDGE, GAP, TICK_ROOM, KEY_ROOM, LEAST_WIDTH = 0.12, 0.12, 0.08, 0.55, 4.2
 
 
 def lay_out(sheet: Sheet, title: str) -> None:
+    """Size the page, and place its panels, title, note and legend."""
     cells = [divmod(place, sheet.columns) for place in sheet.places]
     left, right = np.zeros((2, sheet.columns))
     below, above = np.zeros((2, row_count(sheet)))

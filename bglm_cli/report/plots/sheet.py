@@ -30,6 +30,7 @@ class Sheet:
 
     @property
     def ax(self) -> Axes:
+        """The first panel."""
         return self.axes[0]
 
     def legend(self, keys: Iterable[tuple[Artist, str]] | None = None, title: str = "") -> None:
@@ -89,4 +90,5 @@ def rows(labels: Sequence[str], width: float | Sequence[float] = 4.4, row_height
 
 
 def row_count(sheet: Sheet) -> int:
+    """How many rows a grid of panels needs."""
     return sheet.places[-1] // sheet.columns + 1

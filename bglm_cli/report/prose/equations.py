@@ -30,6 +30,7 @@ GREEK = {
 
 
 def model_equations(model: Model) -> Iterator[Equation]:
+    """The likelihoods, the linear predictors and the distributions of group effects."""
     for likelihood in model.likelihoods:
         yield _observation(model, likelihood)
         for submodel in likelihood.submodels:
@@ -62,6 +63,7 @@ def _parameter(model: Model, submodel: Submodel, name: str) -> Math:
 
 
 def used_dpars(submodel: Submodel) -> list[Dpar]:
+    """The parameters of a response's distribution that the equations show."""
     return [d for d in submodel.response.dpars if d.fixed is None or d.name in submodel.predicted]
 
 
@@ -201,6 +203,7 @@ _SPECIAL_TERMS = {
 
 
 def equation_notes(model: Model) -> Iterator[str]:
+    """What the symbols mean, and what the equations leave unsaid."""
     yield "; ".join(dict.fromkeys(_symbols(model))) + "."
     if related := [block.label for block in model.blocks if not block.covariance.has_independent_levels]:
         yield f"The levels of {in_words(related)} are not independent: they covary as in the matrix given."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+
 from markupsafe import Markup
 
 from bglm_cli.report.terminal import printable
@@ -23,6 +24,8 @@ class Word:
 
 @dataclass(frozen=True)
 class Indexed:
+    """A symbol with a subscript."""
+
     base: "Math"
     index: "Math"
 
@@ -32,20 +35,25 @@ Math = Symbol | Word | Indexed | str | tuple["Math", ...]  # a str is an operato
 
 @dataclass(frozen=True)
 class Equation:
+    """One line of a model."""
+
     left: Math
     relation: str
     terms: tuple[Math, ...]  # a sum, so a line may break between them
 
 
 def separated(parts: Iterable[Math], operator: Math = ",") -> tuple[Math, ...]:
+    """The parts with an operator between each two."""
     return tuple(piece for part in parts for piece in (operator, part))[1:]
 
 
 def applied(function: str, *arguments: Math) -> Math:
+    """As in `f(a, b)`."""
     return Word(function), "(", separated(arguments), ")"
 
 
 def indexed(base: Math, *indices: Math) -> Math:
+    """The base with these subscripts, if there are any."""
     return Indexed(base, separated(indices)) if indices else base
 
 
@@ -53,6 +61,7 @@ _CLOSE_FITTING = "()[]^"
 
 
 def mathml(math: Math) -> Markup:
+    """Notation as MathML."""
     match math:
         case Symbol(text):
             # Slanted by the style sheet: MathML's own italics need a mathematical font.
@@ -72,6 +81,7 @@ def mathml(math: Math) -> Markup:
 
 
 def plain(math: Math) -> str:
+    """Notation as plain text."""
     match math:
         case Symbol(text) | Word(text):
             return printable(text)
@@ -83,6 +93,7 @@ def plain(math: Math) -> str:
 
 
 def plain_equation(equation: Equation, width: int = 100) -> str:
+    """An equation as plain text."""
     start = f"{plain(equation.left)} {equation.relation.replace('∼', '~')} "
     first, *others = map(plain, equation.terms)
     lines = [start + first]

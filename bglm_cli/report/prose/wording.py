@@ -36,6 +36,7 @@ def _signed(value: float) -> str:
 
 
 def percent(share: float) -> str:
+    """As in `95%`."""
     return f"{100 * share:g}%"
 
 
@@ -45,6 +46,7 @@ def share_text(share: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """As in `1 row` or `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

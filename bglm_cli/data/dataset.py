@@ -22,6 +22,8 @@ from bglm_cli.spec.text import shown
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """The rows that a model uses. The source's other columns are read when they are asked for."""
+
     frame: pd.DataFrame  # complete rows; the index is each row's line (or row number) in the source
     dropped: Mapping[str, int]  # rows missing each column; a row may count for several
     rows_read: int
@@ -29,9 +31,11 @@ class Dataset:
     source: Path
     spec: Spec | None = None  # how to read the source again, for its other columns
     notes: tuple[str, ...] = field(default=())
+    is_saved: bool = False  # with a fit, so that the source may have been sorted or edited since
 
     @property
     def rows_dropped(self) -> int:
+        """The number of rows left out for their missing values."""
         return self.rows_read - self.rows_filtered - len(self.frame)
 
     def take(self, rows: Any) -> "Dataset":
@@ -49,19 +53,14 @@ class Dataset:
         """Any column of the table, or any derived one, on these rows. It may have missing values."""
         if name in self.frame:
             return self.frame[name]
-        spec, recipe, table = self._reopen()
-        witnesses = [known for known in self.frame if known not in recipe.derived and table.has(known)]
-        needed = dict.fromkeys(witnesses, NOWHERE) | {name: named_at}
-        again = build_frame(spec, recipe, table, needed, EncoderState()).frame.reindex(self.frame.index)
-        numeric = [known for known in witnesses if kind_of(self.frame[known]) == "number"]
-        if not again[numeric].equals(self.frame[numeric]):
-            raise self._changed()
-        values = again[name]
+        values = self._read_again(*self._reopen(), {name: named_at})[name]
         return values.cat.remove_unused_categories() if kind_of(values) == "text" else values
 
     def written(self) -> pd.DataFrame:
         """Every named column of the source on these rows, as text and unjudged, to print beside results."""
-        _, _, table = self._reopen()
+        spec, recipe, table = self._reopen()
+        if self.is_saved:
+            self._read_again(spec, recipe, table, {})
         positions = pd.Index(table.rows).get_indexer(self.frame.index)
         if (positions < 0).any():
             raise self._changed()
@@ -74,6 +73,20 @@ class Dataset:
                     "" if v is None else str(cells.value_labels.get(v, v)).strip() for v in values
                 ]
         return pd.DataFrame(columns, index=self.frame.index)
+
+    def _read_again(
+        self, spec: Spec, recipe: Recipe, table: Table, more: Mapping[str, Where]
+    ) -> pd.DataFrame:
+        """These rows with more columns, if each of their lines still holds the values that were fitted."""
+        witnesses = [name for name in self.frame if name not in recipe.derived or recipe.replaces(name)]
+        needed = dict.fromkeys(witnesses, NOWHERE) | dict(more)
+        again = build_frame(spec, recipe, table, needed, EncoderState()).frame
+        if not self.frame.index.isin(again.index).all():
+            raise self._changed()
+        again = again.reindex(self.frame.index)
+        if not all(_is_same(self.frame[name], again[name], name in recipe.derived) for name in witnesses):
+            raise self._changed()
+        return again
 
     def _reopen(self) -> tuple[Spec, Recipe, Table]:
         if self.spec is None:
@@ -92,5 +105,19 @@ class Dataset:
 
     def _changed(self) -> InputError:
         return InputError(
-            "The file has changed since the model was fitted.", Where(shown(self.source)), "Fit again."
+            "The file has changed since the model was fitted, so its other columns cannot be used.",
+            Where(shown(self.source)),
+            "Restore the file, or give the spec in place of the folder to fit again.",
         )
+
+
+def _is_same(before: pd.Series, now: pd.Series, is_computed: bool) -> bool:
+    if kind_of(before) != kind_of(now):
+        return False
+    if kind_of(before) == "text":
+        codes = before.cat.categories.astype(str).get_indexer(now.cat.categories.astype(str))
+        recoded = np.append(np.where(codes < 0, -2, codes), -1)[now.cat.codes]  # -1 is a missing value
+        return bool((recoded == before.cat.codes).all())
+    old, new = (column.to_numpy(float, na_value=np.nan) for column in (before, now))
+    slack = 1e-12 * np.nanmax(np.abs(old), initial=0) * is_computed  # another processor rounds otherwise
+    return bool(np.allclose(old, new, rtol=0, atol=slack, equal_nan=True))

@@ -28,6 +28,7 @@ def write_dataset(stream: BinaryIO, dataset: Dataset) -> dict[str, Any]:
 
 
 def read_dataset(path: Path, entry: dict[str, Any], spec: Spec | None, copy: int) -> Dataset:
+    """The rows that `write_dataset` wrote, given its entry in the manifest."""
     with np.load(path, allow_pickle=False) as arrays:
         columns = {
             name: _decode_column(arrays[f"column_{index}"], description)
@@ -42,6 +43,7 @@ def read_dataset(path: Path, entry: dict[str, Any], spec: Spec | None, copy: int
         source=spec.data.paths[copy] if spec else Path(entry["source"]),
         spec=spec,
         notes=tuple(entry["notes"]),
+        is_saved=True,
     )
 
 

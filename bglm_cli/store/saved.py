@@ -92,6 +92,17 @@ class SavedFit:
                 return EncoderState.from_json(migrate_format_1(self.manifest["memory"]))
             return EncoderState.from_json(self.manifest["encoder_state"])
 
+    def with_tables(self, spec: Spec) -> Spec:
+        """The spec, holding the tables that were saved with the fit if its data came from memory."""
+        entries = [entry for entry in self.manifest["datasets"] if "table" in entry]
+        if not entries:
+            return spec
+        from pyarrow.feather import read_table
+
+        with _reading(self.path):
+            tables = {entry["source"]: read_table(self.checked(entry["table"])) for entry in entries}
+        return spec.model_copy(update={"data": spec.data.holding(tables)})
+
     def dataset(self, copy: int = 0, spec: Spec | None = None) -> "Dataset":
         """With the spec, it can also read the source's other columns, while that file lasts."""
         from bglm_cli.store.datasets import read_dataset
@@ -180,6 +191,12 @@ def write_fit(
     for number, dataset in enumerate(datasets, 1):
         with _durable(path / f"data-{number}.npz") as stream:
             entries.append({"file": f"data-{number}.npz", **write_dataset(stream, dataset)})
+        if dataset.spec and (table := dataset.spec.data.table_in_memory(dataset.source)) is not None:
+            from pyarrow.feather import write_feather
+
+            entries[-1]["table"] = f"table-{number}.feather"  # there is no file to read other columns from
+            with _durable(path / entries[-1]["table"]) as stream:
+                write_feather(table, stream)
     manifest = {"format": FORMAT, **facts, "arrays": files, "datasets": entries}
     # Python's JSON, unlike the strict JSON of results, keeps an infinite bound.
     for name, text in (PROGRAM, code), (MANIFEST, json.dumps(manifest, indent=1, default=_plain)):
@@ -193,8 +210,11 @@ def write_fit(
 def remove_fit(path: Path) -> None:
     """Delete the files that the manifest lists, and no others."""
     manifest = read_fit(path).manifest
-    listed = [*manifest["arrays"].values(), *(entry["file"] for entry in manifest["datasets"])]
-    for name in (MANIFEST, CHECKSUMS, PROGRAM, BUNDLE, *listed):
+    listed = [
+        *manifest["arrays"].values(),
+        *(entry.get(key, "") for entry in manifest["datasets"] for key in ("file", "table")),
+    ]
+    for name in (MANIFEST, CHECKSUMS, PROGRAM, BUNDLE, *filter(None, listed)):
         if (path / name).resolve().is_relative_to(path.resolve()):
             (path / name).unlink(missing_ok=True)
 

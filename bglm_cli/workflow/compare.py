@@ -143,7 +143,7 @@ class ComparisonPlan:
         if "bridge" in self.methods:
             check_marginal_likelihoods(self.models)
         for name, model in self.models.items():
-            check_leaving_out(name, model, self.shared[name], request.reloo or "kfold" in self.methods)
+            check_leaving_out(name, model, self.shared[name], request.reloo)
             if "kfold" in self.methods:
                 for fold in make_folds(self.shared[name], self.scored, self.assigned, 1):
                     warnings += [f"{name}: {warning}" for warning in check_fold(model, fold)]

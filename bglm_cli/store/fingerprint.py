@@ -86,9 +86,11 @@ def _relearned(before: EncoderState, now: EncoderState, frame: pd.DataFrame) -> 
             inputs = frame.filter(variables(parse(subject))) if table == "calls" else frame
             if not _same_leaves(was, is_now, inputs):
                 what = subject if table == "calls" else f"{subject or 'mu'} ({table.replace('_', ' ')})"
-                then, afresh = _leaves_text(was, is_now), _leaves_text(is_now, was)
-                phrase = f"{what} learned {then} and would now learn {afresh}"
-                found.append((table, phrase + " (rows with missing values count too)" * (table == "calls")))
+                then, afresh = _unequal_leaves(was, is_now)
+                phrase = f"{what} learned {then}, but would now learn {afresh}"
+                found.append(
+                    (table, phrase + "; it also counts rows with missing values" * (table == "calls"))
+                )
     return found
 
 
@@ -105,13 +107,21 @@ def _same_leaves(before: list[Any], now: list[Any], inputs: pd.DataFrame) -> boo
     return np.allclose(before, now, rtol=LEARNED_ROUNDING, atol=_CANCELLING * size)
 
 
-def _leaves_text(leaves: list[Any], others: list[Any]) -> str:
-    """With as many digits as tell them from the others."""
+def _unequal_leaves(before: list[Any], now: list[Any]) -> tuple[str, str]:
+    """The first few that differ, with as many digits as tell them apart."""
+    if len(before) == len(now):
+        before, now = map(
+            list, zip(*((a, b) for a, b in zip(before, now, strict=True) if a != b), strict=True)
+        )
 
     def text(values: list[Any], digits: int) -> str:
-        return listing((f"{v:.{digits}g}" if isinstance(v, float) else str(v) for v in values), 6)
+        return listing(
+            (f"{v:.{digits}g}" if isinstance(v, float) else str(v) for v in values),
+            2 if len(before) == len(now) else 6,
+        )
 
-    return text(leaves, 4 if text(leaves, 4) != text(others, 4) else 12)
+    digits = 4 if text(before, 4) != text(now, 4) else 12
+    return text(before, digits), text(now, digits)
 
 
 def _model_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:

@@ -172,12 +172,16 @@ class WithZeros(Family):
 
 
 class ZeroInflated(WithZeros):
+    """Zero with probability zi, and otherwise the base family, zeros included (Lambert, 1992)."""
+
     chance = dpars.probability("zi", "probability of an extra zero")
     keeps_base_zeros = True
     discounts_outliers = True
 
 
 class Hurdle(WithZeros):
+    """Zero with probability hu, and otherwise the base family without its zeros (Mullahy, 1986)."""
+
     chance = dpars.probability("hu", "probability of zero")
     keeps_base_zeros = False
 

@@ -73,6 +73,7 @@ class Run:
         self.weight = self.per_run("weight", self.weights[self.starts])
 
     def declare(self, stan_type: str, name: str, value: object, comment: str = "") -> str:
+        """Add an entry to the data block, once, and return its name."""
         name += self.suffix
         self.data.setdefault(name, Datum(stan_type, name, value, comment))
         return name
@@ -82,14 +83,17 @@ class Run:
         return Expr(f"{vector}[{rows}]", rows == SLICE)
 
     def column(self, name: str, values: Array, comment: str = "", rows: str = "") -> Expr:
+        """A vector of data with an entry for each row, cut to this run."""
         name = self.declare(f"vector[{self.row_count}]", name, np.asarray(values, float), comment)
         return self._at(name, rows)
 
     def integers(self, name: str, values: Array) -> Expr:
+        """Like `column`, for an array of integers."""
         name = self.declare(f"array[{self.row_count}] int", name, np.asarray(values, np.int64))
         return self._at(name)
 
     def per_run(self, name: str, values: Array, comment: str = "") -> Expr:
+        """This run's entry of a vector of data that has one for each run."""
         return Expr(self.declare(f"vector[{self.run_count}]", name, values, comment) + "[run]")
 
     def summed(self, name: str, values: Array, comment: str = "") -> Expr:
@@ -108,10 +112,12 @@ class Run:
 
     @property
     def size(self) -> Expr:
+        """The number of rows in the run."""
         return Expr("(last - first + 1)")
 
     @property
     def branch(self) -> Expr:
+        """The code that `Family.branches` gave its rows."""
         codes = self.branches[self.starts]
         return Expr(self.declare(f"array[{self.run_count}] int", "branch", codes) + "[run]")
 
@@ -121,26 +127,31 @@ class Run:
 
     @property
     def y(self) -> Expr:
+        """The response, as data or as imputed."""
         if self.y_variable:
             return self._at(self.y_variable)
         return self.column("y", self.outcome.y)
 
     @property
     def counts(self) -> Expr:
+        """The response as integers."""
         return self.integers("count", self.outcome.y)
 
     @property
     def log_y(self) -> Expr:
+        """log(y), computed beforehand where y is data."""
         return call("log", self.y) if self.y_variable else self.column("log_y", self._log_y())
 
     @property
     def sum_log_y(self) -> Expr:
+        """The sum of log(y) over the run."""
         return self.total(self.log_y) if self.y_variable else self.summed("sum_log_y", self._log_y())
 
     def _log_y(self) -> Array:
         return np.log(np.where(self.outcome.y > 0, self.outcome.y, 1))  # zeros belong to another branch
 
     def term(self, name: str, rows: str = "") -> Term:
+        """A parameter of the family on these rows. Known standard errors are folded into sigma."""
         if name == "trials" and self.outcome.trials is not None:
             return Term(self.column("n_trials", self.outcome.trials, rows=rows))
         if name == "sigma" and self.outcome.se is not None:
@@ -182,6 +193,7 @@ class Run:
         return reduce("sum", each) if each.is_vector else self.size * each
 
     def dot(self, left: Expr, right: Expr) -> Expr:
+        """The sum over the run of a product, either side of which may be a scalar."""
         if left.is_vector and right.is_vector:
             return reduce("dot_product", left, right)
         return self.total(left) * right if left.is_vector else left * self.total(right)
@@ -208,6 +220,7 @@ class Run:
         return Expr(name, value.is_vector)
 
     def for_each_row(self, body: Lines) -> Lines:
+        """The statements in a loop over the run's rows."""
         return body if self.by_row else loop(self.row, SLICE, body)
 
     def loop(self, body: Lines) -> Lines:
@@ -217,6 +230,7 @@ class Run:
         return loop("run", f"1:{self.run_count}", body) + self.after
 
     def add(self, log_density: Expr) -> Lines:
+        """The statement that adds a log density to the target, times the run's weight."""
         return [f"target += {self.weight} * {log_density.bound(PRODUCT)};"]
 
 

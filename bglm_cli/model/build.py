@@ -23,6 +23,7 @@ from bglm_cli.terms.relatedness import covariance_file
 
 
 def needed_columns(spec: Spec) -> dict[str, Where]:
+    """The columns that the formulas use, each with a place that names it."""
     return {name: where for outline in outline_spec(spec) for name, where in outline.columns.items()}
 
 

@@ -39,6 +39,8 @@ class Constraint:
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A spec bound to its data: the parameters, their prior and the likelihood."""
+
     spec: Spec
     dataset: Dataset
     encoder: Encoder
@@ -70,14 +72,17 @@ class Model:
 
     @property
     def blocks(self) -> tuple[EffectBlock, ...]:
+        """The blocks of effects, in the order of `State.effects`."""
         return tuple(self.encoder.blocks.values())
 
     @property
     def n_effects(self) -> int:
+        """U, the number of effects in all blocks."""
         return sum(block.size for block in self.blocks)
 
     @property
     def submodels(self) -> tuple[Submodel, ...]:
+        """One for each response."""
         return tuple(submodel for likelihood in self.likelihoods for submodel in likelihood.submodels)
 
     @property
@@ -87,10 +92,12 @@ class Model:
 
     @cached_property
     def prior(self) -> JointPrior:
+        """The joint prior of the parameters, without the effects."""
         return JointPrior(self.variables, self.shrinkages)
 
     @cached_property
     def rows(self) -> Rows:
+        """The fitted rows, encoded."""
         return self.encode(self.dataset.frame, with_y=True) if self.subset is None else self.subset
 
     def encode(self, frame: pd.DataFrame, with_y: bool = False) -> Rows:
@@ -108,6 +115,7 @@ class Model:
         )
 
     def distributions(self, values: Array, linear: Mapping[str, Array]) -> Distributions:
+        """The parameters of each response's distribution, from (S, P) draws and (S, N) linear predictors."""
         return {submodel.name: submodel.values(values, linear) for submodel in self.submodels}
 
     def log_likelihood(self, values: Array, linear: Mapping[str, Array], rows: Rows) -> Array:
@@ -137,6 +145,7 @@ class Model:
         return replace(self, variables=variables, subset=self.rows)
 
     def constrained(self, *constraints: Constraint) -> "Model":
+        """The same model, confined to these planes."""
         return replace(self, constraints=constraints, subset=self.rows)
 
     def signature(self) -> dict[str, Any]:

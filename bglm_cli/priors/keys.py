@@ -13,6 +13,8 @@ from bglm_cli.spec.schema import Spec
 
 @dataclass(frozen=True)
 class Key:
+    """A key under `priors` that would reach a parameter, and what it means there."""
+
     text: str
     meaning: str  # tells apart two keys that are spelt alike
 
@@ -44,6 +46,7 @@ class Choice:
     from_data: FromData = ""
 
     def scalar(self, lower: float = -inf, upper: float = inf) -> Prior:
+        """The prior of one scalar, cut to the bounds of both the parameter and the spec."""
         prior = read_prior(self.text, self.where, max(lower, self.lower), min(upper, self.upper))
         if self.scale_by and not (prior.kernel and {prior.lower, prior.upper} <= {-inf, 0.0, inf}):
             remedy = "Give a proper prior whose only bound, if any, is 0."
@@ -51,6 +54,7 @@ class Choice:
         return replace(prior, scale_by=self.scale_by, origin=self.origin, from_data=self.from_data)
 
     def refuse_options(self) -> None:
+        """Refuse lb, ub and scale, which a joint prior cannot take."""
         if self.scale_by or (self.lower, self.upper) != (-inf, inf):
             raise InputError(f"'{self.text}' takes no lb, ub or scale", self.where, "Remove them.")
 
@@ -80,6 +84,7 @@ class PriorBook:
         return Choice(default.text, f"default ({self._spec.default_priors})", from_data=default.from_data)
 
     def check_keys(self) -> None:
+        """Refuse keys of the spec that are ambiguous or reach no parameter."""
         for text in self._spec.priors:
             where = self._spec.where("priors", text)
             meanings = self._meanings.get(text, set())

@@ -15,6 +15,8 @@ FromData = Literal["", "scale", "centre"]  # what a default took from the data; 
 
 @dataclass(frozen=True)
 class Prior:
+    """The prior of one scalar: a kernel cut to bounds and renormalised, a constant, or flat."""
+
     text: str  # as a spec would write it
     kernel: Kernel | None = None  # None when flat or constant
     arguments: tuple[float, ...] = ()
@@ -51,6 +53,7 @@ class Prior:
 
     @cached_property
     def log_constant(self) -> float:
+        """The log normalising constant, with the cut to the bounds allowed for."""
         return self.kernel.log_constant(*self.arguments) - log(self.mass) if self.kernel else 0.0
 
     def log_density(self, x: Array | float) -> Array:
@@ -61,6 +64,7 @@ class Prior:
         return np.where((x >= self.lower) & (x <= self.upper), inside, -inf)
 
     def cdf(self, x: Array | float) -> Array:
+        """P(X <= x). The prior must be proper."""
         if self.constant is not None:
             return np.asarray(np.asarray(x) >= self.constant, dtype=float)
         assert self.kernel
@@ -69,6 +73,7 @@ class Prior:
         return (uncut - self._cut[0]) / self.mass
 
     def quantile(self, p: Array | float) -> Array:
+        """The inverse of `cdf`."""
         p = np.asarray(p, dtype=float)
         if self.constant is not None:
             return np.full(p.shape, self.constant)
@@ -78,4 +83,5 @@ class Prior:
 
 
 def fixed_at(value: float, origin: str = "") -> Prior:
+    """The prior that holds a parameter at a value."""
     return Prior(f"constant({value:g})", constant=value, origin=origin)

@@ -71,6 +71,8 @@ class Lag:
 
 @dataclass(frozen=True)
 class Autoregression:
+    """An ar() term: the coefficients of its lags, and how its rows form series."""
+
     settings: Settings
     response: Node
     coefficients: tuple[int, ...]
@@ -137,6 +139,7 @@ class Autoregression:
 
 
 def build_autoregression(call: Call, site: Site, builder: ModelBuilder) -> Autoregression:
+    """Check an ar() call, and add a coefficient for each lag."""
     settings, scope = Settings(call, ("time", "gr", "p", "cov")), site.scope
     if site.residual_of is None:
         remedy = (

@@ -54,6 +54,8 @@ class PendingBlock:
 
 
 class ModelBuilder:
+    """The parameters, priors, reported quantities and blocks of effects that a model's terms have added."""
+
     def __init__(self, spec: Spec, frame: pd.DataFrame, learned: EncoderState) -> None:
         self.spec = spec
         self.frame = frame
@@ -79,6 +81,7 @@ class ModelBuilder:
     def prior(
         self, name: str, keys: Sequence[Key], default: Default | str, lower: float = -inf, upper: float = inf
     ) -> Prior:
+        """The prior of one scalar: that of the first key which the spec has, or else the default."""
         return self.choose(name, keys, default).scalar(lower, upper)
 
     def add(self, parameter: Parameter, report: Quantity | None = None) -> int:
@@ -140,6 +143,7 @@ class ModelBuilder:
         )
 
     def reported(self, where: Where = NOWHERE) -> tuple[Quantity, ...]:
+        """The reported quantities in the order of a summary. Their names must differ."""
         for name, count in Counter(quantity.name for quantity in self.quantities).items():
             if count > 1:
                 remedy = "Remove the repeated term, or rename a column with data.derive."

@@ -40,12 +40,14 @@ class EffectColumns(Protocol):
     """The rows' loadings on one block of effects."""
 
     @property
-    def block(self) -> EffectBlock: ...
+    def block(self) -> EffectBlock:
+        """The block on which the rows load."""
 
     def evaluate(self, state: State, groups: Groups) -> Array | float:
         """(S, N)"""
 
-    def take(self, rows: Selection) -> "EffectColumns": ...
+    def take(self, rows: Selection) -> "EffectColumns":
+        """Some of the rows."""
 
     def sparse(self, n_effects: int) -> csr_array:
         """(N, U) loadings on the decorrelated effects."""
@@ -60,12 +62,14 @@ class Special(Protocol):
     def evaluate(self, state: State, groups: Groups) -> Array:
         """(S, N)"""
 
-    def take(self, rows: Selection) -> "Special": ...
+    def take(self, rows: Selection) -> "Special":
+        """Some of the rows."""
 
     def slopes(self, state: State) -> Slopes:
         """At one draw, by the predictor's own coefficients and by the effects."""
 
-    def row_keys(self) -> Iterable[Array]: ...
+    def row_keys(self) -> Iterable[Array]:
+        """As `EffectColumns.row_keys`."""
 
     def stan(self, target: str, n_rows: str, suffix: str) -> Fragment:
         """Statements that add the term to the Stan vector `target`; they may read `value` and `effects`."""
@@ -73,6 +77,8 @@ class Special(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Columns:
+    """A linear predictor on particular rows. Those of its terms add up to it."""
+
     matrix: Array  # (N, K)
     coefficients: Array = field(default_factory=lambda: np.zeros(0, dtype=int))  # (K,) parameter indices
     offset: Array | None = None
@@ -94,6 +100,7 @@ class Columns:
         )
 
     def take(self, rows: Selection) -> "Columns":
+        """Some of the rows."""
         return Columns(
             self.matrix[rows],
             self.coefficients,
@@ -112,9 +119,11 @@ class Columns:
         return linear
 
     def sparse_effects(self, n_effects: int) -> csr_array:
+        """(N, U) loadings on the decorrelated effects."""
         return sum((part.sparse(n_effects) for part in self.effects), csr_array((len(self), n_effects)))
 
     def slopes(self, state: State) -> tuple[Array, csr_array]:
+        """At one draw, the derivatives by the (N, K) coefficients and by the (N, U) decorrelated effects."""
         matrix, loadings = self.matrix, self.sparse_effects(state.effects.shape[1])
         for special in self.specials:
             by_coefficients, by_effects = special.slopes(state)
@@ -122,6 +131,7 @@ class Columns:
         return matrix, loadings
 
     def row_keys(self) -> Iterable[Array]:
+        """As `EffectColumns.row_keys`."""
         yield from self.matrix.T
         if self.offset is not None:
             yield self.offset
@@ -130,6 +140,7 @@ class Columns:
 
 
 def no_columns(frame: pd.DataFrame) -> Array:
+    """An (N, 0) design matrix."""
     return np.zeros((len(frame), 0))
 
 

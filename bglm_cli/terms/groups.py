@@ -27,6 +27,8 @@ SMALL_COLUMN = 0.1  # on values all smaller than this, ordinary effects pass brm
 
 @dataclass(frozen=True, eq=False)
 class GroupColumns:
+    """A group-level term on particular rows: each row's level, and the covariates whose slopes vary."""
+
     block: EffectBlock
     positions: tuple[int, ...]  # of this term's coefficients among the block's
     covariates: Array  # (N, coefficients)
@@ -71,6 +73,8 @@ class GroupColumns:
 
 @dataclass(frozen=True)
 class Group:
+    """A group-level term, and its coefficients in the grouping factor's block."""
+
     term: GroupTerm
     coefficients: tuple[Varying, ...]
 
@@ -106,6 +110,7 @@ def _covariates(
 
 
 def build_group(term: GroupTerm, site: Site, builder: ModelBuilder) -> Group:
+    """Add the term's SDs, and its coefficients to the grouping factor's block."""
     levels = group_codes(term.grouping, builder.frame, builder.learned).levels
     covariance = level_covariance(term, levels, builder.learned)
     pending = builder.pending.setdefault(term.label, PendingBlock(levels, covariance))

@@ -38,6 +38,8 @@ _SPECIAL = (*FACTORS, *SMOOTHS, *UNSUPPORTED, "ar")
 
 @dataclass(frozen=True)
 class Linear:
+    """A linear predictor: its terms, and any autoregression on their residuals."""
+
     terms: tuple[Term, ...]
     start: float | None = None  # a constant value that suits the data
     autoregression: Autoregression | None = None
@@ -58,6 +60,7 @@ class Linear:
 
     @property
     def population(self) -> Population | None:
+        """Its population-level terms, if it comes from a formula."""
         return next((term for term in self.terms if isinstance(term, Population)), None)
 
     @cached_property
@@ -84,6 +87,7 @@ class Linear:
 
 
 def build_linear(right: RightSide, site: Site, builder: ModelBuilder) -> Linear:
+    """Build each term of a right side, which adds their parameters to the builder."""
     _refuse_misplaced(right)
     ordinary = tuple(term for term in right.terms if not any(is_call(node, *_SPECIAL) for node in term))
     products = [term for term in right.terms if any(is_call(node, *FACTORS) for node in term)]

@@ -50,9 +50,11 @@ class TrueValues:
         return Fragment(data=(data,)), table
 
     def residuals(self, state: State) -> Array:
+        """(S, N) the measurements' errors, in their standard deviations."""
         return (self.measured - self.entries(state, np.arange(len(self.measured)))) / self.error
 
     def log_density(self, state: State) -> Array:
+        """(S,) that of the measurements, given the true values."""
         return -(0.5 * self.residuals(state) ** 2 + np.log(self.error) + 0.5 * np.log(2 * np.pi)).sum(axis=1)
 
     def design(self, n_parameters: int, n_effects: int) -> sparse.csr_array:
@@ -63,6 +65,7 @@ class TrueValues:
         return sparse.csr_array(entries, shape=(len(rows), n_parameters + n_effects))
 
     def stan_density(self, suffix: str) -> Fragment:
+        """`log_density` in the fast path's Stan."""
         fragment, table = self.stan(suffix)
         data = (
             Datum(f"vector[latent{suffix}[3]]", f"measured{suffix}", self.measured),
@@ -74,6 +77,8 @@ class TrueValues:
 
 @dataclass(frozen=True, eq=False)
 class Measured:
+    """A me() factor: classical measurement error with a normal exposure model (Carroll et al., 2006)."""
+
     variable: Node
     error: Node
     mean: int
@@ -85,6 +90,7 @@ class Measured:
         return numbers(self.variable, frame, self.learned)
 
     def true_values(self, encoder: Encoder) -> TrueValues:
+        """Where the true values lie among the effects."""
         block = encoder.blocks[_BLOCK]
         first = block.start + block.coefficients.index(self.varying) * len(block.levels)
         return TrueValues(self.mean, first, *self.fitted.to_numpy().T)
@@ -148,6 +154,7 @@ def _add_true_values(settings: Settings, builder: ModelBuilder) -> Measured:
 
 
 def measurements(builder: ModelBuilder, encoder: Encoder) -> tuple[TrueValues, ...]:
+    """The true values of each me() predictor in the model."""
     return tuple(each.true_values(encoder) for each in builder.shared.values() if isinstance(each, Measured))
 
 

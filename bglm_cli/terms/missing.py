@@ -26,6 +26,8 @@ from bglm_cli.terms.writer import ModelWriter
 
 @dataclass(frozen=True, eq=False)
 class Completed:
+    """A variable under mi(): its observed values, and a parameter for each missing one."""
+
     variable: Node
     missing_rows: pd.Index  # the identities of the rows where it is missing
     parameters: tuple[int, ...]

@@ -19,6 +19,8 @@ from bglm_cli.stan.syntax import Expr, call
 
 @dataclass(frozen=True)
 class Operation:
+    """An operator or function, in NumPy and as a Stan template."""
+
     numpy: Callable[..., Array]
     stan: Callable[..., Expr]
 
@@ -47,6 +49,8 @@ _CALLS = {(name, 1): Operation(function, partial(call, name)) for name, function
 
 @dataclass(frozen=True)
 class Applied:
+    """An operation with its operands."""
+
     operation: Operation
     operands: tuple["Expression", ...]
 
@@ -76,6 +80,7 @@ def read_expression(node: Node, nlpars: Mapping[str, str], known: Callable[[Node
 
 
 def evaluate_expression(expression: Expression, predictors: Mapping[str, Array]) -> Array:
+    """(S, N) its value, from the linear predictors by key."""
     if isinstance(expression, str):
         return predictors[expression]
     with np.errstate(all="ignore"):
@@ -90,6 +95,7 @@ def stan_expression(expression: Expression, names: Mapping[str, Expr]) -> Expr:
 
 
 def predictor_keys(expression: Expression) -> Iterator[str]:
+    """The keys of the linear predictors that it reads, with repeats."""
     if isinstance(expression, str):
         yield expression
     else:
@@ -98,4 +104,5 @@ def predictor_keys(expression: Expression) -> Iterator[str]:
 
 
 def data_variables(node: Node, nlpars: Collection[str]) -> tuple[str, ...]:
+    """The names in a non-linear formula that are columns, not parameters."""
     return tuple(name for name in variables(node) if name not in nlpars)

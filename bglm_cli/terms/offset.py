@@ -15,6 +15,8 @@ from bglm_cli.terms.writer import ModelWriter
 
 @dataclass(frozen=True)
 class Offset:
+    """An expression that is added to the linear predictor as it is."""
+
     expression: Node
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:

@@ -111,6 +111,7 @@ def _design(right: RightSide, frame: pd.DataFrame, source: Encoder | ModelBuilde
 
 
 def build_population(right: RightSide, site: Site, builder: ModelBuilder) -> Population:
+    """Add the intercept and a coefficient for each column. As in brms, columns are centred for sampling."""
     scope = site.scope
     design = _design(right, builder.frame, builder)
     is_centred = right.intercept and not right.literal_intercept and not scope.nlpar
@@ -145,6 +146,7 @@ def _add_intercept(is_centred: bool, site: Site, builder: ModelBuilder) -> int:
 
 
 def choose_coefficient(prefix: str, column: str, unit: float, site: Site, builder: ModelBuilder) -> Choice:
+    """The prior that the spec, or else the default, gives the coefficient of one column."""
     scope = site.scope
     is_proper = builder.spec.default_priors == "rstanarm" and not scope.nlpar
     keys = scope.keys(prefix, column) + (scope.class_keys("b") if prefix != "b" else [])

@@ -70,6 +70,8 @@ class Lookup:
 
 @dataclass(frozen=True, eq=False)
 class Product:
+    """One column on particular rows: a coefficient times a covariate times estimated values."""
+
     coefficient: int | None  # None stands for 1
     covariate: Array
     lookups: tuple[Lookup, ...]
@@ -121,6 +123,8 @@ class Product:
 
 
 class Factor(Protocol):
+    """A mo(), mi() or me() call, with its parameters made."""
+
     def rough(self, frame: pd.DataFrame) -> Array:
         """(N,) about what it comes to, for the scale of its coefficient."""
 
@@ -133,6 +137,8 @@ class Factor(Protocol):
 
 @dataclass(frozen=True)
 class FactorKind:
+    """How one of mo(), mi() and me() is named and built."""
+
     label: Callable[[Call], str]  # in the coefficient's name
     # From the call, and a name for this use of it: the column's, and which of its kind in that column.
     build: Callable[[Call, str, Site, ModelBuilder], Factor]
@@ -140,6 +146,8 @@ class FactorKind:
 
 @dataclass(frozen=True)
 class Products:
+    """All the terms of a predictor that hold mo(), mi() or me()."""
+
     terms: tuple[Term, ...]  # with a column of ones in place of each special call
     stand_ins: tuple[str, ...]
     coefficients: tuple[int, ...]
@@ -175,6 +183,7 @@ class Products:
 def build_products(
     terms: Sequence[Term], kinds: Mapping[str, FactorKind], site: Site, builder: ModelBuilder
 ) -> Products:
+    """Add the factors' own parameters, and a coefficient `bsp` for each column."""
     calls = [node for term in terms for node in term if isinstance(node, Call) and node.function in kinds]
     stand_ins = {call: f".special{place}." for place, call in enumerate(dict.fromkeys(calls))}
     call_of: dict[Node, Call] = {Name(name): call for call, name in stand_ins.items()}

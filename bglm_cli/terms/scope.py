@@ -6,11 +6,14 @@ from bglm_cli.priors.keys import Key
 
 
 def joined(*parts: str) -> str:
+    """The parts that are not empty, joined by underscores."""
     return "_".join(part for part in parts if part)
 
 
 @dataclass(frozen=True)
 class Scope:
+    """The response and the distributional or non-linear parameter that a predictor is for."""
+
     dpar: str = "mu"
     response: str = ""  # empty when the model has one response
     nlpar: str = ""
@@ -26,6 +29,7 @@ class Scope:
         return joined(self._dpar_label, self.response, self.nlpar)
 
     def name(self, prefix: str, coefficient: str) -> str:
+        """brms's name for a parameter of this predictor, such as b_sigma_x."""
         return joined(prefix, self.label, coefficient)
 
     def class_keys(self, prefix: str, separator: str = "_") -> list[Key]:

@@ -28,6 +28,8 @@ def _indices(name: str, count: str, indices: tuple[int, ...]) -> Datum:
 
 @dataclass(frozen=True)
 class Horseshoe:
+    """The regularised horseshoe (Piironen and Vehtari, 2017)."""
+
     coefficients: tuple[int, ...]
     local: tuple[int, ...]
     overall: int
@@ -78,6 +80,8 @@ class Horseshoe:
 
 @dataclass(frozen=True)
 class R2D2:
+    """The R2D2 prior (Zhang et al., 2022): a beta R2, shared among the coefficients by a Dirichlet."""
+
     coefficients: tuple[int, ...]
     shares: Simplex
     r2: int

@@ -23,6 +23,8 @@ from bglm_cli.terms.writer import ModelWriter
 
 @dataclass(frozen=True, eq=False)
 class SmoothColumns:
+    """The penalised basis of one curve, on particular rows."""
+
     block: EffectBlock
     basis: Array  # (N, the block's size)
 
@@ -41,6 +43,8 @@ class SmoothColumns:
 
 @dataclass(frozen=True)
 class Smooth:
+    """An s() term in its mixed-model form (Wood, 2004): coefficients for lines, and blocks for the rest."""
+
     call: Call
     coefficients: tuple[int, ...]
     blocks: tuple[str, ...]
@@ -69,6 +73,7 @@ class Smooth:
 
 
 def build_smooth(call: Call, site: Site, builder: ModelBuilder) -> Smooth:
+    """Add each curve's unpenalised coefficients, its SD `sds` and its block."""
     scope, coefficients, blocks = site.scope, [], []
     for curve in smooth_basis(call, builder.frame, builder.learned):
         coefficients += add_coefficients("bs", curve.names, curve.unpenalised.T, site, builder)

@@ -13,6 +13,7 @@ vector sparse_times(data vector entries, data array[] int columns, data array[] 
 
 
 def sparse_data(name: str, matrix: csr_array, n_rows: str, comment: str) -> Fragment:
+    """A matrix in compressed rows as Stan data, with the function that multiplies by it."""
     matrix = csr_array(matrix)
     data = (
         Datum("int", f"{name}_size", matrix.nnz, comment),
@@ -24,8 +25,10 @@ def sparse_data(name: str, matrix: csr_array, n_rows: str, comment: str) -> Frag
 
 
 def parts(name: str) -> str:
+    """The matrix's three data, as arguments."""
     return f"{name}_entries, {name}_columns, {name}_starts"
 
 
 def times(name: str, vector: str) -> str:
+    """The Stan expression for the matrix times a vector."""
     return f"sparse_times({parts(name)}, {vector})"

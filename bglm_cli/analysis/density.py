@@ -8,6 +8,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.posterior.convergence import sorted_quantile
 
 TAIL_FENCE = 5  # interquartile ranges beyond the quartiles: heavier tails would leave the peak a single bin
+_FEWEST = 10  # draws of a mode whose density is worth estimating
 
 
 def kernel_densities(
@@ -33,8 +34,19 @@ def kernel_densities(
     return low + width * (np.arange(bins) + 0.5), np.maximum(smoothed, 0) / (size * width)
 
 
-def density_curve(draws: Array, lower: float = -inf, upper: float = inf) -> tuple[Array, Array]:
-    """The density of one quantity within its bounds. Empty if the draws differ by no more than rounding."""
+def density_curve(
+    draws: Array, lower: float = -inf, upper: float = inf, modes: Array | None = None
+) -> tuple[Array, Array]:
+    """The density of one quantity within its bounds. Empty if the draws differ by no more than rounding.
+
+    Given each draw's mode, it is the mixture of the modes' densities, each with a bandwidth of its own.
+    """
+    if modes is not None and modes.any() and modes.size == np.size(draws):
+        members = [np.ravel(draws)[modes.ravel() == mode] for mode in np.unique(modes)]
+        curves = [(len(own), *density_curve(own, lower, upper)) for own in members if len(own) >= _FEWEST]
+        if curves := [curve for curve in curves if len(curve[1])]:
+            grid = np.unique(np.concatenate([x for _, x, _ in curves]))
+            return grid, np.sum([n * np.interp(grid, x, y, 0, 0) for n, x, y in curves], axis=0) / modes.size
     ordered = np.sort(np.ravel(draws)[np.isfinite(np.ravel(draws))]).astype(float)
     if len(ordered) > 1 and ordered[0] < ordered[-1]:
         with np.errstate(all="ignore"):

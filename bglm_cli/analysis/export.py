@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bglm_cli.analysis.comparison.matching import complete_rows
 from bglm_cli.analysis.finding import Columns
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.fit import Fit
@@ -27,6 +28,8 @@ Piece = tuple[Any, Array]  # an index into a variable, and its values there
 
 @dataclass(frozen=True, eq=False)
 class Variable:
+    """One array of a netCDF file, given in pieces so that it need not fit in memory."""
+
     group: str
     name: str
     axes: Mapping[str, Sequence[Any] | Array]  # the coordinates of each dimension
@@ -54,6 +57,7 @@ def pointwise_bytes(fit: Fit) -> int:
 
 
 def netcdf_variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[Variable]:
+    """The groups of ArviZ's InferenceData. `copies` has the fit to each imputed copy of the data."""
     model, group = fit.model, "prior" if fit.prior_only else "posterior"
     draws = {"chain": np.arange(fit.n_chains), "draw": np.arange(fit.n_draws)}
     for name in fit.names:
@@ -75,7 +79,13 @@ def netcdf_variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[Variable]:
         yield Variable(f"{group}_predictive", name, draws | axes, _by_rows(copies, simulate))
     if not fit.prior_only:
         name = "joint" if len(model.submodels) > 1 else model.submodels[0].name
-        yield Variable("log_likelihood", name, draws | rows, _by_rows(copies, Block.log_likelihood))
+        # Only the rows that LOO scores. If those are fewer, their axis needs a name of its own.
+        is_scored = complete_rows(model, np.arange(len(model.rows)))
+        scored = rows if is_scored.all() else {"complete_row": rows["data_row"][is_scored]}
+        if is_scored.any():
+            yield Variable(
+                "log_likelihood", name, draws | scored, _by_rows(copies, Block.log_likelihood, is_scored)
+            )
 
 
 def _effects(fit: Fit, block: EffectBlock, group: str, draws: Mapping[str, Array]) -> Iterator[Variable]:
@@ -101,10 +111,13 @@ def _replicate(response: str, rng: np.random.Generator, block: Block) -> Array:
     return block.simulate(rng)[response]
 
 
-def _by_rows(copies: Sequence[Fit], read: Callable[[Block], Array]) -> Iterator[Piece]:
+def _by_rows(
+    copies: Sequence[Fit], read: Callable[[Block], Array], wanted: Array | None = None
+) -> Iterator[Piece]:
     for copy, fit in enumerate(copies):
         chains = slice(copy * fit.n_chains, (copy + 1) * fit.n_chains)
-        for block in row_blocks(fit.model, fit.state):
+        rows = None if wanted is None or wanted.all() else fit.model.rows.take(np.flatnonzero(wanted))
+        for block in row_blocks(fit.model, fit.state, rows):
             values = read(block)
             yield (
                 (chains, slice(None), block.span),

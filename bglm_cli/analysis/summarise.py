@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from bglm_cli.analysis.density import kernel_densities
+from bglm_cli.analysis.density import density_curve, kernel_densities
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.convergence import sorted_quantile
 
@@ -75,10 +75,11 @@ def rope_share(
     return np.where(np.isnan(lows + highs)[:, 0], np.nan, share)
 
 
-def marginal_mode(draws: Array) -> Array:
+def marginal_mode(draws: Array, mode_of_draw: Array | None = None) -> Array:
     """The peak of a Gaussian kernel density with Silverman's bandwidth.
 
     The density is reflected at the extreme draws, so that an SD piled up at zero has its mode there.
+    Draws pooled from several modes of the posterior get a bandwidth for each.
     """
     ordered = np.sort(draws, axis=1)
     modes = sorted_quantile(ordered, 0.5).copy()
@@ -90,4 +91,7 @@ def marginal_mode(draws: Array) -> Array:
         ordered = ordered[smooth]
         grids, heights = kernel_densities(ordered, ordered[:, 0], ordered[:, -1], MODE_BINS)
         modes[smooth] = grids[np.arange(len(grids)), heights.argmax(axis=1)]
+    for row in np.flatnonzero(smooth) if mode_of_draw is not None and mode_of_draw.any() else ():
+        grid, heights = density_curve(draws[row], draws[row].min(), draws[row].max(), mode_of_draw)
+        modes[row] = grid[heights.argmax()] if len(grid) else modes[row]
     return modes

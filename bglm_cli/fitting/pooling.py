@@ -268,10 +268,12 @@ def pool(model: Model, part: Part, seed: int) -> tuple[Draws, Part]:
     count = shape[0] * shape[1]
     runs = _weighed(model, part, seed) if len(part.runs) > 1 else part.runs
     weights = softmax([run.log_mass.value for run in runs])
-    # A run that earns no draw is left out, unless its mass is in doubt and may not be negligible.
+    # A run that earns no draw is set aside, unless its mass is in doubt and may not be negligible.
     is_doubtful = np.array([bool(run.unweighed) or run.attempt.rhat > 1.05 for run in runs])
     is_wanted = (weights * count >= 0.5) | (is_doubtful & (weights > _NEGLIGIBLE))
-    part = replace(part, runs=tuple(runs[k] for k in np.argsort(-weights, kind="stable") if is_wanted[k]))
+    light = [runs[k] for k in np.flatnonzero(~is_wanted & ~is_doubtful)]
+    heavy = [runs[k] for k in np.argsort(-weights, kind="stable") if is_wanted[k]]
+    part = replace(part, runs=tuple(heavy), light=(*light, *part.light))
     if len(part.runs) == 1 and part.runs[0].kept is None:
         return part.runs[0].draws, replace(part, run_of_draw=None)
     counts = np.diff(np.round(count * np.cumsum([0, *part.weights]))).astype(int)

@@ -128,6 +128,7 @@ class Part:
     partition: "Partition | None" = None  # if the search found several modes, however light
     run_of_draw: Array | None = None  # (chains, draws), if there are several runs
     failures: tuple[str, ...] = ()  # what more draws cannot mend, such as chains in modes of unknown mass
+    light: tuple[Run, ...] = ()  # of modes too light for one draw, which may yet matter with a row left out
 
     @property
     def weights(self) -> Array:

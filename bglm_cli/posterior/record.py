@@ -7,8 +7,8 @@ record:
   prior_only; sampler; parts, for each copy its run's `code`, `attempts`, and the attempt kept.
 
 That is all of format 1. Format 2 adds `trusted` and `failures` to a part. If its search found several modes
-it adds `modes`, a record for each run, and the arrays part0.partition.* and part0.run_of_draw. A run's arrays
-are then under part0.mode0. and so on, with draws of its own.
+it adds `modes`, a record for each run (the last `light` of them give no draws), and the arrays
+part0.partition.* and part0.run_of_draw. A run's arrays, with draws of its own, are then under part0.mode0.
 """
 
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ def fit_arrays(fit: Fit) -> dict[str, Array]:
             arrays |= _prefixed(f"part{copy}.", _run_arrays(part.runs[0]))
             continue
         own = _prefixed("partition.", vars(part.partition)) | _prefixed("", {"run_of_draw": part.run_of_draw})
-        for number, run in enumerate(part.runs):
+        for number, run in enumerate(part.runs + part.light):
             own |= _prefixed(
                 f"mode{number}.", _run_arrays(run) | _draw_arrays(run.draws) | {"kept": run.kept}
             )
@@ -53,9 +53,13 @@ def fit_record(fit: Fit) -> dict[str, Any]:
         modes = [
             _run_record(run)
             | {"cells": run.cells, "log_mass": asdict(run.log_mass), "unweighed": run.unweighed}
-            for run in part.runs
+            for run in part.runs + part.light
         ]
-        own = _run_record(part.runs[0]) if part.partition is None else {"modes": modes}
+        own = (
+            _run_record(part.runs[0])
+            if part.partition is None
+            else {"modes": modes, "light": len(part.light)}
+        )
         parts.append(own | {"trusted": part.trusted, "failures": part.failures})
     return {"prior_only": fit.prior_only, "sampler": fit.sampler.model_dump(), "parts": parts}
 
@@ -72,8 +76,9 @@ def open_fit(model: Model, arrays: Arrays, record: Record) -> Fit:
         else:
             size = len(own["z"])
             runs = (_open_run(sample.take(slice(copy * size, (copy + 1) * size)), own, saved),)
-        failures = tuple(saved.get("failures", ()))
-        parts.append(Part(runs, saved.get("trusted"), partition, own.get("run_of_draw"), failures))
+        failures, heavy = tuple(saved.get("failures", ())), len(runs) - saved.get("light", 0)
+        labels = own.get("run_of_draw")
+        parts.append(Part(runs[:heavy], saved.get("trusted"), partition, labels, failures, runs[heavy:]))
     return Fit(model, SamplerSpec(**record["sampler"]), sample, tuple(parts))
 
 

@@ -1,7 +1,10 @@
 """Files too large to hold in memory, written a piece at a time: CSV, Parquet and netCDF."""
 
+import io
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -43,17 +46,60 @@ def stream_parquet(tables: Iterable[Columns], path: Path) -> None:
             writer.write_table(table)
 
 
+class _PatientFile(io.FileIO):
+    """A file that tells HDF5 of no failed write, since HDF5 crashes the process when it next closes one.
+
+    After a failure it holds the writes in memory, where HDF5 can read them back, until the caller stops.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "w+")
+        self.failure: OSError | None = None
+        self._held: list[tuple[int, bytes]] = []
+
+    def write(self, data: Any) -> int:
+        start, content = self.tell(), memoryview(data).cast("B")
+        try:
+            while not self.failure and self.tell() < start + len(content):
+                super().write(content[self.tell() - start :])
+        except OSError as error:
+            self.failure = error
+        if self.failure:
+            self._held.append((start, bytes(content)))
+            self.seek(start + len(content))
+        return len(content)
+
+    def readinto(self, buffer: Any) -> int:
+        start, into = self.tell(), memoryview(buffer).cast("B")
+        count = super().readinto(into) or 0
+        into[count:] = bytes(len(into) - count)
+        for at, held in self._held:
+            if (first := max(at, start)) < (last := min(at + len(held), start + len(into))):
+                into[first - start : last - start] = held[first - at : last - at]
+        return len(into)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return size or 0
+
+
 def stream_netcdf(variables: Iterable[Variable], path: Path) -> None:
+    """Write netCDF 4, in groups. Raises OSError if the disk fills."""
     import h5netcdf
 
     # Given Python's own file, HDF5 takes no lock, which network file systems refuse.
-    with path.open("w+b") as stream, h5netcdf.File(stream, "w") as file:
-        for variable in variables:
+    with _PatientFile(path) as stream, h5netcdf.File(stream, "w") as file:
+        for variable in takewhile(lambda _: not stream.failure, variables):
             group = file.groups.get(variable.group)
             if group is None:
                 group = file.create_group(variable.group)
                 group.attrs.update(inference_library="bglm", inference_library_version=__version__)
-            _write(group, variable)
+            _write(group, replace(variable, pieces=takewhile(lambda _: not stream.failure, variable.pieces)))
+    if stream.failure:
+        raise stream.failure
 
 
 def _write(group: Any, variable: Variable) -> None:

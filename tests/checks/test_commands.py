@@ -1,5 +1,7 @@
 """The four commands as users run them, on real fits."""
 
+import resource
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,3 +104,28 @@ def test_imputed_copies_are_each_set_against_their_own_draws(project):
     project.bglm("export", "m.yaml", "--format", "netcdf")
     with xr.open_datatree(project / "results/m/draws.nc") as tree:
         assert tree.log_likelihood["y"].shape == (8, 1000, 50) and tree.log_likelihood["y"].mean() > -2
+
+
+def test_the_exported_log_likelihood_has_the_rows_that_loo_scores(project):
+    rng = np.random.default_rng(9)
+    table = pd.DataFrame({"x": rng.normal(0, 1, 50)}).assign(y=lambda frame: frame.x + rng.normal(0, 1, 50))
+    table.loc[[3, 20], "x"] = np.nan
+    table.to_csv(project / "d.csv", index=False)
+    project.write("m.yaml", 'data: d.csv\nformula: ["y ~ mi(x)", "x | mi() ~ 1"]\nrescor: false\n')
+    (scored,) = project.bglm("compare", "m.yaml", "--json", "--no-plots").json["models"]
+    project.bglm("export", "m.yaml", "--format", "netcdf")
+    with xr.open_datatree(project / "results/m/draws.nc") as tree:
+        exported = tree.log_likelihood["joint"]
+        assert set(range(2, 52)) - set(exported["complete_row"].values) == {5, 22}
+        harmonic = -np.log(np.exp(-exported).mean(["chain", "draw"])).sum()
+    assert float(harmonic) == pytest.approx(scored["elpd_loo"], abs=0.2)
+
+
+@pytest.mark.parametrize("room", [3_000, 100_000, 3_000_000])
+def test_a_full_disk_stops_a_netcdf_export_and_keeps_the_last(fitted, room):
+    command, path = ("export", "sleep.yaml", "--format", "netcdf"), fitted / "results/sleep/draws.nc"
+    fitted.bglm(*command)
+    before = path.read_bytes()
+    job = fitted.start(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
+    assert "results/sleep is full" in job.communicate()[1] and job.returncode == 1
+    assert path.read_bytes() == before and not list(path.parent.rglob(".draft*"))

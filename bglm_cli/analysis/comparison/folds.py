@@ -6,7 +6,7 @@ from shlex import quote
 import numpy as np
 import pandas as pd
 
-from bglm_cli.analysis.comparison.scores import Scores, score_rows
+from bglm_cli.analysis.comparison.scores import Scores, score_fit
 from bglm_cli.analysis.monte_carlo.estimate import sampling_problems
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, Where
@@ -90,7 +90,7 @@ def check_fold(model: Model, fold: Fold) -> list[str]:
 def score_fold(model: Model, fold: Fold, refit: Refit) -> tuple[Scores, str]:
     """The held-out rows' scores, and what was wrong with the sampling, if anything."""
     fit = refit(fold.training(model), fold.number)
-    return score_rows(model, fit.state, fold.held_out, "plain"), sampling_problems(fit)
+    return score_fit(model, fit, fold.held_out, "plain"), sampling_problems(fit)
 
 
 def group_units(model: Model, positions: Array, column: str, where: Where) -> Array:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from bglm_cli.analysis.monte_carlo.estimate import log_mean_exp
 from bglm_cli.analysis.monte_carlo.psis import smooth_ratios
@@ -14,6 +15,7 @@ from bglm_cli.errors import InputError
 from bglm_cli.model.distinct import distinct_rows
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
+from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.prediction import Block, row_blocks
 from bglm_cli.terms.parameters import State
 
@@ -21,6 +23,7 @@ from bglm_cli.terms.parameters import State
 # response its expectation, `prediction_key(submodel)`.
 Scores = dict[str, Array]
 Scoring = Literal["loo", "waic", "plain"]
+_SLIGHT = 0.001  # the share of a mode whose Pareto k is of no account
 
 
 def prediction_key(submodel: Submodel) -> str:
@@ -32,6 +35,31 @@ def numeric_responses(model: Model) -> list[Submodel]:
     """The responses that have an R2."""
 
     return [submodel for submodel in model.submodels if has_r2(model, submodel)]
+
+
+def score_fit(model: Model, fit: Fit, positions: Array, scoring: Scoring, cores: int = 1) -> Scores:
+    """Score rows with a fit to one copy of the data.
+
+    A row's score may rest on a mode that has few of the pooled draws, or none. So each mode scores it with
+    its own run. Leaving the row out moves mass between modes, which makes LOO a weighted harmonic mean.
+    """
+    runs = [run for part in fit.parts for run in part.runs + part.light]
+    if scoring == "waic" or len(runs) < 2:
+        return score_rows(model, fit.state, positions, scoring, cores)
+    each = [score_rows(model, run.own_draws.state, positions, scoring, cores) for run in runs]
+    by_run = {key: np.array([scores[key] for scores in each]) for key in each[0]}
+    log_weights = np.array([[run.log_mass.value] for run in runs])
+    log_weights -= logsumexp(log_weights)
+    if scoring == "plain":
+        means = {key: (np.exp(log_weights) * values).sum(axis=0) for key, values in by_run.items()}
+        return means | {"elpd": logsumexp(log_weights + by_run["elpd"], axis=0)}
+    left_out = log_weights - by_run["elpd"]
+    shares = softmax(left_out, axis=0)
+    return {key: (shares * values).sum(axis=0) for key, values in by_run.items()} | {
+        "elpd": -logsumexp(left_out, axis=0),
+        "lpd": logsumexp(log_weights + by_run["lpd"], axis=0),
+        "pareto_k": np.where(shares > _SLIGHT, by_run["pareto_k"], -np.inf).max(axis=0),
+    }
 
 
 def score_rows(model: Model, state: State, positions: Array, scoring: Scoring, cores: int = 1) -> Scores:

@@ -30,7 +30,10 @@ def posterior_odds(statement: Statement, quantities: Quantities) -> Odds:
         if probability:
             return Odds(probability, Estimate(math.log(least)), "_above")
         return Odds(probability, Estimate(-math.log(least)), "_below")
-    return Odds(probability, _log_odds(probability, _effective(ess_mean(inside), inside.size)))
+    effective = _effective(ess_mean(inside), inside.size)
+    if fit.is_pooled:  # the error is then partly that of the modes' weights
+        effective = probability * (1 - probability) / fit.mcse_mean(inside)[0] ** 2
+    return Odds(probability, _log_odds(probability, effective))
 
 
 def _effective(sizes: Array, count: int) -> float:

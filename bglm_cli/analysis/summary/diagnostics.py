@@ -130,7 +130,7 @@ def diagnose(fit: Fit, limits: ConvergenceSpec) -> Diagnosis:
 def _mode_checks(fit: Fit, limits: ConvergenceSpec) -> Iterator[Check]:
     unweighed = [
         f"The mass{label} is not known, because {run.unweighed}. {MORE_DRAWS}"
-        for run, label in zip(fit.runs, _labels(fit), strict=True)
+        for run, label in zip(fit.runs, run_labels(fit), strict=True)
         if run.unweighed
     ]
     if failures := [*dict.fromkeys(text for part in fit.parts for text in part.failures), *unweighed]:
@@ -144,7 +144,7 @@ def _mode_checks(fit: Fit, limits: ConvergenceSpec) -> Iterator[Check]:
         yield Check("Chains that look for other modes", 1, 2, "warning", advice)
 
 
-def _labels(fit: Fit) -> list[str]:
+def run_labels(fit: Fit) -> list[str]:
     """For each run, what tells it from the others, such as " in mode 2 of imputation 1"."""
     labels = []
     for copy, part in enumerate(fit.parts, 1):
@@ -216,7 +216,7 @@ def _named(fit: Fit, names: Sequence[str], flagged: Array) -> str:
     """`flagged` is (runs, names)."""
     text, is_run_flagged = listing(compress(names, np.ravel(flagged.any(axis=0))), 5), flagged.any(axis=1)
     if fit.is_pooled:
-        return text + " and".join(compress(_labels(fit), np.ravel(is_run_flagged)))
+        return text + " and".join(compress(run_labels(fit), np.ravel(is_run_flagged)))
     copies = listing(str(copy + 1) for copy in np.flatnonzero(is_run_flagged))
     return f"{text} in imputation {copies}" if len(flagged) > 1 else text
 

@@ -168,7 +168,7 @@ def _summarise_block(fit: Fit, names: Sequence[str], regions: Mapping[str, Rope]
     return {
         **summary,
         "mad": statistics.median_absolute_deviation(draws, summary["median"]),
-        "map": statistics.marginal_mode(draws),
+        "map": statistics.marginal_mode(draws, fit.mode_of_draw),
         "p_direction": statistics.probability_of_direction(draws),
         "rope_low": low,
         "rope_high": high,

@@ -8,6 +8,7 @@ import numpy as np
 from bglm_cli.analysis.density import density_curve
 from bglm_cli.analysis.finding import PANELS_PER_PAGE, ROWS_PER_PAGE, Figure, paged, rows_of
 from bglm_cli.analysis.result import record
+from bglm_cli.analysis.summary.diagnostics import run_labels
 from bglm_cli.analysis.summary.fit import FitSummary, ParameterSummary
 from bglm_cli.analysis.summary.meta_analysis import meta_analysis
 from bglm_cli.arrays import Array
@@ -32,7 +33,7 @@ def fit_figures(summary: FitSummary) -> Iterator[Figure]:
     fit, free = summary.fit, _free(summary)
     names, note = _least_precise(free, MOST_PANELS)
     if not fit.prior_only:
-        yield from chain_figures.trace_figures(names, fit.draws(names), _divergent(fit), note)
+        yield from chain_figures.trace_figures(*_chains(fit, names), note)
     yield from _densities(fit, names, note)
     yield from _intervals(fit, free)
     if pooled := meta_analysis(fit):
@@ -49,11 +50,12 @@ def further_figures(summary: FitSummary) -> Iterator[Figure]:
         return
     yield from _priors(fit)
     yield from _group_effects(fit)
-    names, note = _least_precise(free, PANELS_PER_PAGE)
-    if names and fit.n_chains > 1:
-        yield chain_figures.rank_figure(names, fit.draws(names), note)
+    names, note = _least_precise(free, max(2, PANELS_PER_PAGE // (len(fit.runs) if fit.is_pooled else 1)))
+    titles, draws, _ = _chains(fit, names)
+    if names and draws.shape[1] > 1:
+        yield chain_figures.rank_figure(titles, draws, note)
     if names:
-        yield chain_figures.autocorrelation_figure(names, fit.draws(names), note)
+        yield chain_figures.autocorrelation_figure(titles, draws, note)
     if not _divergent(fit).any():
         yield from _pairs(fit, names)
 
@@ -80,17 +82,29 @@ def _divergent(fit: Fit) -> Array:
     )
 
 
+def _chains(fit: Fit, names: list[str]) -> tuple[list[str], Array, Array]:
+    """Titles, draws and divergences of real chains: pooled draws are shuffled, so each mode gets a panel."""
+    if not fit.is_pooled:
+        return names, fit.draws(names), _divergent(fit)
+    length = min(run.own_draws.values.shape[1] for run in fit.runs)
+    samples = [run.own_draws.take(slice(None), slice(length)) for run in fit.runs]
+    draws = np.stack([fit.draws(names, sample) for sample in samples], axis=1)
+    divergent = np.concatenate([sample.transitions.divergent for sample in samples if sample.transitions])
+    titles = [name + label for name in names for label in run_labels(fit)]
+    return titles, draws.reshape(len(titles), *draws.shape[2:]), divergent
+
+
 def _stage(fit: Fit) -> str:
     return "Prior" if fit.prior_only else "Posterior"
 
 
 def _densities(fit: Fit, names: list[str], note: str) -> Iterator[Figure]:
-    by_chain = 1 < fit.n_chains <= MOST_CHAIN_CURVES and not fit.prior_only
+    by_chain = 1 < fit.n_chains <= MOST_CHAIN_CURVES and not (fit.prior_only or fit.is_pooled)
     items = []
     for name, draws in zip(names, fit.draws(names), strict=True):
         bounds = bounds_of(fit.model, fit.quantities[name])
         chains = [density_curve(chain, *bounds) for chain in draws] if by_chain else []
-        items.append((name, density_curve(draws, *bounds), chains))
+        items.append((name, density_curve(draws, *bounds, fit.mode_of_draw), chains))
     caption = "The shaded shape pools all draws. Each chain's line should follow it." * by_chain
     figure = Figure(
         "density", "densities.by_chain", f"{_stage(fit)} densities", {"note": note, "caption": caption}
@@ -144,7 +158,9 @@ def _posteriors(fit: Fit, rows: Rows) -> Iterator[Figure]:
     items = [
         {
             **record(row),
-            "curve": density_curve(fit.draws([row.name]), *bounds_of(fit.model, fit.quantities[row.name])),
+            "curve": density_curve(
+                fit.draws([row.name]), *bounds_of(fit.model, fit.quantities[row.name]), fit.mode_of_draw
+            ),
         }
         for row in chosen[:MOST_PANELS]
     ]
@@ -153,7 +169,9 @@ def _posteriors(fit: Fit, rows: Rows) -> Iterator[Figure]:
         "rope_of": summary.rope_of,
         "note": f"The first {len(items)} of {len(chosen)} coefficients." * (len(items) < len(chosen)),
         "caption": "The highest-density interval (HDI) holds the likeliest values. The region of practical "
-        "equivalence (ROPE), where there is one, holds the values too small to matter.",
+        "equivalence (ROPE), where there is one, holds the values too small to matter."
+        + " With separate modes, the HDI is the narrowest single interval, and may span a gap."
+        * fit.is_pooled,
     }
     return paged(
         Figure("posterior", "densities.with_rope", f"{_stage(fit)}s of the coefficients", data), items

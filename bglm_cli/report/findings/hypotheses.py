@@ -124,7 +124,8 @@ def _panel(test: Tested, estimand: Operand, null: float, quantities: Quantities)
     statement, draws = test.statement, quantities.draws(estimand)
     exact = exact_prior(quantities.fit.model, quantities.linear(estimand))
     bounds = sorted(end * exact[1] + exact[2] for end in (exact[0].lower, exact[0].upper)) if exact else ()
-    posterior = density_curve(draws, *bounds)
+    lower, upper = bounds or (-math.inf, math.inf)
+    posterior = density_curve(draws, lower, upper, quantities.fit.mode_of_draw)
     if not len(posterior[0]):
         return None
     limits = [null + end for end in statement.limits or ()]

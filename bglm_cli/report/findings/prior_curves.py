@@ -62,7 +62,7 @@ def prior_curves(fit: Fit) -> Iterator[PriorCurves]:
         index = next(iter(quantity.weights or ()), -1)
         if index in joint.divisors:
             name, draws = f"{name} / {prior.scale_by}", draws / fit.state.values[:, joint.divisors[index]]
-        posterior = density_curve(draws, prior.lower, prior.upper)
+        posterior = density_curve(draws, prior.lower, prior.upper, fit.mode_of_draw)
         if not len(posterior[0]):
             continue
         if prior.is_flat:

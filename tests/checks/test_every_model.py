@@ -6,13 +6,14 @@ import pytest
 
 from bglm_cli.analysis.effects.result import estimate_effects
 from bglm_cli.analysis.export import netcdf_variables
-from bglm_cli.analysis.ppcheck.finding import ppcheck_finding
 from bglm_cli.analysis.ppcheck.plan import plan_checks
-from bglm_cli.analysis.predict.finding import Prediction
+from bglm_cli.analysis.ppcheck.result import run_checks
 from bglm_cli.analysis.predict.request import Request, make_query
+from bglm_cli.analysis.predict.result import Predictor
 from bglm_cli.errors import InputError
 from bglm_cli.families.registry import all_families
 from bglm_cli.report.findings.effects import effects_finding
+from bglm_cli.report.findings.ppcheck import ppcheck_finding
 from bglm_cli.report.plots.painting import paint
 from bglm_cli.spec.checks import CHECK_TYPES, PredictiveSpec
 
@@ -81,7 +82,7 @@ def every_check(model):
 def test_every_analysis_gives_finite_numbers(name, model_of, fit_of):
     formula, keys = MODELS[name]
     fit = fit_of(model_of(DATA, formula, **keys), 30)
-    finding = ppcheck_finding([fit], plan_checks(fit.model, False) + every_check(fit.model))
+    finding = ppcheck_finding(run_checks([fit], plan_checks(fit.model, False) + every_check(fit.model)))
     assert all(0 <= row["tail_probability"] <= 1 for row in finding.json["checks"])
     assert all(figure.data["panels"] for figure in finding.figures())
     for own in (fit, fit_of(model_of(DATA, formula, effects=EFFECTS, **keys), 30)):
@@ -93,7 +94,7 @@ def test_every_analysis_gives_finite_numbers(name, model_of, fit_of):
         for new_data in (None, fit.model.dataset.source)[
             : 1 if (name, kind) == ("autoregressive", "new") else 2
         ]:
-            rows = Prediction([fit], [make_query(fit.model, Request(kind, new_data))]).finding().json["rows"]
+            rows = Predictor([fit], [make_query(fit.model, Request(kind, new_data))]).summarise().records()
             assert len(rows) >= 32 and np.isfinite([row["mean"] for row in rows]).all()
     for variable in netcdf_variables(fit, [fit]):
         assert variable.group == "observed_data" or all(
@@ -117,7 +118,10 @@ def test_every_drawing(model_of, fit_of):
     }
     fit = fit_of(model_of(DATA, "count | trials(5) ~ x * hit + (1 | g)", family="binomial", effects=effects))
     checks = plan_checks(fit.model, False, [PredictiveSpec(type=kind, ndraws=None) for kind in CHECK_TYPES])
-    figures = [*ppcheck_finding([fit], checks).figures(), *effects_finding(estimate_effects(fit)).figures()]
+    figures = [
+        *ppcheck_finding(run_checks([fit], checks)).figures(),
+        *effects_finding(estimate_effects(fit)).figures(),
+    ]
     assert len({figure.name for figure in figures}) == len(CHECK_TYPES) + 4
     for figure in {figure.kind: figure for figure in figures}.values():
         assert paint(figure)["png"].startswith(b"\x89PNG")

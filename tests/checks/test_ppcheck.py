@@ -5,12 +5,13 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit
 
-from bglm_cli.analysis.ppcheck.finding import ppcheck_finding
 from bglm_cli.analysis.ppcheck.loo_pit import loo_pit
 from bglm_cli.analysis.ppcheck.plan import plan_checks
 from bglm_cli.analysis.ppcheck.replicates import make_sample
+from bglm_cli.analysis.ppcheck.result import run_checks
 from bglm_cli.errors import InputError
 from bglm_cli.posterior import prediction
+from bglm_cli.report.findings.ppcheck import ppcheck_finding
 
 NORMAL = pd.DataFrame({"y": np.random.default_rng(3).normal(0, 1, 30), "g": list("ab") * 15})
 
@@ -19,7 +20,7 @@ NORMAL = pd.DataFrame({"y": np.random.default_rng(3).normal(0, 1, 30), "g": list
 def check(model_of, fit_of):
     def run(data, formula, checks, given, count=4000, **keys):
         model = model_of(data, formula, checks={"predictive": checks}, **keys)
-        return ppcheck_finding([fit_of(model, count, **given)], plan_checks(model, prior=False))
+        return ppcheck_finding(run_checks([fit_of(model, count, **given)], plan_checks(model, prior=False)))
 
     return run
 
@@ -103,7 +104,7 @@ def test_censored_rows_are_neither_dropped_nor_taken_as_events(check):
 
     finding = run(10)
     assert not finding.json["flagged"] and run(data.t.mean()).json["flagged"]
-    assert finding.json["checks"][1]["observed"] == pytest.approx((data.t + 10 * data.lost).mean(), abs=0.1)
+    assert finding.json["checks"][1]["observed"] == pytest.approx(data.t.mean())
     times, survival = next(iter(finding.figures())).data["panels"][0]["observed"][0]
     expected = stats.ecdf(stats.CensoredData.right_censored(data.t, data.lost == 1)).sf
     assert_allclose(survival[1:], expected.evaluate(times[1:]))
@@ -130,17 +131,15 @@ def test_loo_pit_matches_the_exact_leave_one_out_distribution(model_of, fit_of):
 
 @pytest.mark.parametrize(
     ("formula", "family"),
-    [("y ~ 1", "poisson"), ("low | cens(y > 1) ~ 1", "poisson"), ("z ~ 1", "hurdle_gamma")],
+    [("y ~ 1", "poisson"), ("z ~ 1", "hurdle_gamma")],
 )
-def test_loo_pit_is_uniform_for_counts_censoring_and_atoms(check, formula, family):
+def test_loo_pit_is_uniform_for_counts_and_atoms(check, formula, family):
     rng = np.random.default_rng(7)
     data = pd.DataFrame({"y": rng.poisson(1, 2000), "z": rng.exponential(1, 2000) * (rng.random(2000) < 0.6)})
     given = {"b_Intercept": np.linspace(-1e-3, 1e-3, 100)} | (
         {"hu": 0.4, "shape": 1} if "z" in formula else {}
     )
-    (row,) = check(data.assign(low=data.y.clip(0, 1)), formula, ["loo_pit"], given, 100, family=family).json[
-        "checks"
-    ]
+    (row,) = check(data, formula, ["loo_pit"], given, 100, family=family).json["checks"]
     assert row["tail_probability"] > 0.01 and row["coverage"] == pytest.approx(0.9, abs=0.025)
 
 

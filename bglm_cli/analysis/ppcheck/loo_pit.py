@@ -5,25 +5,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from bglm_cli.analysis.finding import Row
 from bglm_cli.analysis.monte_carlo.psis import pareto_k_limit, smooth_ratios
-from bglm_cli.analysis.ppcheck.probes import coverage_row
+from bglm_cli.analysis.ppcheck.probes import Numbers, coverage_row
 from bglm_cli.analysis.ppcheck.replicates import Sample
 from bglm_cli.arrays import Array
-from bglm_cli.families.outcome import OBSERVED
-from bglm_cli.families.windows import censoring_window
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.posterior.prediction import Block, row_blocks
 
 
 @dataclass(frozen=True, eq=False)
 class LooPit:
+    """The leave-one-out probability integral transform of each observation."""
+
     values: Array
     unreliable: Array  # whether each row's Pareto k is too large
 
 
 def loo_pit(sample: Sample, rng: np.random.Generator) -> LooPit:
-    """A discrete or censored value covers a stretch of the distribution, and takes a random place in it."""
+    """By importance sampling. A discrete value takes a random place in its stretch (Czado et al., 2009)."""
     fit, count = sample.fit, len(sample.positions)
     low, high, pareto_k = np.empty((3, count))
     for block in row_blocks(fit.model, fit.state, sample.rows):
@@ -41,20 +40,15 @@ def _stretch(block: Block, submodel: Submodel) -> tuple[Array, Array]:
     support, y = response.family.support, outcome.y
     has_atoms = support.includes_lower or support.includes_upper
     start, end = y - 1 if support.whole else np.nextafter(y, -np.inf) if has_atoms else y, y
-    if outcome.censoring is not None:
-        window = censoring_window(response.family, outcome)
-        start, end = np.where(outcome.censoring == OBSERVED, (start, end), window)
 
     def cdf(at: Array) -> Array:
-        finite = np.isfinite(at)
-        values = response.cdf(replace(outcome, y=np.where(finite, at, y)), block.distributions[submodel.name])
-        return values if finite.all() else np.where(finite, values, at > 0)
+        return response.cdf(replace(outcome, y=at), block.distributions[submodel.name])
 
     upper = cdf(end)
     return upper if start is end else cdf(start), upper
 
 
-def uniformity(values: Array, interval: float) -> Row:
+def uniformity(values: Array, interval: float) -> Numbers:
     """Coverage, and Kolmogorov's tail probability with Stephens's correction for small samples."""
     count, ordered = len(values), np.sort(values)
     gap = float(np.abs(ordered - (np.arange(count) + 0.5) / count).max() + 0.5 / count)
@@ -64,4 +58,5 @@ def uniformity(values: Array, interval: float) -> Row:
 
 
 def kolmogorov_scale(count: int) -> float:
+    """The factor that gives the largest gap Kolmogorov's limiting distribution (Stephens, 1970)."""
     return count**0.5 + 0.12 + 0.11 / count**0.5

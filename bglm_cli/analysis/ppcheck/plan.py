@@ -37,6 +37,8 @@ _DEFAULT_STATISTICS = {"stat": ("mean",), "stat_2d": ("mean", "sd")}
 
 @dataclass(frozen=True, eq=False)
 class Check:
+    """One check of one response."""
+
     spec: PredictiveSpec
     submodel: Submodel
     statistics: tuple[Statistic, ...]
@@ -44,10 +46,12 @@ class Check:
 
     @property
     def label(self) -> str:
+        """Its name in tables."""
         by = f"by {self.spec.group}" if self.spec.group else ""
         return " ".join(filter(None, (self.spec.kind, *self.spec.stat, by)))
 
     def title(self, level: str | None) -> str:
+        """The title of one group's panel."""
         return f"{self.spec.group} = {level}" if self.spec.group else ""
 
     def groups(self, model: Model) -> pd.Series:
@@ -62,6 +66,7 @@ class Check:
         return levels
 
     def axis(self, model: Model) -> np.ndarray | None:
+        """The fitted rows' values of the column `x`, if there is one."""
         if not self.spec.x:
             return None
         column = model.dataset.column(self.spec.x, self.where)
@@ -73,7 +78,7 @@ class Check:
 
 
 def plan_checks(model: Model, prior: bool, asked: Sequence[PredictiveSpec] = ()) -> list[Check]:
-    """`asked` replaces the spec's checks. Needs no draws."""
+    """The checks to make: those `asked` for, else the spec's, else the defaults. Needs no draws."""
     key = "prior_predictive" if prior else "predictive"
     if prior and any(has_autoregression(model, submodel) for submodel in model.submodels):
         problem = (
@@ -149,6 +154,11 @@ def _require_suitable(model: Model, check: Check, prior: bool) -> None:
             kind == "km_overlay" and bool(censoring - {RIGHT}),
             "it is left- or interval-censored",
             "ecdf_overlay",
+        ),
+        (
+            kind == "loo_pit" and bool(censoring),
+            "a censored row has no place in its distribution, unless the model itself supplies one",
+            "km_overlay" if censoring == {RIGHT} else "ecdf_overlay",
         ),
         (kind == "loo_pit" and prior, "the prior has no rows to leave out", "intervals"),
         (

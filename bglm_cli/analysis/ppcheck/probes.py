@@ -1,23 +1,26 @@
 """A probe watches one check's replicates on one group go by, and keeps only what the check needs of them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bglm_cli.analysis.finding import Row
 from bglm_cli.analysis.ppcheck.plan import DRAWN, Check
 from bglm_cli.analysis.ppcheck.replicates import Batch, Part, Sample
 from bglm_cli.analysis.ppcheck.shapes import Shape, make_shape
 from bglm_cli.arrays import Array
 
+Numbers = dict[str, Any]  # some of the fields of a `CheckRow`
 KEPT_CELLS = 4_000_000  # of whole replicates, for a plot
 INTERVAL_ROWS, INTERVAL_DRAWS = 100, 1000  # for the plot; coverage uses all of both
 
 
 @dataclass(eq=False)
 class Probe:
+    """One check on one group. It keeps what it needs of each batch of replicates."""
+
     check: Check
     level: str | None
     members: dict[Sample, Array | slice]  # in each imputed copy
@@ -26,19 +29,23 @@ class Probe:
     observed: list[Array] = field(default_factory=list)  # (draws, numbers) for each batch
     replicated: list[Array] = field(default_factory=list)
     kept: list[tuple[Array, Array]] = field(default_factory=list)  # single data sets: observed, replicated
+    kept_censoring: list[Array] = field(default_factory=list)  # the codes of those replicates
     by_row: dict[Sample, Array] = field(default_factory=dict)  # sums over draws
     counts: dict[Sample, int] = field(default_factory=dict)
 
     @property
     def sample(self) -> Sample:
+        """The first imputed copy's observations."""
         return next(iter(self.members))
 
     @property
     def count(self) -> int:
+        """How many replicates it has seen."""
         return sum(self.counts.values())
 
     @np.errstate(all="ignore")
     def add(self, batch: Batch) -> None:
+        """Take in a batch, up to the quota."""
         sample, kind = batch.sample, self.check.spec.kind
         count = min(len(batch.replicated), self.quota - batch.done)
         if count <= 0 or sample not in self.members:
@@ -59,8 +66,11 @@ class Probe:
                 self.replicated.append(part.replicated[:, self.interval_rows(part.replicated.shape[1])])
             return
         self.replicated.append(replicated := self._measure(part.replicated, part))
-        varies = sample.is_censored or any(each.reads_parameters for each in self.check.statistics)
-        observed = self._measure(part.observed, part) if varies or not batch.done else self.observed[-1][:1]
+        varies = any(each.reads_parameters for each in self.check.statistics)
+        is_new = varies or not batch.done
+        observed = (
+            self._measure(part.observed, replace(part, of_data=True)) if is_new else self.observed[-1][:1]
+        )
         self.observed.append(np.broadcast_to(observed, replicated.shape))
 
     def _measure(self, y: Array, part: Part) -> Array:
@@ -73,14 +83,17 @@ class Probe:
         wanted = self.check.spec.ndraws or DRAWN[self.check.spec.kind]
         wanted = min(wanted, max(3, KEPT_CELLS // len(part.batch.sample.positions)))
         for index in range(min(part.count, -(-wanted // len(self.members)) - part.batch.done)):
-            observed = part.observed[index].copy() if len(part.observed) > 1 else part.observed[0]
-            self.kept.append((observed, part.replicated[index].copy()))
+            self.kept.append((part.observed[0], part.replicated[index].copy()))
+            if part.batch.sample.is_censored:
+                self.kept_censoring.append(part.censoring[index].copy())
 
     @staticmethod
     def interval_rows(size: int) -> Array:
+        """The observations that the plot of intervals shows."""
         return np.sort(np.random.default_rng(0).choice(size, min(size, INTERVAL_ROWS), replace=False))
 
-    def numbers(self) -> Iterator[Row]:
+    def numbers(self) -> Iterator[Numbers]:
+        """The data set against the replicates, once for each statistic."""
         interval = self.check.spec.interval
         if self.check.spec.kind == "intervals":
             inside, weights = [], []
@@ -105,12 +118,13 @@ class Probe:
             )
 
 
-def coverage_row(share: float, interval: float) -> Row:
+def coverage_row(share: float, interval: float) -> Numbers:
+    """The share of the data inside their intervals, beside the share that should be."""
     label = f"coverage of {100 * interval:g}% intervals"
     return {"statistic": label, "observed": share, "replicated": interval, "coverage": share}
 
 
-def _compared(label: str, observed: Array, replicated: Array, interval: float, two_sided: bool) -> Row:
+def _compared(label: str, observed: Array, replicated: Array, interval: float, two_sided: bool) -> Numbers:
     """Ties count towards both tails, so that a discrete statistic raises no false alarm."""
     if np.isnan(observed).any() or np.isnan(replicated).any():
         return {"statistic": label}

@@ -1,21 +1,23 @@
 """Replicated data sets beside the observed one, a few draws at a time."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from bglm_cli.analysis.ppcheck.censoring import Censor, estimate_censor, recorded_values
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.families.outcome import OBSERVED, Outcome
-from bglm_cli.families.windows import censoring_window
 from bglm_cli.model.rows import Rows
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.posterior.fit import Fit
-from bglm_cli.posterior.prediction import Block, draw_blocks
+from bglm_cli.posterior.prediction import Block, draw_blocks, row_blocks, spaced_draws
+from bglm_cli.terms.columns import Groups
 
 MOST_UNITS = 1_000_000  # observations that frequency weights are expanded to
+RANKING_DRAWS, STRATUM_ROWS, MOST_STRATA = 50, 40, 10
 LARGEST = 1e75  # a vague prior overflows; this is as good as infinite, and its fourth power is a number
 
 
@@ -30,20 +32,49 @@ class Sample:
 
     @cached_property
     def rows(self) -> Rows:
+        """The encoded row behind each observation."""
         rows = self.fit.model.rows
         return rows if np.array_equal(self.positions, np.arange(len(rows))) else rows.take(self.positions)
 
     @property
     def outcome(self) -> Outcome:
+        """What was observed."""
         return self.rows.outcomes[self.submodel.name]
 
     @property
     def is_censored(self) -> bool:
+        """Whether any observation is."""
         return self.outcome.censoring is not None and bool((self.outcome.censoring != OBSERVED).any())
+
+    @cached_property
+    def typical_means(self) -> Array:
+        """(N,) expectations without the group effects, to rank rows by.
+
+        Those are fitted to a few rows' own outcomes, so ranking by them would make a sound model look wrong.
+        """
+        state = self.fit.state.take(spaced_draws(len(self.fit.state), RANKING_DRAWS))
+        blocks = row_blocks(self.fit.model, state, self.rows, Groups("typical"))
+        return np.concatenate([block.expected(self.submodel).mean(axis=0) for block in blocks])
+
+    def censor(self, groups: Iterable[Array | slice]) -> Censor:
+        """How each group's rows were censored, in strata of like prognosis: follow-up may depend on that."""
+        strata, means = [], np.nan_to_num(self.typical_means)
+        for members in (np.arange(len(means))[own] for own in groups):
+            count = int(np.clip(len(members) // STRATUM_ROWS, 1, MOST_STRATA))
+            bins = bin_tops(means[members], count).searchsorted(means[members])
+            strata += [members[bins == each] for each in np.unique(bins)]
+        return estimate_censor(
+            self.outcome, np.ones(len(means)) if self.weights is None else self.weights, strata
+        )
+
+
+def bin_tops(values: Array, count: int) -> Array:
+    """The edges between up to `count` bins of about equal size. Equal values share a bin."""
+    return np.unique(np.quantile(values, np.arange(1, count + 1) / count, method="inverted_cdf"))[:-1]
 
 
 def make_sample(fit: Fit, response: str) -> Sample:
-    """A row of whole weight w stands for w observations, and each of them is replicated on its own."""
+    """One response's observations. A row of whole weight w stands for w, each replicated on its own."""
     submodel = next(each for each in fit.model.submodels if each.name == response)
     outcome = fit.model.rows.outcomes[response]
     weights = np.ones(len(outcome)) if outcome.weights is None else outcome.weights
@@ -57,21 +88,23 @@ def make_sample(fit: Fit, response: str) -> Sample:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Arrays are (draws, N), and (draws, N, categories) for a multinomial."""
+    """Replicates under a few draws. Arrays are (draws, N), and (draws, N, categories) for a multinomial."""
 
     sample: Sample
     block: Block
     done: int  # the sample's draws before this batch
-    observed: Array  # a single row, unless censored values were filled in under each draw
-    replicated: Array
+    replicated: Array  # as they would have been recorded
+    censoring: Array | None  # their codes
 
     @cached_property
     def expected(self) -> Array:
+        """Each observation's mean under each draw."""
         mean = self.block.expected(self.sample.submodel)
         return mean @ np.arange(1, mean.shape[2] + 1) if mean.ndim == 3 else mean  # of an ordinal's ranks
 
     @cached_property
     def variance(self) -> Array:
+        """Each observation's variance under each draw."""
         submodel = self.sample.submodel
         if not submodel.response.categories or (chances := self.block.expected(submodel)).ndim < 3:
             return self.block.variance(submodel)
@@ -85,37 +118,53 @@ class Part:
     batch: Batch
     members: Array | slice
     count: int
+    of_data: bool = False  # whether a statistic is being taken of the data, or of the replicates
 
     def _own(self, array: Array) -> Array:
         return array[: self.count, self.members]
 
     @cached_property
     def observed(self) -> Array:
-        return self._own(self.batch.observed)
+        """The data as they were recorded, as (1, N)."""
+        return self._own(recorded_values(self.batch.sample.outcome)[None])
+
+    @cached_property
+    def censoring(self) -> Array:
+        """The censoring codes of the data or of the replicates, for a censored response."""
+        codes = self.batch.sample.outcome.censoring if self.of_data else self.batch.censoring
+        assert codes is not None
+        return self._own(np.atleast_2d(codes))
 
     @cached_property
     def replicated(self) -> Array:
+        """The replicates."""
         return self._own(self.batch.replicated)
 
     @cached_property
     def expected(self) -> Array:
+        """As `Batch.expected`."""
         return self._own(self.batch.expected)
 
     @cached_property
     def variance(self) -> Array:
+        """As `Batch.variance`."""
         return self._own(self.batch.variance)
 
     @cached_property
     def weights(self) -> Array | None:
+        """Those of the observations, unless all are 1."""
         weights = self.batch.sample.weights
         return None if weights is None else weights[self.members]
 
     def mean(self, values: Array) -> Array:
+        """The weighted mean of each row of (draws, N) values."""
         return values.mean(axis=1) if self.weights is None else values @ self.weights / self.weights.sum()
 
 
-def batches(sample: Sample, count: int, rng: np.random.Generator) -> Iterator[Batch]:
-    """The draws come in random order, so that the first few are a fair sample of them."""
+def batches(
+    sample: Sample, count: int, rng: np.random.Generator, censor: Censor | None = None
+) -> Iterator[Batch]:
+    """Replicates of the sample. The draws come in random order, so the first few are a fair sample."""
     fit, name, done = sample.fit, sample.submodel.name, 0
     for block in draw_blocks(fit.model, fit.state, rng.permutation(len(fit.state))[:count], sample.rows):
         replicated = block.simulate(rng)[name]
@@ -125,20 +174,6 @@ def batches(sample: Sample, count: int, rng: np.random.Generator) -> Iterator[Ba
                 fit.model.spec.where("family"),
                 "Use a link that keeps it in range, such as the default one, or narrower priors.",
             )
-        observed = _completed(sample, block, rng) if sample.is_censored else sample.outcome.y[None]
-        yield Batch(sample, block, done, observed, np.clip(replicated, -LARGEST, LARGEST))
+        replicated = np.clip(replicated, -LARGEST, LARGEST)
+        yield Batch(sample, block, done, *(censor(replicated, rng) if censor else (replicated, None)))
         done += len(block.state)
-
-
-def _completed(sample: Sample, block: Block, rng: np.random.Generator) -> Array:
-    """The data, with each censored value drawn from the model within the range where it is known to lie."""
-    submodel, outcome = sample.submodel, sample.outcome
-    censored = np.flatnonzero(outcome.censoring != OBSERVED)
-    family, own = submodel.response.family, outcome.take(censored)
-    start, end = censoring_window(family, own)
-    predictors = {key: linear[:, censored] for key, linear in block.predictors.items()}
-    values = submodel.values(block.state.values, predictors)
-    drawn = submodel.response.simulate(replace(own, lower=start + family.discrete, upper=end), values, rng)
-    completed = np.tile(outcome.y, (len(block.state), 1))
-    completed[:, censored] = np.clip(drawn, -LARGEST, LARGEST)
-    return completed

@@ -6,17 +6,21 @@ from typing import Protocol
 
 import numpy as np
 
-from bglm_cli.analysis.ppcheck.replicates import Part, Sample
+from bglm_cli.analysis.ppcheck.censoring import kaplan_meier
+from bglm_cli.analysis.ppcheck.replicates import Part, Sample, bin_tops
 from bglm_cli.arrays import Array
-from bglm_cli.posterior.prediction import row_blocks, spaced_draws
-from bglm_cli.terms.columns import Groups
+from bglm_cli.families.outcome import LEFT, RIGHT
+from bglm_cli.posterior.prediction import spaced_draws
 
-CDF_POINTS, MOST_BARS, MOST_BINS, RANKING_DRAWS = 100, 50, 10, 50
+CDF_POINTS, MOST_BARS, MOST_BINS = 100, 50, 10
 
 
 class Shape(Protocol):
+    """A vector that describes a data set, with a distance between two such vectors."""
+
     @property
-    def label(self) -> str: ...
+    def label(self) -> str:
+        """The distance's name."""
 
     def measure(self, y: Array, part: Part) -> Array:
         """(draws, numbers)"""
@@ -26,6 +30,7 @@ class Shape(Protocol):
 
 
 def make_shape(kind: str, part: Part) -> Shape:
+    """The shape that a kind of check compares, laid out from the first replicates."""
     if kind == "calibration":
         return Calibration()
     if kind in ("bars", "rootogram"):
@@ -33,7 +38,8 @@ def make_shape(kind: str, part: Part) -> Shape:
     # The points come from replicates: points chosen from the data would favour finding the data unusual.
     pooled = part.replicated.ravel()
     shares = (np.arange(CDF_POINTS) + 0.5) / CDF_POINTS
-    return Distribution(np.unique(np.quantile(pooled[spaced_draws(len(pooled), 20_011)], shares)))
+    points = np.unique(np.quantile(pooled[spaced_draws(len(pooled), 20_011)], shares))
+    return (Survival if kind == "km_overlay" and part.batch.sample.is_censored else Distribution)(points)
 
 
 def _totals_up_to(edges: Array, y: Array, weights: Array | None) -> Array:
@@ -47,20 +53,45 @@ def _totals_up_to(edges: Array, y: Array, weights: Array | None) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
+    """The empirical distribution function at fixed points, with Kolmogorov's distance."""
+
     points: Array
     label = "largest CDF gap"
 
     def measure(self, y: Array, part: Part) -> Array:
         total = y.shape[1] if part.weights is None else part.weights.sum()
-        return _totals_up_to(self.points, y, part.weights) / total
+        sides = [y]
+        if part.batch.sample.is_censored:  # the shares known to lie at or below, and not known to lie above
+            sides = [
+                np.where(part.censoring == code, end, y) for code, end in ((RIGHT, np.inf), (LEFT, -np.inf))
+            ]
+        return np.hstack([_totals_up_to(self.points, own, part.weights) for own in sides]) / total
 
     def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
         centre = replicated.mean(axis=0)
         return np.abs(observed - centre).max(axis=1), np.abs(replicated - centre).max(axis=1)
 
 
+class Survival(Distribution):
+    """The Kaplan-Meier curve at fixed points, for as long as enough rows are at risk to estimate it."""
+
+    label = "largest survival gap"
+
+    def measure(self, y: Array, part: Part) -> Array:
+        lower, size = part.batch.sample.outcome.lower, y.shape[1]
+        weights = np.ones(size) if part.weights is None else part.weights / part.weights.mean()
+        entry = None if lower is None else lower[part.members]
+        curves = (
+            kaplan_meier(times, codes != RIGHT, weights, entry, min(2 * size ** (1 / 3), size / 4))
+            for times, codes in zip(y, part.censoring, strict=True)
+        )
+        return np.array([np.append(1, share)[x.searchsorted(self.points, "right")] for x, share in curves])
+
+
 @dataclass(frozen=True, eq=False)
 class Frequencies:
+    """The count in each bar, with the distance of Freeman and Tukey (1950)."""
+
     tops: Array  # the largest value of each bar
     labels: tuple[str, ...]
     label = "Freeman-Tukey distance"
@@ -115,20 +146,13 @@ class Calibration:
         )
 
     def _assign(self, part: Part) -> tuple[Array, Array]:
-        """Rows are ranked without their group effects. Those are fitted to a few rows' own outcomes, and
-        ranking by them would make a sound model look miscalibrated."""
         sample = part.batch.sample
-        state = sample.fit.state.take(spaced_draws(len(sample.fit.state), RANKING_DRAWS))
-        rows = sample.rows.take(part.members)
-        blocks = row_blocks(sample.fit.model, state, rows, Groups("typical"))
-        trials = rows.outcomes[sample.submodel.name].trials
-        trials = np.ones(len(rows)) if trials is None else trials
-        expected = np.concatenate([block.expected(sample.submodel).mean(axis=0) for block in blocks])
-        chance = (expected / np.maximum(trials, 1)).round(12)
+        trials = (np.ones(len(sample.positions)) if sample.outcome.trials is None else sample.outcome.trials)[
+            part.members
+        ]
+        chance = (sample.typical_means[part.members] / np.maximum(trials, 1)).round(12)
         if not self._edges:
-            count = int(np.clip(trials.sum() // 15, 2, MOST_BINS))
-            tops = np.quantile(chance, np.arange(1, count + 1) / count, method="inverted_cdf")
-            self._edges.append(np.unique(tops)[:-1])
+            self._edges.append(bin_tops(chance, int(np.clip(trials.sum() // 15, 2, MOST_BINS))))
         bins, weights = self._edges[0].searchsorted(chance), 1 if part.weights is None else part.weights
         totals = np.bincount(bins, weights * trials)
         return bins, weights / np.where(totals > 0, totals, 1)[bins]

@@ -14,6 +14,8 @@ from bglm_cli.errors import InputError, Where, suggest
 
 @dataclass(frozen=True)
 class Statistic:
+    """A number that describes a data set."""
+
     label: str
     compute: Callable[[Array, Part], Array]
     reads_parameters: bool = False  # then the data too have a value under each draw
@@ -75,6 +77,7 @@ AGREEMENT = Statistic("cor(y, prediction)", lambda y, part: _correlation(y, part
 
 
 def statistic_named(name: str, where: Where) -> Statistic:
+    """The statistic that a spec calls by this name."""
     if name in STATISTICS:
         return STATISTICS[name]
     found = re.fullmatch(r"q([0-9]{1,3}(?:\.[0-9]+)?)", name)

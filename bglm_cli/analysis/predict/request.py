@@ -14,13 +14,14 @@ from bglm_cli.model.model import Model
 from bglm_cli.model.rows import Rows
 from bglm_cli.posterior.population import edit_groups, group_parts
 from bglm_cli.posterior.targets import Target, chosen_submodels, has_autoregression, make_targets
+from bglm_cli.posterior.true_values import noisy_predictors, with_drawn_true_values, with_fitted_true_values
 from bglm_cli.spec.text import shown
 from bglm_cli.terms.groups import GroupColumns
 
 
 @dataclass(frozen=True)
 class Request:
-    """The fields are the command's flags."""
+    """What to predict. The fields are the flags of `bglm predict`."""
 
     type: Literal["expected", "linear", "new"] = "expected"
     new_data: Path | None = None
@@ -49,6 +50,7 @@ class Query:
 
 
 def make_query(model: Model, request: Request) -> Query:
+    """Read and encode the rows of a request, refusing whatever cannot be predicted."""
     if request.dpar and request.type == "new":
         raise InputError("A parameter has no new observations.", Where(key="--dpar"), "Use --type expected.")
     submodels = chosen_submodels(model, request.response, Where(key="--response"))
@@ -63,8 +65,10 @@ def make_query(model: Model, request: Request) -> Query:
     if request.new_data is None:
         dataset, rows = model.dataset, model.rows
         rows = model.encode(dataset.frame) if has_history and not request.uses_history else rows
+        if model.measurements:  # whatever is done with the groups
+            rows = with_fitted_true_values(model, rows, np.arange(len(rows)))
     else:
-        needed = dict.fromkeys(_needed(targets, request), model.spec.where("formula"))
+        needed = dict.fromkeys(_needed(model, targets, request), model.spec.where("formula"))
         groupings = (own for s in model.submodels for own in grouping_columns(s).values())
         ids = set().union(*groupings).difference(*map(predictor_columns, model.submodels))
         dataset = prepare_new(model.spec, request.new_data, needed, model.learned, ids=ids)
@@ -72,7 +76,7 @@ def make_query(model: Model, request: Request) -> Query:
         try:
             rows = model.encode(frame)
             if model.measurements:  # me() knows a fitted row by its line, which a new row may happen to share
-                rows = model.encode(frame.set_axis(-frame.index))
+                rows = with_drawn_true_values(model, model.encode(frame.set_axis(-frame.index)), frame)
         except InputError as error:
             raise InputError(error.problem, Where(shown(dataset.source)), error.remedy) from None
     unseen = _unseen(rows, targets) if request.groups == "given" else {}
@@ -86,7 +90,7 @@ def make_query(model: Model, request: Request) -> Query:
     return Query(request, targets, dataset, rows, unseen)
 
 
-def _needed(targets: list[Target], request: Request) -> list[str]:
+def _needed(model: Model, targets: list[Target], request: Request) -> list[str]:
     names: list[str] = []
     for target in targets:
         submodel, additions = target.submodel, target.submodel.response.additions
@@ -95,7 +99,11 @@ def _needed(targets: list[Target], request: Request) -> list[str]:
             names += [name for own in grouping_columns(submodel).values() for name in own]
         if target.is_mean and (request.type == "new" or "se" not in additions):
             names += [name for node in submodel.response.prediction_nodes for name in variables(node)]
-    return names
+    measurements = [
+        name for m in noisy_predictors(model) for name in (*variables(m.variable), *variables(m.error))
+    ]
+    # Each measurement bears on the true values of the others.
+    return names + measurements if set(names) & set(measurements) else names
 
 
 def _unseen(rows: Rows, targets: list[Target]) -> dict[str, tuple[str, ...]]:

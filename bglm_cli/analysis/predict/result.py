@@ -1,0 +1,215 @@
+"""Predictions: their draws in blocks of rows, and their summaries beside the input's own columns."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bglm_cli.analysis.predict.request import Query
+from bglm_cli.analysis.result import Result
+from bglm_cli.analysis.summarise import SUMMARY_FIELDS, summarise
+from bglm_cli.arrays import Array
+from bglm_cli.errors import InputError, listing
+from bglm_cli.model.rows import Distinct, distinct_rows, every_row
+from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.population import in_random_groups, population_average
+from bglm_cli.posterior.prediction import row_blocks, spaced_draws
+from bglm_cli.posterior.targets import Target, end_of_follow_up, has_autoregression
+from bglm_cli.terms.columns import Groups
+
+Columns = dict[str, Array]
+_OWN_FIELDS = (*SUMMARY_FIELDS, "response", "category", "value", ".chain", ".iteration", ".draw")
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions(Result):
+    """A summary for each row predicted, and for each of its responses and categories."""
+
+    predictor: "Predictor"  # which gives the draws
+    columns: Columns  # the input's own, then any response and category, then the summary
+
+    def records(self) -> list[dict[str, Any]]:
+        """The rows of predict.csv."""
+        cells = zip(*(values.tolist() for values in self.columns.values()), strict=True)
+        return [dict(zip(self.columns, row, strict=True)) for row in cells]
+
+
+@dataclass(frozen=True, eq=False)
+class Predicted:
+    """The draws of one block of rows."""
+
+    span: slice  # of the distinct rows
+    draws: Array  # (rows, outputs, S)
+
+
+def _outputs(query: Query) -> list[tuple[str, str | None]]:
+    """The response and the category of each prediction that a row gets."""
+    return [
+        (target.submodel.name, category)
+        for target in query.targets
+        for category in (() if _draws_labels(query, target) else target.categories) or (None,)
+    ]
+
+
+def _draws_labels(query: Query, target: Target) -> bool:
+    """Whether its draws are the numbers of categories, from 1."""
+    return query.request.type == "new" and target.submodel.response.family.kind in ("ordinal", "categorical")
+
+
+def _used_draws(copies: Sequence[Fit], query: Query) -> Array:
+    """Positions within each copy's draws."""
+    available, wanted = len(copies[0].state), query.request.ndraws
+    return spaced_draws(available, -(-wanted // len(copies)) if wanted else available)
+
+
+def predictions(copies: Sequence[Fit], queries: Sequence[Query], distinct: Distinct) -> Iterator[Predicted]:
+    """The draws, block by block. Each imputed copy predicts its own rows, and their draws are pooled."""
+    used = _used_draws(copies, queries[0])
+    streams = (
+        _stream(fit, query, distinct, used, copy)
+        for copy, (fit, query) in enumerate(zip(copies, queries, strict=True))
+    )
+    for parts in zip(*streams, strict=True):
+        yield Predicted(parts[0].span, np.concatenate([part.draws for part in parts], axis=2))
+
+
+def _stream(fit: Fit, query: Query, distinct: Distinct, used: Array, copy: int) -> Iterator[Predicted]:
+    request, rng = query.request, np.random.default_rng([fit.seed, 13, copy])
+    state = fit.state if len(used) == len(fit.state) else fit.state.take(used)
+    is_population = request.groups == "population"
+    readers = [population_average(fit.model, state, t) if is_population else t for t in query.targets]
+    groups = Groups("typical" if request.groups == "population" else request.groups, fit.seed + copy)
+    for block in row_blocks(fit.model, state, distinct.of(query.rows), groups):
+        with np.errstate(all="ignore"):
+            if request.type == "new":
+                drawn = (in_random_groups(block, rng) if is_population else block).simulate(rng)
+                parts = [np.atleast_3d(drawn[target.submodel.name]) for target in query.targets]
+            else:
+                parts = [reader.read(block) for reader in readers]
+        draws = np.concatenate([part.transpose(1, 2, 0) for part in parts], axis=1)
+        if (undefined := np.isnan(draws).any(axis=(1, 2))).any():
+            raise InputError(
+                "Under some draws this row has no prediction: a parameter of the family is out of range.",
+                query.dataset.where(int(distinct.first[block.span][undefined.argmax()])),
+                "Use a link that keeps it in range, or predict nearer to the fitted data.",
+            )
+        yield Predicted(block.span, draws)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A fit with the rows to predict. Imputed data have a fit and a query for each copy."""
+
+    copies: Sequence[Fit]
+    queries: Sequence[Query]  # for each copy
+
+    @property
+    def query(self) -> Query:
+        """That of the first copy."""
+        return self.queries[0]
+
+    @cached_property
+    def inputs(self) -> dict[str, Array]:
+        """Each row's line, and its cells as written. A column named like a result gives way to it."""
+        dataset = self.query.dataset
+        unit, table = str(dataset.frame.index.name or "line"), dataset.frame
+        if self.query.request.new_data or dataset.source.exists():
+            try:
+                table = dataset.written()
+            except InputError:  # a saved fit outlives its data file, and holds the model's columns
+                table = dataset.frame
+        taken: Collection[str] = (unit, *_OWN_FIELDS)
+        cells = {
+            f"{n} (data)" if n in taken else str(n): table[n].to_numpy(object, na_value=None) for n in table
+        }
+        return {unit: dataset.frame.index.to_numpy(), **cells}
+
+    def _labelled(self, rows: Array, own: Array, kinds: Sequence[tuple[str, str | None]]) -> dict[str, Array]:
+        """The input's `rows`, each with the response and category that `own` picks from `kinds`."""
+        responses, categories = np.array(kinds, dtype=object).T
+        columns = {name: cells[rows] for name, cells in self.inputs.items()}
+        if len(self.copies[0].model.submodels) > 1:
+            columns["response"] = responses[own]
+        return columns | ({"category": categories[own]} if any(categories) else {})
+
+    def draw_tables(self) -> Iterator[tuple[Columns, Array, Columns]]:
+        """The draws in long form: labels, the label of each line, and the lines' own columns."""
+        fit, kinds, used = self.copies[0], _outputs(self.query), _used_draws(self.copies, self.query)
+        positions = (used + len(fit.state) * np.arange(len(self.copies))[:, None]).ravel()
+        chain, iteration = np.divmod(positions, fit.n_draws)
+        for block in predictions(self.copies, self.queries, every_row(len(self.query.rows))):
+            rows, own = np.divmod(np.arange(len(block.draws) * len(kinds)), len(kinds))
+            numbers = {".chain": chain + 1, ".iteration": iteration + 1, ".draw": positions + 1}
+            lines = {name: np.tile(values, len(rows)) for name, values in numbers.items()}
+            picks = np.repeat(np.arange(len(rows)), len(positions))
+            yield (
+                self._labelled(rows + block.span.start, own, kinds),
+                picks,
+                lines | {"value": block.draws.ravel()},
+            )
+
+    def summarise(self, progress: Callable[[str, int, int], None] = lambda *_: None) -> Predictions:
+        """Summarise the draws block by block, so that they are never all in memory."""
+        query, interval = self.query, self.copies[0].model.spec.summary.interval
+        kinds = [(t.submodel.name, category) for t in query.targets for category in t.categories or (None,)]
+        blocks, distinct = [], self._distinct
+        for block in predictions(self.copies, self.queries, distinct):
+            blocks.append(summarise(self._as_numbers(block).reshape(-1, block.draws.shape[2]), interval))
+            progress("Predicting", block.span.stop, len(distinct.first))
+        columns = self._labelled(*np.divmod(np.arange(len(query.rows) * len(kinds)), len(kinds)), kinds)
+        for name in SUMMARY_FIELDS:
+            by_kind = np.concatenate([block[name] for block in blocks]).reshape(-1, len(kinds))
+            columns[name] = by_kind[distinct.kinds].ravel()
+        return Predictions(self, columns, notes=tuple(self._notes()), warnings=tuple(self._warnings(columns)))
+
+    @property
+    def _distinct(self) -> Distinct:
+        """Like rows have the same prediction, but each has its own new observations."""
+        if self.query.request.type == "new":
+            return every_row(len(self.query.rows))
+        return distinct_rows(*(query.rows for query in self.queries))
+
+    def _as_numbers(self, block: Predicted) -> Array:
+        """A drawn category has no mean, so each category is summarised as drawn or not."""
+        parts, first = [], 0
+        for target in self.query.targets:
+            is_label = _draws_labels(self.query, target)
+            own = block.draws[:, first : first + (1 if is_label else len(target.categories) or 1)]
+            first += own.shape[1]
+            parts.append(own == np.arange(1, len(target.categories) + 1)[:, None] if is_label else own)
+        return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+
+    def _notes(self) -> Iterator[str]:
+        query, model = self.query, self.copies[0].model
+        if any(_draws_labels(query, target) for target in query.targets):
+            yield "A category's mean is the share of the new observations that fall in it."
+        if any(has_autoregression(model, target.submodel) for target in query.targets):
+            yield (
+                "With ar(), each row is predicted one step ahead, from the observed rows before it."
+                if query.request.uses_history
+                else "These rows have no residuals before them, so ar() adds nothing."
+            )
+        if model.measurements and query.request.new_data:
+            yield "The true value of each me() predictor is drawn, given the row's measurements and errors."
+        if len(self.copies) > 1 and not query.request.new_data:
+            yield "Each imputed copy has its own rows and draws. The first copy's columns are shown."
+
+    def _warnings(self, columns: Columns) -> Iterator[str]:
+        dataset = self.query.dataset
+        if self.query.request.new_data:
+            yield from dataset.notes
+            if dataset.dropped:
+                counts = listing(f"{name} {count:,}" for name, count in dataset.dropped.items())
+                yield f"{dataset.rows_dropped:,} incomplete row(s) are left out. Missing: {counts}."
+        for target in (
+            target for target in self.query.targets if target.is_mean and not self.copies[0].prior_only
+        ):
+            name, end = target.submodel.name, end_of_follow_up(self.copies[0].model, target.submodel)
+            own = columns["response"] == name if "response" in columns else slice(None)
+            if end is not None and (count := int((columns["median"][own] > end).sum())):
+                yield (
+                    f"{count:,} prediction(s) of {name} lie after the end of follow-up at {end:g}. They are "
+                    "extrapolated by the family's tail, which the data cannot check."
+                )

@@ -1,0 +1,72 @@
+"""What `bglm predict` shows."""
+
+from collections.abc import Iterator
+
+from bglm_cli.analysis.finding import Finding, Table
+from bglm_cli.analysis.predict.result import Predictions, Predictor
+from bglm_cli.analysis.summarise import SUMMARY_FIELDS, summary_headings
+from bglm_cli.errors import listing
+from bglm_cli.spec.text import shown
+
+MOST_JSON_ROWS, PRINTED_ROWS, PRINTED_COLUMNS = 100_000, 20, 6
+_GROUPS = {
+    "given": "each row's own group",
+    "typical": "a typical group, with its effects at zero",
+    "population": "the average over the population of groups",
+    "new": "every level drawn afresh from the fitted distribution of groups",
+}
+_UNSEEN = {
+    "draw": "each is drawn from the fitted distribution of groups, and its rows share the draw",
+    "typical": "their effects are set to zero",
+}
+
+
+def predict_finding(found: Predictions) -> Finding:
+    """The table and JSON of predictions. Only the first rows are printed."""
+    fit, query, columns = found.predictor.copies[0], found.predictor.query, found.columns
+    interval, count, facts = (
+        fit.model.spec.summary.interval,
+        len(columns["mean"]),
+        tuple(_facts(found.predictor)),
+    )
+    line, *inputs = found.predictor.inputs
+    printed = [line, *[name for name in inputs if name in query.dataset.frame][:PRINTED_COLUMNS]]
+    printed += [name for name in columns if name not in (line, *inputs, *SUMMARY_FIELDS)]
+    head = {name: values[:PRINTED_ROWS] for name, values in columns.items()}
+    title = f"The first {PRINTED_ROWS} of {count:,} rows of predict.csv" if count > PRINTED_ROWS else "Rows"
+    return Finding.of(
+        found,
+        "predict",
+        "Predictions from the prior" if fit.prior_only else "Predictions",
+        {
+            **{key: getattr(query.request, key) for key in ("type", "groups", "new_levels", "dpar")},
+            "estimand": facts[0][1],
+            "interval": interval,
+            "unseen_levels": query.unseen,
+            "n_rows": count,
+            "rows": found.records() if count <= MOST_JSON_ROWS else None,
+        },
+        (
+            Table("predict", "", columns),
+            Table("", title, head, {n: n for n in printed} | summary_headings(interval)),
+        ),
+        facts=facts,
+    )
+
+
+def _facts(predictor: Predictor) -> Iterator[tuple[str, str]]:
+    query, request, model = predictor.query, predictor.query.request, predictor.copies[0].model
+    is_new = request.type == "new"
+    yield (
+        "Quantity",
+        "; ".join(f"a new observation of {t.submodel.name}" if is_new else t.label() for t in query.targets),
+    )
+    yield "Rows", f"{len(query.rows):,} of {shown(query.dataset.source)}"
+    if any(block.is_grouping for block in model.blocks):
+        is_random = is_new and request.groups == "population"
+        yield (
+            "Groups",
+            "each observation in a new group of its own" if is_random else _GROUPS[request.groups],
+        )
+    for label, levels in query.unseen.items():
+        yield "Unseen levels", f"{label} {listing(levels, 6)}: {_UNSEEN[request.new_levels]}"

@@ -48,13 +48,14 @@ def plan_fit(model: Model, prior_only: bool = False, group_effects: bool = False
 
 def plan_ppcheck(model: Model, prior_only: bool = False, asked: Sequence[PredictiveSpec] = ()) -> Step:
     """Predictive checks: those asked for, or else the spec's, or else those that suit the family."""
-    from bglm_cli.analysis.ppcheck.finding import ppcheck_finding
     from bglm_cli.analysis.ppcheck.plan import plan_checks
+    from bglm_cli.analysis.ppcheck.result import run_checks
+    from bglm_cli.report.findings.ppcheck import ppcheck_finding
 
     if prior_only:
         refuse_flat_priors(model)
     checks = plan_checks(model, prior_only, asked)
-    return lambda fitted, runner: ppcheck_finding(fitted.copies, checks, runner.progress)
+    return lambda fitted, runner: ppcheck_finding(run_checks(fitted.copies, checks, runner.progress))
 
 
 def plan_hypothesis(
@@ -153,8 +154,9 @@ def plan_sensitivity(model: Model, prior_only: bool = False, scales: Sequence[fl
 
 def plan_predict(model: Model, prior_only: bool = False, save: Saver | None = None, **asked: Any) -> Step:
     """Predictions for the fitted rows or new ones. `asked` makes a `Request`; `save` takes the draws."""
-    from bglm_cli.analysis.predict.finding import Prediction
     from bglm_cli.analysis.predict.request import Request, make_query
+    from bglm_cli.analysis.predict.result import Predictor
+    from bglm_cli.report.findings.predict import predict_finding
 
     request = Request(**asked)
     query = make_query(model, request)
@@ -165,13 +167,13 @@ def plan_predict(model: Model, prior_only: bool = False, save: Saver | None = No
             query if fit.model.encoder is model.encoder else make_query(fit.model, request)
             for fit in fitted.copies
         ]
-        prediction = Prediction(fitted.copies, queries)
-        finding = prediction.finding(runner.progress)
+        predictor = Predictor(fitted.copies, queries)
+        finding = predict_finding(predictor.summarise(runner.progress))
         if not (save and request.keep_draws):
             return finding
         from bglm_cli.report.draw_files import long_table, stream_csv
 
-        save(DRAWS_FILE, partial(stream_csv, (long_table(*parts) for parts in prediction.draw_tables())))
+        save(DRAWS_FILE, partial(stream_csv, (long_table(*parts) for parts in predictor.draw_tables())))
         return replace(finding, notes=(*finding.notes, f"The draws are in {DRAWS_FILE}."))
 
     return step

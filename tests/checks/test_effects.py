@@ -8,8 +8,12 @@ from scipy.special import expit
 from bglm_cli.analysis.effects.plan import check_effects
 from bglm_cli.analysis.effects.result import estimate_effects
 from bglm_cli.analysis.hypotheses.effect_draws import effect_draws, effect_names
+from bglm_cli.analysis.hypotheses.quantities import Quantities
+from bglm_cli.analysis.hypotheses.reading import given_hypotheses
 from bglm_cli.errors import InputError
 from bglm_cli.report.findings.effects import effects_finding
+from bglm_cli.report.plots.painting import paint
+from bglm_cli.report.prose.results import results_text
 
 rng = np.random.default_rng(2)
 TRIAL = pd.DataFrame(
@@ -240,3 +244,139 @@ def test_default_effects_cover_each_term(model_of, fit_of):
     figures = {figure.name: figure for figure in finding.figures()}
     (panel,) = figures["effects_arm_x"].data["panels"]
     assert [len(line["data"][0]) for line in panel["lines"]] == [(TRIAL.arm == arm).sum() for arm in "abc"]
+
+
+def test_cohens_d_divides_by_the_total_sd_with_random_slopes(evaluate):
+    formula = "time | weights(age) ~ sex + (1 + x | site) + (1 | arm)"
+    effect = {"means": "sex", "contrast": "reference", "measure": "cohens_d"}
+    found, p = evaluate(formula, effect, {"b_sex": 1})
+    sd0, sd1, x = p["sd_site__Intercept"], p["sd_site__x"], TRIAL.x.to_numpy()[:, None]
+    by_row = sd0**2 + 2 * x * p["cor_site__Intercept__x"] * sd0 * sd1 + (x * sd1) ** 2
+    variance = p["sigma"] ** 2 + p["sd_arm__Intercept"] ** 2 + np.average(by_row, axis=0, weights=TRIAL.age)
+    assert_allclose(found["e[1 - 0]"], variance**-0.5)
+    found, p = evaluate(formula, effect | {"standardizer": "residual"}, {"b_sex": 1})
+    assert_allclose(found["e[1 - 0]"], 1 / p["sigma"])
+    with pytest.raises(InputError, match="standardizer: residual"):
+        evaluate(formula, effect, family="gaussian(link = log)")
+
+
+class TestObservedAverage:
+    @pytest.fixture
+    def observed(self, evaluate):
+        def run(**effect):
+            given = {"b_x": 0.8, "b_sex": -1.5, "sd_site__Intercept": 2}
+            effect = {"average": "observed"} | effect
+            found, p = evaluate("y ~ sex + x + (1 | site)", effect, given, family="bernoulli")
+
+            def risk(rows, own=1):
+                groups = np.array([p[f"r_site[{site},Intercept]"] for site in rows.site])
+                fixed = (0.8 * rows.x - 1.5 * rows.sex).to_numpy()[:, None]
+                return expit(p["b_Intercept"] + fixed + own * groups).mean(axis=0)
+
+            return found, risk
+
+        return run
+
+    @pytest.mark.parametrize("column", ["sex", "site", "arm"])  # a predictor, a grouping, and neither
+    def test_by_takes_subgroups_in_their_own_groups(self, observed, column):
+        found, risk = observed(means=1, by=column)
+        assert len(found) == TRIAL[column].nunique()
+        for value, rows in TRIAL.groupby(column):
+            assert_allclose(found[f"e[{value}]"], risk(rows))
+
+    def test_means_are_set_on_every_row_of_each_subgroup_that_occurs(self, observed):
+        found, risk = observed(means="sex", by=["urban", "site"], contrast="reference")
+        rows = TRIAL[TRIAL.site == "r"]
+        assert len(found) == 3 * 6
+        assert_allclose(found["e[1 - 0,1,r]"], risk(rows.assign(sex=1)) - risk(rows.assign(sex=0)))
+
+    def test_at_sets_a_column_of_by_and_groups_can_be_left_out(self, observed):
+        found, risk = observed(means=1, by="sex", at={"sex": [0, 1]}, groups="typical")
+        assert_allclose(found["e[1]"], risk(TRIAL.assign(sex=1), own=0))
+
+    def test_rows_keep_the_true_values_of_a_noisy_predictor_unless_it_is_set(self, evaluate):
+        formula, keys = "y ~ me(x, time)", {"family": "bernoulli", "given": {"bsp_mextime": 2}}
+        found, p = evaluate(formula, {"means": 1, "average": "observed"}, **keys)
+        true = p["meanme_mex"] + np.array([p[f"deviation_mex[{row + 1}]"] for row in range(60)])
+        risk = expit(p["b_Intercept"] + 2 * true)
+        assert_allclose(found["e"], risk.mean(axis=0))
+        found, _ = evaluate(formula, {"slopes": "x", "average": "observed"}, **keys)
+        assert_allclose(found["e"], (2 * risk * (1 - risk)).mean(axis=0), atol=1e-7)
+        found, _ = evaluate(
+            formula, {"means": "x", "at": {"x": float(TRIAL.x[0])}, "average": "observed"}, **keys
+        )
+        assert_allclose(*found.values(), expit(p["b_Intercept"] + 2 * TRIAL.x[0]))
+
+
+class TestNesting:
+    KEYS = {"priors": {"b": "normal(0, 5)"}}
+
+    def test_observed_rows_take_a_factors_parent_with_it_but_cannot_change_the_parent_alone(
+        self, model_of, fit_of
+    ):
+        effects = {name: {"means": name, "average": "observed"} for name in ("site", "urban")}
+        fit = fit_of(
+            model_of(TRIAL, "time ~ urban + site + x", effects=effects, **self.KEYS),
+            b_urban=3,
+            b_siter=1,
+            b_x=0,
+            b_Intercept=0,
+        )
+        sites, towns = estimate_effects(fit).effects
+        assert sites.rows[2].summary.mean == pytest.approx(4) and sites.rows[2].labels == {
+            "site": "r",
+            "urban": 1,
+        }
+        assert [row.withheld for row in towns.rows] == ["inestimable"] * 2
+        with pytest.raises(InputError, match="would come from the prior"):
+            given_hypotheses(fit.model, ["urban[1] > 0"])
+
+    def test_the_defaults_show_only_cells_that_exist(self, model_of, fit_of):
+        found = estimate_effects(fit_of(model_of(TRIAL, "time ~ urban + site + x", **self.KEYS)))
+        assert [len(effect.rows) for effect in found.effects] == [2, 6, 5] and not found.warnings
+
+    def test_coefficients_that_shrink_together_are_not_withheld(self, model_of, fit_of):
+        keys = {"priors": {"b": "horseshoe(1)"}, "effects": {"e": {"means": "x"}}}
+        assert not estimate_effects(
+            fit_of(model_of(TRIAL[:3], "time ~ x + age + count + y", **keys))
+        ).warnings
+
+
+class TestFollowUp:
+    """Follow-up ends at 10. One sex has a mean of 2, and the other a mean of 700."""
+
+    @pytest.fixture
+    def fit(self, model_of, fit_of):
+        def run(effects=None):
+            data = TRIAL.assign(t=np.where(TRIAL.sex, 10, TRIAL.time), lost=TRIAL.sex)
+            keys = {"family": "weibull", "priors": {"b": "normal(0, 5)"}, "effects": effects or {}}
+            model = model_of(data, "t | cens(lost) ~ sex", **keys)
+            return fit_of(model, b_Intercept=np.log(2), b_sex=np.log(350), shape=1.5)
+
+        return run
+
+    def test_an_extrapolated_mean_is_withheld_everywhere_but_a_time_ratio_is_not(self, fit):
+        compared = {"means": "sex", "contrast": "reference"}
+        own = fit({"gap": compared, "ratio": compared | {"measure": "ratio"}, "slope": {"slopes": "sex"}})
+        finding = effects_finding(found := estimate_effects(own))
+        gap, ratio, slope = found.effects
+        assert [row.withheld for row in gap.rows + gap.contrasts + slope.rows] == [
+            None,
+            *["extrapolated"] * 3,
+        ]
+        assert (gap.rows[0].summary.mean, ratio.contrasts[0].summary.mean) == pytest.approx((2, 350))
+        figures = list(finding.figures())
+        assert_allclose(figures[0].data["panels"][0]["lines"][0]["median"], [2, np.nan])
+        assert all(paint(figure) for figure in figures)
+        assert "700" not in results_text([finding]) and "no value for gap[1]" in results_text([finding])
+        with pytest.raises(InputError, match="extrapolated"):
+            Quantities(own).posterior(["gap[1]"])
+
+    @pytest.mark.parametrize("effects", [None, {"e": {"means": "sex", "quantity": "rmst"}}])
+    def test_the_defaults_and_rmst_give_the_area_under_the_survival_curve(self, fit, effects):
+        (effect,) = estimate_effects(fit(effects)).effects
+        curves = (stats.weibull_min(1.5, scale=mean / stats.weibull_min(1.5).mean()) for mean in (2, 700))
+        assert_allclose(
+            [row.summary.mean for row in effect.rows], [integrate.quad(c.sf, 0, 10)[0] for c in curves]
+        )
+        assert effect.plans[0].estimand.label == "restricted mean of t up to 10"

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from bglm_cli.analysis.effects.plan import declared_plans
+from bglm_cli.analysis.effects.result import estimate_effects
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = json.loads((ROOT / "tests" / "reference" / "emmeans.json").read_text())
@@ -55,3 +56,37 @@ def test_means_contrasts_and_slopes(case, model_of, fit_of):
         found = plan.draws(fit.state)[len(plan.rows) if plan.contrasts else 0 :]
         tolerance = 1e-5 if case == "trends" else 1e-9
         np.testing.assert_allclose(found.T, REFERENCE[case]["effects"][name], atol=tolerance, err_msg=name)
+
+
+ROUTES = {
+    "route": {"means": "route"},
+    "pairwise": {"means": "route", "contrast": "pairwise"},
+    "sex": {"means": "sex"},
+}
+RANK_DEFICIENT = {
+    "nested": ("y ~ route + drug * sex + x", ROUTES | {"drug": {"means": "drug"}}),
+    "deeper": ("y ~ route + maker + drug + sex", ROUTES),
+    "reused": ("y ~ route / batch + sex", ROUTES),
+    "gappy": ("y ~ route + drug * sex", ROUTES),
+    "aliased": (
+        "y ~ sex + drug + dose",
+        {"drug": {"means": "drug"}, "pairwise": {"means": "sex", "contrast": "pairwise"}},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", RANK_DEFICIENT)
+def test_nested_factors_and_what_cannot_be_estimated(case, model_of, fit_of):
+    (formula, effects), reference = RANK_DEFICIENT[case], REFERENCE[case]
+    model = model_of(pd.DataFrame(reference["data"]), formula, effects=effects, priors={"b": "normal(0, 9)"})
+    names = ["b_Intercept", *(f"b_{name}" for name in reference["names"][1:])]
+    fit = fit_of(model, 2, **dict(zip(names, reference["draws"][0], strict=True)))
+    for effect in estimate_effects(fit).effects:
+        rows, (expected,) = effect.contrasts or effect.rows, reference["effects"][effect.name]
+        assert [row.withheld for row in rows] == [
+            "inestimable" if value == "NA" else None for value in expected
+        ]
+        expected = [np.nan if value == "NA" else value for value in expected]
+        np.testing.assert_allclose(
+            [row.summary.mean for row in rows], expected, atol=1e-8, err_msg=effect.name
+        )

@@ -38,5 +38,29 @@ cases$trends <- list(
   names = names(coef(fit)), draws = t(unname(coef(fit))),
   effects = list(slopes = t(predict(slopes)), pairwise = t(predict(pairs(slopes))))
 )
+
+# Nesting and empty cells. Aliased coefficients are NA in least squares, and 0 in the one "draw".
+nested <- expand.grid(drug = paste0("d", 1:5), sex = c("f", "m"), copy = 1:3)[-c(1, 7, 8), ]
+nested$route <- ifelse(nested$drug %in% c("d1", "d2"), "inj", "oral")
+nested$batch <- paste0("b", c(1, 2, 1, 2, 3)[nested$drug])
+nested$maker <- c("p", "q", "r", "r", "s")[nested$drug]
+nested$x <- round(rnorm(nrow(nested)), 2)
+nested$y <- round(as.numeric(nested$drug)^2 * (1 + (nested$sex == "m")) + nested$x + rnorm(nrow(nested)), 2)
+least_squares <- function(formula, data, effects) {
+  fit <- lm(formula, data)
+  list(
+    data = data, names = names(coef(fit)), draws = t(unname(replace(coef(fit), is.na(coef(fit)), 0))),
+    effects = lapply(suppressMessages(effects(fit)), function(e) t(summary(e)[[attr(summary(e), "estName")]]))
+  )
+}
+routes <- function(fit) list(route = emmeans(fit, ~route), pairwise = pairs(emmeans(fit, ~route)), sex = emmeans(fit, ~sex))
+gappy <- subset(nested, drug != "d5" | sex == "f")
+cases$nested <- least_squares(y ~ route + drug * sex + x, nested, function(fit) c(routes(fit), drug = emmeans(fit, ~drug)))
+cases$deeper <- least_squares(y ~ route + maker + drug + sex, nested, routes)
+cases$reused <- least_squares(y ~ route / batch + sex, nested, routes)
+cases$gappy <- least_squares(y ~ route + drug * sex, gappy, routes)
+cases$aliased <- least_squares(y ~ sex + drug + dose, transform(nested, dose = as.numeric(drug)^3), function(fit) {
+  list(drug = emmeans(fit, ~drug), pairwise = pairs(emmeans(fit, ~sex)))
+})
 cases$version <- as.character(packageVersion("emmeans"))
 jsonlite::write_json(cases, "tests/reference/emmeans.json", digits = 12, auto_unbox = TRUE)

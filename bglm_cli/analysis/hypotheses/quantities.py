@@ -32,6 +32,11 @@ class Quantities:
     def posterior(self, names: Sequence[str]) -> dict[str, Array]:
         """(S,) draws of each name."""
         if unknown := [name for name in names if name not in self._posterior]:
+            if self.fit.model.spec.effects and not self.fit.prior_only:
+                from bglm_cli.analysis.hypotheses.effect_draws import require_estimable
+
+                for name in unknown:
+                    require_estimable(self.fit.model, name, self.fit.state)
             self._posterior |= self._at(self.fit.state, unknown)
         return {name: self._posterior[name] for name in names}
 

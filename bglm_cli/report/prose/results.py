@@ -9,6 +9,7 @@ from bglm_cli.analysis.effects.result import EffectRow, Effects
 from bglm_cli.analysis.finding import Finding
 from bglm_cli.analysis.hypotheses.factors import BayesFactor, factor_text
 from bglm_cli.analysis.hypotheses.testing import Hypotheses, Tested
+from bglm_cli.analysis.ppcheck.result import PredictiveChecks
 from bglm_cli.analysis.result import Summary
 from bglm_cli.analysis.sensitivity.power import THRESHOLD
 from bglm_cli.analysis.sensitivity.scaling import Sensitivity
@@ -207,14 +208,13 @@ def _caveats(factor: BayesFactor) -> Iterator[str]:
 
 
 def _checks(finding: Finding) -> Iterator[str]:
-    json = finding.json
-    stage = "Prior" if json["prior"] else "Posterior"
-    judged = [row for row in json["checks"] if row["tail_probability"] is not None]
-    poor = [row["check"] for row in judged if row["flagged"] or row["passed"] is False]
-    if poor:
+    found: PredictiveChecks = finding.result
+    stage = "Prior" if found.fit.prior_only else "Posterior"
+    judged = [row for row in found.rows if row.tail_probability is not None]
+    if poor := [row.check for row in judged if row.flagged or row.passed is False]:
         yield f"{stage} predictive checks showed a misfit ({in_words(list(dict.fromkeys(poor)))})."
     elif judged:
-        checks = in_words(list(dict.fromkeys(row["check"] for row in judged)))
+        checks = in_words(list(dict.fromkeys(row.check for row in judged)))
         yield f"{stage} predictive checks ({checks}) flagged no misfit."
 
 

@@ -24,6 +24,8 @@ from bglm_cli.terms.stan_columns import has_rest, stan_predictor
 
 @dataclass(frozen=True, eq=False)
 class ByRows:
+    """The likelihood of any model, summed over its collapsed rows."""
+
     model: Model
     rows: Rows
     noise: int = -1

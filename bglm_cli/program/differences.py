@@ -1,4 +1,4 @@
-"""Derivatives of any row-wise likelihood, by differences.
+"""Derivatives by finite differences: of any row-wise likelihood, and of any function of a few coordinates.
 
 A row's log density depends on a few *channels*: its linear predictors, and the parameters that are not
 coefficients. Moving one channel in all rows at once gives every row's derivative in one evaluation, so no
@@ -23,10 +23,19 @@ from bglm_cli.terms.parameters import State
 _STEP = 0.02  # of the distance over which one row's density changes
 _BATCH_CELLS = 200_000
 
+LogDensity = Callable[[Array], Array]
+
+_NEWTON_STEP = 0.01
+_LONGEST_MOVE = 2.0
+_LEAST_CURVATURE = 0.25
+_MOST_WITH_CROSS_TERMS = 16
+_STEP_LENGTHS = np.array([1, 0.5, 0.2, 0.05])
+
 
 def expand_rows(
     model: Model, rows: Rows, space: Space, theta: Array, effects: Array, others: Array
 ) -> Expansion:
+    """The log likelihood to second order in all coefficients, all effects, and the parameters `others`."""
     keys = [
         key
         for key, columns in rows.predictors.items()
@@ -132,3 +141,43 @@ def bordered(scalar: Array, mixed: Array, random: sparse.csr_array) -> sparse.cs
         return sparse.csr_array(scalar)
     side = sparse.csr_array(mixed)
     return sparse.block_array([[sparse.csr_array(scalar), side.T], [side, random]], format="csr")
+
+
+def finite_differences(
+    log_density: LogDensity, point: Array, step: float, cross_terms: bool
+) -> tuple[float, Array, Array]:
+    """The value, gradient and minus the Hessian of a function that takes a batch of points."""
+    size, steps = len(point), step * np.eye(len(point))
+    first, second = np.array(list(combinations(range(size * cross_terms), 2)), dtype=int).reshape(-1, 2).T
+    found = log_density(point + np.vstack([np.zeros(size), steps, -steps, steps[first] + steps[second]]))
+    if not np.isfinite(found).all():
+        raise FloatingPointError("the density is not finite near the current point")
+    up, down, both = np.split(found[1:] - found[0], [size, 2 * size])
+    curvature = np.diag(-(up + down))
+    curvature[first, second] = curvature[second, first] = up[first] + up[second] - both
+    return found[0], (up - down) / (2 * step), curvature / step**2
+
+
+def newton_maximise(log_density: LogDensity, size: int, step: float = _NEWTON_STEP) -> tuple[Array, Array]:
+    """A local maximum reached from 0, and a square root of the inverse curvature there.
+
+    Newton's method with eigenvalues taken by size and a short line search (Nocedal and Wright 2006, section
+    3.4). Coordinates should be on a scale of about 1, as logarithms are.
+    """
+    point = np.zeros(size)
+    for _ in range(25):
+        current, gradient, curvature = finite_differences(
+            log_density, point, step, size <= _MOST_WITH_CROSS_TERMS
+        )
+        roots, directions = np.linalg.eigh(curvature)
+        root = (directions / np.sqrt(np.maximum(np.abs(roots), _LEAST_CURVATURE))) @ directions.T
+        whitened = root @ gradient
+        if whitened @ whitened < 0.02:
+            break
+        move = root @ whitened
+        move /= max(1.0, np.abs(move).max() / _LONGEST_MOVE)
+        trials = log_density(point + _STEP_LENGTHS[:, None] * move)
+        if trials.max() <= current:
+            break
+        point = point + _STEP_LENGTHS[trials.argmax()] * move
+    return point, root

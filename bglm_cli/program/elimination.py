@@ -1,4 +1,8 @@
-"""From a normal approximation of the posterior to a geometry, by eliminating one tier after another."""
+"""From a normal approximation of the posterior to a geometry, by block Gaussian elimination.
+
+Blocks of effects are eliminated from the last to the first. Each leaves its normal distribution given all
+that is earlier, and a Schur complement for the rest (Rue and Held 2005, chapter 2).
+"""
 
 from dataclasses import dataclass, replace
 
@@ -9,72 +13,126 @@ from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.levels import block_matrix, level_curvature, per_level
-from bglm_cli.program.rough import free_directions, non_centred, scatter
-from bglm_cli.program.tiers import Tiers
+from bglm_cli.program.noncentred import free_directions, noncentred, scatter
+from bglm_cli.program.space import FREE, Space
 from bglm_cli.terms.blocks import EffectBlock
 
 MOST_DENSE = 5000  # parameters and effects outside the largest block
 _NEGLIGIBLE = 0.02  # a correlation between an effect and an earlier one that is not worth a multiplication
 _MOST_STRETCHED = 30
 
+# With fewer levels than this an SD is vague enough to change the coefficients' own scale, so such a block
+# is worth a larger dense factor.
+_FEW_LEVELS = 12
+_JOINT_SIZE, _JOINT_SIZE_IF_FEW = 32, 100
+_MOST_LIFTED = 24
+
 
 @dataclass(frozen=True, eq=False)
-class Approximation:
+class ParameterPartition:
+    """The parameters' indices, by the part that each plays in Laplace's method and in the geometry."""
+
+    coefficients: Array  # of design matrices, sampled or not
+    lifted: Array
+    inner: Array  # found jointly with the effects, but not lifted
+    outer: Array  # found with all of those averaged out
+    n_joint_blocks: int
+
+    @property
+    def others(self) -> Array:
+        """The inner parameters that are not coefficients of design matrices."""
+        return np.setdiff1d(self.inner, self.coefficients)
+
+
+def partition_parameters(model: Model, space: Space, is_gaussian: bool) -> ParameterPartition:
+    """Decide which blocks are placed jointly, and which parameters are lifted, inner and outer."""
+    n_joint_blocks = 0
+    for block in model.blocks:
+        is_vague = len(block.levels) < _FEW_LEVELS or not block.is_diagonal
+        can_integrate = is_gaussian and block is model.blocks[-1] and not is_vague
+        if can_integrate or block.span.stop > (_JOINT_SIZE_IF_FEW if is_vague else _JOINT_SIZE):
+            break
+        n_joint_blocks += 1
+    coefficients = np.concatenate([columns.coefficients for columns in model.rows.predictors.values()])
+    is_outer = np.array([p.is_spread for p in model.parameters]) & (is_gaussian or bool(model.blocks))
+    lifted = coefficients[:0]
+    if n_joint_blocks and not model.constraints:
+        lifted = coefficients[(space.is_sampled & (space.ranges == FREE))[coefficients]][:_MOST_LIFTED]
+    inner = np.setdiff1d(np.flatnonzero(space.is_sampled & ~is_outer), lifted)
+    return ParameterPartition(
+        coefficients, lifted, inner, np.flatnonzero(space.is_sampled & is_outer), n_joint_blocks
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class NormalApproximation:
     """In x = (theta - centre, effects): log likelihood -x'Hx / 2 + g'x, and likewise for the priors."""
 
     centre: Array
     values: Array  # (1, P) the parameters at the centre
     curvature: sparse.csr_array
-    pull: Array
+    linear_term: Array
     prior_curvature: Array  # (P,)
-    prior_pull: Array  # (P,)
+    prior_linear_term: Array  # (P,)
     scales: Array  # (P,) rough ones, which bound how far a flat direction reaches
 
 
 @dataclass(frozen=True, eq=False)
-class _Tier:
+class _Conditional:
+    """The terms of one block's normal distribution, given the entries of x that come before it."""
+
     curvature: Array
-    pull: Array
+    linear_term: Array
     coupling: sparse.csr_array
     stretch: tuple[Array, Array] | None = None  # (size, rank) directions, and how much each is widened
 
 
-def eliminate(model: Model, tiers: Tiers, normal: Approximation, stretch: bool) -> tuple[Geometry, Array]:
+def eliminate(
+    model: Model, partition: ParameterPartition, normal: NormalApproximation, stretch: bool
+) -> tuple[Geometry, Array]:
     """The geometry, with a unit column for each outer parameter; and the z of the approximation's mode."""
     n_parameters, blocks = len(normal.centre), model.blocks
-    curvature, pull = normal.curvature, normal.pull
-    placed: list[_Tier] = []
-    for block in reversed(blocks[tiers.n_joint_blocks :]):
+    curvature, linear_term = normal.curvature, normal.linear_term
+    placed: list[_Conditional] = []
+    for block in reversed(blocks[partition.n_joint_blocks :]):
         if block is blocks[-1] and block.is_diagonal:
-            tier, curvature, pull = _eliminate_sparse(block, curvature, pull, normal.values)
+            conditional, curvature, linear_term = _eliminate_sparse(
+                block, curvature, linear_term, normal.values
+            )
         else:
-            tier, curvature, pull = _eliminate_dense(block, _dense(curvature), pull, normal.values, stretch)
-        placed.insert(0, tier)
+            conditional, curvature, linear_term = _eliminate_dense(
+                block, _dense(curvature), linear_term, normal.values, stretch
+            )
+        placed.insert(0, conditional)
     curvature = _dense(curvature)
-    own = np.concatenate([tiers.lifted, np.arange(n_parameters, len(pull))])
-    coupling = curvature[own, :n_parameters] * np.isin(range(n_parameters), tiers.inner)
-    joint = _Tier(_ridged(curvature[np.ix_(own, own)]), pull[own], sparse.csr_array(coupling))
+    own = np.concatenate([partition.lifted, np.arange(n_parameters, len(linear_term))])
+    coupling = curvature[own, :n_parameters] * np.isin(range(n_parameters), partition.inner)
+    joint = _Conditional(_ridged(curvature[np.ix_(own, own)]), linear_term[own], sparse.csr_array(coupling))
 
-    total = curvature + np.diag(np.append(normal.prior_curvature, np.zeros(len(pull) - n_parameters)))
+    total = curvature + np.diag(np.append(normal.prior_curvature, np.zeros(len(linear_term) - n_parameters)))
     total[np.ix_(own, own)] += joint.curvature - curvature[np.ix_(own, own)]
-    for block in blocks[: tiers.n_joint_blocks]:
+    for block in blocks[: partition.n_joint_blocks]:
         total[n_parameters:, n_parameters:][block.span, block.span] += _prior_precision(block, normal.values)
-    total_pull = pull + np.append(normal.prior_pull, np.zeros(len(pull) - n_parameters))
-    across = total[np.ix_(own, tiers.inner)]
+    total_linear_term = linear_term + np.append(
+        normal.prior_linear_term, np.zeros(len(linear_term) - n_parameters)
+    )
+    across = total[np.ix_(own, partition.inner)]
     solved = np.linalg.solve(total[np.ix_(own, own)], across).T
-    precision = total[np.ix_(tiers.inner, tiers.inner)] - solved @ across
-    root, log_volume = _covariance_root(model, tiers.inner, precision, normal.scales[tiers.inner])
+    precision = total[np.ix_(partition.inner, partition.inner)] - solved @ across
+    root, log_volume = _covariance_root(model, partition.inner, precision, normal.scales[partition.inner])
     columns = [
-        scatter(tiers.inner, n_parameters) @ sparse.csr_array(root),
-        scatter(tiers.outer, n_parameters),
+        scatter(partition.inner, n_parameters) @ sparse.csr_array(root),
+        scatter(partition.outer, n_parameters),
     ]
-    geometry = non_centred(normal.centre, sparse.hstack(columns, format="csr"), log_volume, blocks)
+    geometry = noncentred(normal.centre, sparse.hstack(columns, format="csr"), log_volume, blocks)
     if blocks:
-        lifted_prior = np.array([normal.prior_curvature[tiers.lifted], normal.prior_pull[tiers.lifted]])
-        geometry = replace(geometry, n_joint_blocks=tiers.n_joint_blocks, lifted=tiers.lifted)
-        geometry = _with_tiers(replace(geometry, lifted_prior=lifted_prior), [joint, *placed])
+        lifted_prior = np.array(
+            [normal.prior_curvature[partition.lifted], normal.prior_linear_term[partition.lifted]]
+        )
+        geometry = replace(geometry, n_joint_blocks=partition.n_joint_blocks, lifted=partition.lifted)
+        geometry = _with_conditionals(replace(geometry, lifted_prior=lifted_prior), [joint, *placed])
     mode = np.zeros(geometry.size)
-    mode[: root.shape[1]] = root.T @ (total_pull[tiers.inner] - solved @ total_pull[own])
+    mode[: root.shape[1]] = root.T @ (total_linear_term[partition.inner] - solved @ total_linear_term[own])
     return geometry, mode
 
 
@@ -102,25 +160,29 @@ def _level_precisions(
 
 
 def _eliminate_sparse(
-    block: EffectBlock, curvature: sparse.csr_array, pull: Array, values: Array
-) -> tuple[_Tier, Array, Array]:
-    rest = len(pull) - block.size
+    block: EffectBlock, curvature: sparse.csr_array, linear_term: Array, values: Array
+) -> tuple[_Conditional, Array, Array]:
+    rest = len(linear_term) - block.size
     within, precisions = _level_precisions(block, curvature[rest:, rest:], values)
     coupling = curvature[rest:, :rest]
     solved = block_matrix(np.linalg.inv(precisions)) @ coupling
     remaining = curvature[:rest, :rest].toarray() - (coupling.T @ solved).toarray()
-    return _Tier(within, pull[rest:], coupling), remaining, pull[:rest] - solved.T @ pull[rest:]
+    return (
+        _Conditional(within, linear_term[rest:], coupling),
+        remaining,
+        linear_term[:rest] - solved.T @ linear_term[rest:],
+    )
 
 
 def _eliminate_dense(
-    block: EffectBlock, curvature: Array, pull: Array, values: Array, stretch: bool
-) -> tuple[_Tier, Array, Array]:
+    block: EffectBlock, curvature: Array, linear_term: Array, values: Array, stretch: bool
+) -> tuple[_Conditional, Array, Array]:
     """The levels of this block are not independent. They are given the pull and coupling with which,
     taken singly, they have their true means at the current SDs."""
-    rest = len(pull) - block.size
+    rest = len(linear_term) - block.size
     within, precisions = _level_precisions(block, curvature[rest:, rest:], values)
     total = curvature[rest:, rest:] + _prior_precision(block, values)
-    solved = np.linalg.solve(total, np.column_stack([curvature[rest:, :rest], pull[rest:]]))
+    solved = np.linalg.solve(total, np.column_stack([curvature[rest:, :rest], linear_term[rest:]]))
     singly = block_matrix(precisions) @ solved
     coupling, n_parameters = singly[:, :-1], values.shape[1]
     size = np.sqrt(np.abs(np.outer(np.diag(total), np.diag(curvature)[n_parameters:rest])))
@@ -128,9 +190,13 @@ def _eliminate_dense(
         block.size
     )
     widened = _stretch(total, precisions) if stretch else None
-    tier = _Tier(within, singly[:, -1], sparse.csr_array(coupling), widened)
+    conditional = _Conditional(within, singly[:, -1], sparse.csr_array(coupling), widened)
     across = curvature[:rest, rest:]
-    return tier, curvature[:rest, :rest] - across @ solved[:, :-1], pull[:rest] - across @ solved[:, -1]
+    return (
+        conditional,
+        curvature[:rest, :rest] - across @ solved[:, :-1],
+        linear_term[:rest] - across @ solved[:, -1],
+    )
 
 
 def _stretch(total: Array, precisions: Array) -> tuple[Array, Array]:
@@ -154,23 +220,29 @@ def _covariance_root(model: Model, inner: Array, precision: Array, scales: Array
     return basis @ (directions / np.sqrt(roots)) @ directions.T, log_volume - 0.5 * float(np.log(roots).sum())
 
 
-def _with_tiers(geometry: Geometry, placed: list[_Tier]) -> Geometry:
-    n_latent = sum(len(tier.pull) for tier in placed)
+def _with_conditionals(geometry: Geometry, placed: list[_Conditional]) -> Geometry:
+    n_latent = sum(len(conditional.linear_term) for conditional in placed)
     width = len(geometry.centre) + n_latent - len(geometry.lifted)
     directions, factors, first = [np.zeros((n_latent, 0))], [np.zeros(0)], 0
-    for tier in placed:
-        if tier.stretch:
-            directions.append(np.pad(tier.stretch[0], ((first, n_latent - first - len(tier.pull)), (0, 0))))
-            factors.append(tier.stretch[1])
-        first += len(tier.pull)
+    for conditional in placed:
+        if conditional.stretch:
+            directions.append(
+                np.pad(
+                    conditional.stretch[0], ((first, n_latent - first - len(conditional.linear_term)), (0, 0))
+                )
+            )
+            factors.append(conditional.stretch[1])
+        first += len(conditional.linear_term)
     couplings = [(t.coupling.data, t.coupling.indices, t.coupling.indptr) for t in placed]
     widened = [sparse.csr_array(c, shape=(len(c[2]) - 1, width)) for c in couplings]
     return replace(
         geometry,
         log_volume=geometry.log_volume + float(np.log(np.concatenate(factors)).sum()),
         joint_curvature=placed[0].curvature,
-        level_curvature=np.concatenate([np.zeros(0), *(tier.curvature.ravel() for tier in placed[1:])]),
-        pull=np.concatenate([tier.pull for tier in placed]),
+        level_curvature=np.concatenate(
+            [np.zeros(0), *(conditional.curvature.ravel() for conditional in placed[1:])]
+        ),
+        linear_term=np.concatenate([conditional.linear_term for conditional in placed]),
         coupling=sparse.vstack(widened, format="csr"),
         stretch_in=sparse.csr_array(np.hstack(directions).T),
         stretch_out=sparse.csr_array(np.hstack(directions) * (np.concatenate(factors) - 1)),

@@ -28,6 +28,8 @@ from bglm_cli.terms.stan_sparse import sparse_data, times
 
 @dataclass(frozen=True, eq=False)
 class Gaussian:
+    """The sufficient statistics of a linear mixed model, in the notation of Bates et al. (2015)."""
+
     coefficients: Array  # (K,) parameter indices
     noise: int  # sigma's index; -1 when the standard errors are known
     estimate: Array  # (K,)
@@ -60,9 +62,11 @@ class Gaussian:
 
     @cached_property
     def integrated(self) -> Integrated:
+        """The last block, with levels of the same design merged."""
         return self.levels.compressed()
 
     def sigma(self, values: Array) -> Array:
+        """(S,) the residual SD; 1 if the standard errors are known."""
         return values[:, self.noise] if self.noise >= 0 else np.ones(len(values))
 
     def deviations(self, state: State) -> Array:
@@ -128,7 +132,7 @@ if (U > 0) squares += dot_product(effects, {times("cross", "d_and_effects")} - 2
 
 
 def gaussian_statistics(model: Model) -> Gaussian | None:
-    """None unless the model is one normal response with a linear mean and no formula for sigma."""
+    """The statistics of one normal response with a linear mean and no formula for sigma; else None."""
     likelihood, *others = model.likelihoods
     if others or not isinstance(likelihood, Independent) or len(model.rows.predictors) > 1:
         return None

@@ -3,13 +3,15 @@
 Let x = (theta - centre, effects), and let the log likelihood be near -x'Hx / 2 + g'x. Then, in order:
 
 1. scalars: theta = centre + rotation z, after any skewed entries of z are warped;
-2. the joint tier: some coefficients ("lifted") and the effects of small blocks, by one dense Cholesky factor;
+2. the joint part: some coefficients ("lifted") and the effects of small blocks, by one dense Cholesky factor;
 3. each large block, level by level.
 
 In 2 and 3, given all that came before and the current SDs, x = mean + R'^-1 z; R R' = H + prior precision.
 That is centred where the data dominate a level and non-centred where its SD does, at every value of the SD.
 The Jacobian is exact whatever H and g are: a poor guess costs time and changes no answer. With H = 0 this is
-the usual non-centred parameterisation.
+the usual non-centred parameterisation. The method is the reparameterisation of Tan (2021), a form of partial
+non-centring (Papaspiliopoulos, Roberts and Sköld 2007). Coefficients are "lifted" out of 1 into 2 when their
+width depends on an SD, as an intercept's does on that of a factor with few levels.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,10 +28,16 @@ from bglm_cli.program.warp import warp
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
 
+_SPARSE_PARTS = ("data", "indices", "indptr", "shape")
+_SAVED_AS = {"linear_term": "pull"}  # as in the Stan text, and in saved fits of every format
+
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """z is the scalars, then the latent part: L lifted coefficients and the U effects that are sampled."""
+    """A map from z to a model's parameters and effects.
+
+    z is the scalars, then the latent part: L lifted coefficients and the U effects that are sampled.
+    """
 
     centre: Array  # (P,)
     rotation: csr_array  # (P, scalars)
@@ -39,28 +47,31 @@ class Geometry:
     n_blocks: int  # that are sampled; a last block beyond them is integrated out
     n_joint_blocks: int
     lifted: Array  # (L,) parameter indices
-    lifted_prior: Array  # (2, L): the precision and pull of their priors
+    lifted_prior: Array  # (2, L): the precision and linear term of their priors
     joint_curvature: Array  # square, over the lifted coefficients and the joint blocks
     level_curvature: Array  # each other block's (entries, J), flattened one after another
-    pull: Array  # (L + U,) g
+    linear_term: Array  # (L + U,) g
     coupling: csr_array  # (L + U, P + U): H against the earlier entries of x
-    stretch_in: csr_array  # z += out (in z) widens the few directions that levels taken singly miss
+    # A low-rank correction, z += stretch_out (stretch_in z), for the correlations between a block's levels.
+    stretch_in: csr_array
     stretch_out: csr_array
     noise: int = -1  # the index of a Gaussian sigma, with whose square H shrinks
     noise_reference: float = 1.0  # the sigma at which H was taken
 
     @property
     def n_scalars(self) -> int:
+        """The number of leading entries of z that stand for parameters."""
         return int(self.rotation.shape[1])
 
     @property
     def size(self) -> int:
-        return self.n_scalars + len(self.pull)
+        """D, the length of z."""
+        return self.n_scalars + len(self.linear_term)
 
     def place(self, z: Array, space: Space, blocks: Sequence[EffectBlock]) -> tuple[State, Array]:
         """The state at (S, D) points, with decorrelated effects, and the (S,) log Jacobian."""
         n_parameters, n_lifted = len(self.centre), len(self.lifted)
-        x = np.zeros((len(z), n_parameters + len(self.pull) - n_lifted))
+        x = np.zeros((len(z), n_parameters + len(self.linear_term) - n_lifted))
         scalars = np.array(z[:, : self.n_scalars])
         scalars[:, self.warped], log_warp = warp(scalars[:, self.warped], self.warps)
         x[:, :n_parameters] = (self.rotation @ scalars.T).T
@@ -84,48 +95,52 @@ class Geometry:
             curvature = self.level_curvature[taken : taken + count].reshape(-1, len(block.levels))
             taken += count
             roots, shape = level_roots(curvature, precision), (len(z), block.width, len(block.levels))
-            whitened = solve_lower(roots, self._pull(rows, x).reshape(shape)) + latent[:, rows].reshape(shape)
+            whitened = solve_lower(roots, self._linear_term(rows, x).reshape(shape)) + latent[
+                :, rows
+            ].reshape(shape)
             x[:, n_parameters:][:, block.span] = solve_upper(roots, whitened).reshape(len(z), -1)
             log_jacobian -= log_determinants(roots).sum(axis=1)
         return State(values, x[:, n_parameters:]), log_jacobian
 
-    def _pull(self, rows: slice, x: Array) -> Array:
-        return np.ascontiguousarray(self.pull[rows] - (self.coupling[rows] @ x.T).T)
+    def _linear_term(self, rows: slice, x: Array) -> Array:
+        return np.ascontiguousarray(self.linear_term[rows] - (self.coupling[rows] @ x.T).T)
 
     def _place_joint(
         self, x: Array, latent: Array, noise: Array, blocks: Sequence[EffectBlock], precisions: list[Array]
     ) -> Array:
         n_lifted, size = len(self.lifted), len(self.joint_curvature)
         total = np.tile(self.joint_curvature, (len(x), 1, 1))
-        pull = self._pull(slice(size), x)
+        linear_term = self._linear_term(slice(size), x)
         total[:, range(n_lifted), range(n_lifted)] += self.lifted_prior[0] * noise**2
-        pull[:, :n_lifted] += self.lifted_prior[1] * noise**2
+        linear_term[:, :n_lifted] += self.lifted_prior[1] * noise**2
         for block, precision in zip(blocks[: self.n_joint_blocks], precisions, strict=False):
             at = n_lifted + block.start + np.arange(block.size).reshape(block.width, -1)
             total[:, at[:, None], at[None]] += precision[..., None]
         root = np.linalg.cholesky(total)
-        placed = np.linalg.solve(total, pull[..., None] + root @ latent[:, :size, None])[..., 0]
+        placed = np.linalg.solve(total, linear_term[..., None] + root @ latent[:, :size, None])[..., 0]
         x[:, self.lifted] = placed[:, :n_lifted]
         x[:, len(self.centre) :][:, : size - n_lifted] = placed[:, n_lifted:]
         return np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
 
     def without(self, last: EffectBlock) -> "Geometry":
         """For a program that integrates the last block out."""
-        rows = len(self.pull) - last.size
+        rows = len(self.linear_term) - last.size
         kept = len(self.level_curvature) - len(triangle(last.width)) * len(last.levels)
         return replace(
             self,
             n_blocks=self.n_blocks - 1,
             level_curvature=self.level_curvature[:kept],
-            pull=self.pull[:rows],
+            linear_term=self.linear_term[:rows],
             coupling=self.coupling[:rows, : len(self.centre) + last.start],
             stretch_in=self.stretch_in[:, :rows],
             stretch_out=self.stretch_out[:rows],
         )
 
     def to_arrays(self) -> dict[str, Array]:
+        """Plain arrays, to save with a fit."""
         arrays: dict[str, Array] = {}
-        for name, value in vars(self).items():
+        for field, value in vars(self).items():
+            name = _SAVED_AS.get(field, field)
             if isinstance(value, csr_array):
                 arrays |= {f"{name}.{part}": np.asarray(getattr(value, part)) for part in _SPARSE_PARTS}
             else:
@@ -134,16 +149,13 @@ class Geometry:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "Geometry":
+        """The inverse of `to_arrays`."""
         found: dict[str, Any] = {}
         for field in fields(cls):
-            if f"{field.name}.indptr" in arrays:
-                *entries, shape = (np.array(arrays[f"{field.name}.{part}"]) for part in _SPARSE_PARTS)
+            name = _SAVED_AS.get(field.name, field.name)
+            if f"{name}.indptr" in arrays:
+                *entries, shape = (np.array(arrays[f"{name}.{part}"]) for part in _SPARSE_PARTS)
                 found[field.name] = csr_array(tuple(entries), shape=tuple(shape))
             else:
-                found[field.name] = (
-                    arrays[field.name].item() if field.type in (int, float) else arrays[field.name]
-                )
+                found[field.name] = arrays[name].item() if field.type in (int, float) else arrays[name]
         return cls(**found)
-
-
-_SPARSE_PARTS = ("data", "indices", "indptr", "shape")

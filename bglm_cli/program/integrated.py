@@ -30,6 +30,8 @@ if (n_integrated > 0) {{  // the last block's effects, integrated out exactly
 
 @dataclass(frozen=True, eq=False)
 class Integrated:
+    """A block's sufficient statistics by level, for the marginal likelihood of Laird and Ware (1982)."""
+
     block: EffectBlock | None
     gram: Array  # (entries, J): Z'Z within each level
     score: Array  # (q J,) Z'r
@@ -38,13 +40,14 @@ class Integrated:
 
     @classmethod
     def nothing(cls) -> "Integrated":
+        """No block, so that one Stan text serves models with and without one."""
         return cls(None, np.zeros(0), np.zeros(0), csr_array((0, 1)), np.zeros(0))
 
     def _solved(self, values: Array, sigma: Array, x: Array) -> tuple[Roots, Array]:
         assert self.block
         roots = level_roots(self.gram, self.block.covariance.precision(values) * sigma[:, None, None] ** 2)
-        pull = np.ascontiguousarray(self.score - (self.cross @ x.T).T)
-        return roots, solve_lower(roots, pull.reshape(len(x), self.block.width, -1))
+        linear_term = np.ascontiguousarray(self.score - (self.cross @ x.T).T)
+        return roots, solve_lower(roots, linear_term.reshape(len(x), self.block.width, -1))
 
     def log_integral(self, values: Array, sigma: Array, x: Array) -> Array:
         """(S,) what the block adds to the log likelihood of a model without it."""
@@ -88,6 +91,7 @@ class Integrated:
         )
 
     def stan(self) -> Fragment:
+        """`log_integral` in Stan."""
         per_level = "n_integrated * n_varying[B]"
         data = (
             Datum("int", "n_integrated", len(self.counts), "levels integrated out, after merging like ones"),

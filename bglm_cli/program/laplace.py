@@ -1,9 +1,10 @@
 """Finding where a posterior lies and how wide it is, before any sampling.
 
-Two searches alternate. The inner one is Newton's method on coefficients and effects, given the SDs and the
-family's parameters. The outer one moves those, with the inner parameters averaged over their approximation:
-a joint mode would drive every SD to zero. Outside Gaussian models, a few last rounds replace the derivatives
-at the mode by their averages.
+This is Laplace's method (Tierney and Kadane 1986), with two searches that alternate. The inner one is
+Newton's method on coefficients and effects, given the SDs and the family's parameters. The outer one moves
+those, with the inner parameters averaged over their approximation: a joint mode would drive every SD to zero.
+Outside Gaussian models, a few last rounds replace the derivatives at the mode by their averages (Opper and
+Archambeau 2009).
 """
 
 from contextlib import suppress
@@ -15,24 +16,22 @@ from scipy import sparse
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
-from bglm_cli.program.averaging import averaged_expansion, stratified_normals
 from bglm_cli.program.by_rows import ByRows
-from bglm_cli.program.climb import climb
-from bglm_cli.program.elimination import Approximation, eliminate
-from bglm_cli.program.evaluation import Evaluation, Expansion
+from bglm_cli.program.differences import newton_maximise
+from bglm_cli.program.elimination import NormalApproximation, ParameterPartition, eliminate
+from bglm_cli.program.evaluation import Evaluation, Expansion, log_joint
 from bglm_cli.program.geometry import Geometry
+from bglm_cli.program.noncentred import starting_point, typical_scales
 from bglm_cli.program.program import Program
-from bglm_cli.program.refine import averaged_density, refine, rescaled
-from bglm_cli.program.rough import rough_scales, starting_point
+from bglm_cli.program.refine import averaged_density, averaged_expansion, refine, rescaled, stratified_normals
 from bglm_cli.program.space import FREE, Space
-from bglm_cli.program.tiers import Tiers
 from bglm_cli.terms.blocks import correlate_levels
 from bglm_cli.terms.parameters import State
 
 _MOST_ROUNDS = 8
 _MOST_AVERAGINGS = 4
 _MOST_NEWTON_STEPS = 100
-_SETTLED = 0.05  # a gain in log density
+_CONVERGED = 0.05  # a gain in log density
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,33 +41,38 @@ class _Point:
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class LaplaceSearch:
+    """The search for one mode. `integrates` is true if the program integrates the last block out."""
+
     model: Model
     space: Space
     evaluation: Evaluation
-    tiers: Tiers
+    partition: ParameterPartition
     integrates: bool
 
     def geometry(self, start: Array | None, effects: Array | None) -> Geometry:
-        """Raises LinAlgError or FloatingPointError where there is no usable approximation."""
+        """The geometry at the mode reached from these values and effects, or from the usual start.
+
+        Raises LinAlgError or FloatingPointError where there is no usable approximation.
+        """
         effects = np.zeros(self.model.n_effects) if effects is None else effects
         point = _Point(starting_point(self.model, self.space, start), effects)
         if self.model.measurements:
             return self._geometry_of_true_values(point)
-        outer, root = self.tiers.outer, np.zeros((0, 0))
-        point, normal = self._settle(point)
+        outer, root = self.partition.outer, np.zeros((0, 0))
+        point, normal = self._inner_mode(point)
         for _ in range(_MOST_ROUNDS if len(outer) else 0):
-            theta, root = self._move_outer(normal)
+            theta, root = self._outer_mode(normal)
             move = (theta - point.theta)[outer]
-            point, normal = self._settle(_Point(theta, point.effects))
+            point, normal = self._inner_mode(_Point(theta, point.effects))
             if np.abs(np.linalg.solve(root, move)).max() < 0.5:
                 break
         if self.model.blocks and isinstance(self.evaluation, ByRows):
             normal, root = self._average(normal, root)
         return self._finish(normal, root)
 
-    def _finish(self, normal: Approximation, root: Array) -> Geometry:
-        program, outer = self._program(normal, stretch=True), self.tiers.outer
+    def _finish(self, normal: NormalApproximation, root: Array) -> Geometry:
+        program, outer = self._program(normal, stretch=True), self.partition.outer
         scaling = sparse.block_diag([sparse.eye_array(program.geometry.n_scalars - len(outer)), root], "csr")
         geometry = rescaled(program.geometry, scaling, float(np.linalg.slogdet(root)[1]))
         return refine(replace(program, geometry=geometry), len(outer) > 0)
@@ -79,13 +83,19 @@ class Search:
         So such slopes join the outer search, which here repeats the inner one at every point that it tries
         (nested Laplace approximation; Rue, Martino and Chopin 2009).
         """
-        tiers = self.tiers
+        partition = self.partition
         slopes = [
-            i for q in self.model.quantities if q.kind == "b" for i in q.weights or () if i in tiers.others
+            i
+            for q in self.model.quantities
+            if q.kind == "b"
+            for i in q.weights or ()
+            if i in partition.others
         ]
-        outer = np.union1d(tiers.outer, slopes).astype(int)
-        nested = replace(self, tiers=replace(tiers, inner=np.setdiff1d(tiers.inner, outer), outer=outer))
-        best, (point, normal) = -np.inf, nested._settle(start)
+        outer = np.union1d(partition.outer, slopes).astype(int)
+        nested = replace(
+            self, partition=replace(partition, inner=np.setdiff1d(partition.inner, outer), outer=outer)
+        )
+        best, (point, normal) = -np.inf, nested._inner_mode(start)
 
         def log_marginals(moves: Array) -> Array:
             nonlocal best, point, normal
@@ -94,25 +104,27 @@ class Search:
                 theta = origin.theta.copy()
                 theta[outer] = start.theta[outer] + move * self._scales[outer]
                 with suppress(np.linalg.LinAlgError, FloatingPointError):
-                    settled = nested._settle(self._recentred(origin, theta))
+                    settled = nested._inner_mode(self._recentred(origin, theta))
                     program = nested._program(settled[1], stretch=False)
                     found[number] = program.log_density(np.zeros((1, program.geometry.size)))[0]
                     if found[number] > best:
                         best, (point, normal) = found[number], settled
             return found
 
-        climb(log_marginals, len(outer), 0.04)
+        newton_maximise(log_marginals, len(outer), 0.04)
         # True values shift with the slopes and the family's parameters, which only the inner tier can follow.
         own = [i for block in self.model.blocks for i in (*block.covariance.sds, *block.covariance.partials)]
-        inner = np.union1d(tiers.inner, np.setdiff1d(tiers.outer, own))
-        final = replace(self, tiers=replace(tiers, inner=inner, outer=np.setdiff1d(tiers.outer, inner)))
+        inner = np.union1d(partition.inner, np.setdiff1d(partition.outer, own))
+        final = replace(
+            self, partition=replace(partition, inner=inner, outer=np.setdiff1d(partition.outer, inner))
+        )
         program = nested._program(normal, stretch=False)
         z = stratified_normals(program.geometry.size)
         z[:, : program.geometry.n_scalars] = 0
-        theta, effects, expansion = averaged_expansion(program, z, final.tiers.others)
+        theta, effects, expansion = averaged_expansion(program, z, final.partition.others)
         normal = final._approximate(_Point(theta, effects), expansion)
         return final._finish(
-            normal, final._move_outer(normal)[1] if len(final.tiers.outer) else np.zeros((0, 0))
+            normal, final._outer_mode(normal)[1] if len(final.partition.outer) else np.zeros((0, 0))
         )
 
     def _recentred(self, point: _Point, theta: Array) -> _Point:
@@ -128,12 +140,12 @@ class Search:
                 )[0]
         return _Point(theta, point.effects)
 
-    def _average(self, normal: Approximation, root: Array) -> tuple[Approximation, Array]:
+    def _average(self, normal: NormalApproximation, root: Array) -> tuple[NormalApproximation, Array]:
         """Rounds are kept while they raise the evidence's lower bound, the mean log density."""
-        outer, best, highest = self.tiers.outer, (normal, root), -np.inf
+        outer, best, highest = self.partition.outer, (normal, root), -np.inf
         with suppress(np.linalg.LinAlgError, FloatingPointError):
             for remaining in reversed(range(_MOST_AVERAGINGS + 1)):
-                geometry, mode = eliminate(self.model, self.tiers, normal, stretch=False)
+                geometry, mode = eliminate(self.model, self.partition, normal, stretch=False)
                 program = Program(self.model, self.space, self.evaluation, geometry)
                 z = mode + stratified_normals(geometry.size)
                 z[:, geometry.n_scalars - len(outer) : geometry.n_scalars] = 0
@@ -141,98 +153,103 @@ class Search:
                 gain = bound - highest
                 if gain > 0:
                     best, highest = (normal, root), bound
-                if not (remaining and gain > _SETTLED):
+                if not (remaining and gain > _CONVERGED):
                     break
                 normal, root = self._average_once(program, z, root)
         return best
 
-    def _average_once(self, program: Program, z: Array, root: Array) -> tuple[Approximation, Array]:
-        theta, effects, expansion = averaged_expansion(program, z, self.tiers.others)
+    def _average_once(self, program: Program, z: Array, root: Array) -> tuple[NormalApproximation, Array]:
+        theta, effects, expansion = averaged_expansion(program, z, self.partition.others)
         normal = self._approximate(_Point(theta, effects), expansion)
-        if not len(self.tiers.outer):
+        if not len(self.partition.outer):
             return normal, root
-        theta, root = self._move_outer(normal)
+        theta, root = self._outer_mode(normal)
         return replace(normal, centre=theta, values=self.space.constrain(theta[None])[0]), root
 
-    def _program(self, normal: Approximation, stretch: bool) -> Program:
-        geometry, _ = eliminate(self.model, self.tiers, normal, stretch)
+    def _program(self, normal: NormalApproximation, stretch: bool) -> Program:
+        geometry, _ = eliminate(self.model, self.partition, normal, stretch)
         if self.integrates:
             geometry = geometry.without(self.model.blocks[-1])
         if (noise := self.evaluation.noise) >= 0:
             geometry = replace(geometry, noise=noise, noise_reference=float(normal.values[0, noise]))
         return Program(self.model, self.space, self.evaluation, geometry)
 
-    def _move_outer(self, normal: Approximation) -> tuple[Array, Array]:
+    def _outer_mode(self, normal: NormalApproximation) -> tuple[Array, Array]:
         """The centre with the outer parameters at their best, and a root of their covariance."""
         program = self._program(normal, stretch=False)
-        n_scalars, n_outer = program.geometry.n_scalars, len(self.tiers.outer)
-        move, root = climb(averaged_density(program, slice(n_scalars - n_outer, n_scalars)), n_outer)
+        n_scalars, n_outer = program.geometry.n_scalars, len(self.partition.outer)
+        move, root = newton_maximise(
+            averaged_density(program, slice(n_scalars - n_outer, n_scalars)), n_outer
+        )
         theta = normal.centre.copy()
-        theta[self.tiers.outer] += move
+        theta[self.partition.outer] += move
         return theta, root
 
-    def _settle(self, point: _Point) -> tuple[_Point, Approximation]:
-        height = self._height(point)
-        if not np.isfinite(height):
+    def _inner_mode(self, point: _Point) -> tuple[_Point, NormalApproximation]:
+        """Newton's method on the inner parameters and the effects, with steps halved until they gain."""
+        current = self._log_density(point)
+        if not np.isfinite(current):
             raise FloatingPointError("the density is not finite at the starting point")
         normal = self._approximate(point)
         for _ in range(_MOST_NEWTON_STEPS):
-            aim = self._mode(normal)
+            aim = self._newton_point(normal)
             for share in 0.5 ** np.arange(30):
                 trial = _Point(*(a + share * (b - a) for a, b in zip(vars(point).values(), aim, strict=True)))
-                if (trial_height := self._height(trial)) >= height - 1e-6:
+                if (reached := self._log_density(trial)) >= current - 1e-6:
                     break
             else:
                 break
-            gain, point, height = trial_height - height, trial, trial_height
+            gain, point, current = reached - current, trial, reached
             normal = self._approximate(point)
-            if gain < _SETTLED * share:
+            if gain < _CONVERGED * share:
                 break
         return point, normal
 
-    def _mode(self, normal: Approximation) -> tuple[Array, Array]:
-        geometry, z = eliminate(self.model, self.tiers, normal, stretch=False)
+    def _newton_point(self, normal: NormalApproximation) -> tuple[Array, Array]:
+        geometry, z = eliminate(self.model, self.partition, normal, stretch=False)
         move = geometry.rotation @ z[: geometry.n_scalars]
         # A bounded parameter's coordinate is a logarithm, which a quadratic describes only nearby.
         shorten = max(1.0, np.abs(move[self.space.ranges != FREE]).max(initial=0) / 2)
         state, _ = geometry.place(z[None] / shorten, self.space, self.model.blocks)
         theta = normal.centre + move / shorten
-        theta[self.tiers.lifted] = state.values[0, self.tiers.lifted]
+        theta[self.partition.lifted] = state.values[0, self.partition.lifted]
         return theta, state.effects[0]
 
-    def _height(self, point: _Point) -> float:
+    def _log_density(self, point: _Point) -> float:
         values, log_jacobian = self.space.constrain(point.theta[None])
-        state = State(values, point.effects[None])
-        total = log_jacobian + self.model.prior.log_density(values) + self.evaluation.log_likelihood(state)
-        total = sum((block.log_density(values, state.effects) for block in self.model.blocks), total)
+        total = log_jacobian + log_joint(self.model, self.evaluation, State(values, point.effects[None]))
         return float(total[0]) if np.isfinite(total[0]) else -np.inf
 
     @cached_property
     def _scales(self) -> Array:
-        return rough_scales(self.model, self.space)
+        return typical_scales(self.model, self.space)
 
-    def _approximate(self, point: _Point, expansion: Expansion | None = None) -> Approximation:
+    def _approximate(self, point: _Point, expansion: Expansion | None = None) -> NormalApproximation:
         theta, space, n_parameters = point.theta, self.space, len(point.theta)
-        expansion = expansion or self.evaluation.expand(space, theta, point.effects, self.tiers.others)
+        expansion = expansion or self.evaluation.expand(space, theta, point.effects, self.partition.others)
         if not (np.isfinite(expansion.gradient).all() and np.isfinite(expansion.curvature.data).all()):
             raise FloatingPointError("the likelihood has no finite derivatives here")
         values = space.constrain(theta[None])[0]
-        is_bent = np.isin(range(n_parameters), self.tiers.coefficients) & (space.ranges != FREE)
+        is_bent = np.isin(range(n_parameters), self.partition.coefficients) & (space.ranges != FREE)
         nudge = 1e-4 * is_bent
         up, down = space.constrain(np.array([theta + nudge, theta - nudge]))[0]
         slope = np.where(is_bent, (up - down) / 2e-4, 1.0) * space.is_sampled
         chain = sparse.diags_array(np.append(slope, np.ones(len(point.effects))))
         curvature = sparse.csr_array(chain @ expansion.curvature @ chain)
-        pull = chain @ expansion.gradient + curvature @ np.append(np.zeros(n_parameters), point.effects)
+        linear_term = chain @ expansion.gradient + curvature @ np.append(
+            np.zeros(n_parameters), point.effects
+        )
 
         # Priors are differenced over part of a posterior SD, which also rounds off a kink.
         steps = 0.3 * (np.abs(curvature.diagonal()[:n_parameters]) + self._scales**-2) ** -0.5
         moves = np.diag(steps * space.is_sampled)
-        heights = space.log_prior(theta + np.vstack([np.zeros(n_parameters), moves, -moves]))
-        above, below = (heights[1:] - heights[0]).reshape(2, -1)
+        log_prior = space.log_prior(theta + np.vstack([np.zeros(n_parameters), moves, -moves]))
+        above, below = (log_prior[1:] - log_prior[0]).reshape(2, -1)
         bend = np.where(is_bent, expansion.gradient[:n_parameters] * (up + down - 2 * values[0]) / 1e-8, 0)
         prior_curvature = np.maximum(-(above + below) / steps**2 - bend, 0)
-        prior_pull = (above - below) / (2 * steps)
-        # In a heavy tail the curvature is negative; that of a normal with the same pull is a safe stand-in.
-        prior_curvature = np.where(prior_curvature > 0, prior_curvature, 0.25 * prior_pull**2)
-        return Approximation(theta, values, curvature, pull, prior_curvature, prior_pull, self._scales)
+        prior_linear_term = (above - below) / (2 * steps)
+        # In a heavy tail the curvature is negative; that of a normal with the same slope is a safe stand-in.
+        prior_curvature = np.where(prior_curvature > 0, prior_curvature, 0.25 * prior_linear_term**2)
+        return NormalApproximation(
+            theta, values, curvature, linear_term, prior_curvature, prior_linear_term, self._scales
+        )

@@ -78,6 +78,7 @@ STAN_FUNCTIONS = (STAN_CORRELATION_ROOT, _COVARIANCE, _ENTRY, _ROOTS, _FORWARD)
 
 
 def stan_blocks(blocks: Sequence[EffectBlock]) -> Fragment:
+    """Stan that forms each block's `precision`, and adds its normalising constant to the target."""
     widest = max(block.width for block in blocks)
 
     def padded(rows: list[list[int]], length: int) -> Array:
@@ -105,6 +106,7 @@ for (b in 1:B) {
 
 
 def triangle(width: int) -> list[tuple[int, int]]:
+    """The (row, column) of each entry of a lower triangle, by rows."""
     return [(row, column) for row in range(width) for column in range(row + 1)]
 
 
@@ -133,6 +135,7 @@ def block_matrix(matrices: Array) -> sparse.csr_array:
 
 
 def level_roots(curvature: Array, precision: Array) -> Roots:
+    """Each level's Cholesky factor of its (entries, J) curvature plus an (S, q, q) precision."""
     roots: Roots = {}
     for (i, j), entries in zip(triangle(precision.shape[1]), curvature, strict=True):
         rest = entries + precision[:, i, j, None]
@@ -142,13 +145,13 @@ def level_roots(curvature: Array, precision: Array) -> Roots:
     return roots
 
 
-def solve_lower(roots: Roots, pull: Array) -> Array:
-    """y with R y = pull, in place; both (S, q, J)."""
-    for i in range(pull.shape[1]):
+def solve_lower(roots: Roots, linear_term: Array) -> Array:
+    """y with R y = linear_term, in place; both (S, q, J)."""
+    for i in range(linear_term.shape[1]):
         for k in range(i):
-            pull[:, i] -= roots[i, k] * pull[:, k]
-        pull[:, i] /= roots[i, i]
-    return pull
+            linear_term[:, i] -= roots[i, k] * linear_term[:, k]
+        linear_term[:, i] /= roots[i, i]
+    return linear_term
 
 
 def solve_upper(roots: Roots, target: Array) -> Array:

@@ -9,12 +9,12 @@ from threadpoolctl import threadpool_limits
 from bglm_cli.arrays import Array
 from bglm_cli.model.likelihood import Independent
 from bglm_cli.model.model import Model
-from bglm_cli.program.collapse import collapse
+from bglm_cli.program.evaluation import collapse
 from bglm_cli.program.multistart import NEGLIGIBLE, Multistart
-from bglm_cli.program.plan import Path, fitted_program, unfitted_program
+from bglm_cli.program.noncentred import starting_point
+from bglm_cli.program.plan import Path, fitted_program, noncentred_program
 from bglm_cli.program.program import Program
 from bglm_cli.program.restarts import restarts, strains
-from bglm_cli.program.rough import starting_point
 from bglm_cli.program.space import Space
 from bglm_cli.program.stand_in import hyperparameters, shrunken, stand_in, with_hyperparameters
 from bglm_cli.program.starts import diffuse_draws
@@ -53,7 +53,7 @@ def find_modes(model: Model, path: Path) -> ModeSearch:
             _search(stand_in(model)) if len(shrunken(model)) <= _MOST_SHRUNKEN else ([], False, False)
         )
         if not found or (model.shrinkages and not has_rivals):
-            program, taken = unfitted_program(model, path)
+            program, taken = noncentred_program(model, path)
             return ModeSearch((Mode(program, taken, program.centre.values[0], 0.0),), trusted)
         # A stand-in's masses are wrong by about as much as its own priors are strained.
         doubts = [
@@ -90,7 +90,7 @@ def plan_at(mode: Mode, path: Path) -> Mode:
             return replace(mode, program=fitted, path=path)
         # Where an SD's approximation has failed, the usual start is the safer one.
         start = None if mode.sds is None and mode.program.model.blocks else mode.values
-        program, taken = unfitted_program(mode.program.model, path, start, mode.sds)
+        program, taken = noncentred_program(mode.program.model, path, start, mode.sds)
     return replace(mode, program=program, path=taken)
 
 
@@ -215,7 +215,7 @@ def _exact_modes(search: Multistart, first: Program | None) -> list[Mode]:
         )
         path: Path = "fast"
         if not program or maximum.distance(program.geometry.centre) > _APART**2:
-            program, path = unfitted_program(model, "rough", values, maximum.sds)
+            program, path = noncentred_program(model, "rough", values, maximum.sds)
         modes.append(Mode(program, path, values, maximum.log_mass, maximum.sds))
     return modes
 
@@ -241,5 +241,5 @@ def _with_shrinkage(model: Model, mode: Mode) -> Mode:
     values, sds, coefficients = with_hyperparameters(model, mode.values), mode.sds.copy(), shrunken(model)
     sds[hyperparameters(model)] = min(1.0, (sds[coefficients] / np.abs(values[coefficients])).min())
     sds[coefficients] /= model.prior.scales(values[None])[0, coefficients]
-    program, path = unfitted_program(model, "rough", values, sds)
+    program, path = noncentred_program(model, "rough", values, sds)
     return Mode(program, path, values, mode.log_mass, sds)

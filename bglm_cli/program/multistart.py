@@ -32,6 +32,7 @@ class Maximum:
 
     @property
     def log_mass(self) -> float:
+        """By Laplace's approximation, up to a constant."""
         return self.log_density + self.log_volume
 
     @property

@@ -2,7 +2,7 @@
 
 A path names how the likelihood is evaluated and where the geometry comes from:
 
-    plain   every row; rough scales and non-centred effects
+    plain   every row; typical scales and non-centred effects
     rough   sufficient statistics where there are any; the same geometry
     fast    sufficient statistics likewise; a geometry fitted to the posterior
 
@@ -20,17 +20,14 @@ from threadpoolctl import threadpool_limits
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.program.by_rows import ByRows
-from bglm_cli.program.collapse import collapse
-from bglm_cli.program.elimination import MOST_DENSE
-from bglm_cli.program.evaluation import Evaluation
+from bglm_cli.program.elimination import MOST_DENSE, ParameterPartition, partition_parameters
+from bglm_cli.program.evaluation import Evaluation, collapse
 from bglm_cli.program.gaussian import Gaussian, gaussian_statistics
 from bglm_cli.program.geometry import Geometry
-from bglm_cli.program.laplace import Search
-from bglm_cli.program.peaks import highest_peak
+from bglm_cli.program.laplace import LaplaceSearch
+from bglm_cli.program.noncentred import noncentred_geometry
 from bglm_cli.program.program import Program
-from bglm_cli.program.rough import rough_geometry
 from bglm_cli.program.space import Space
-from bglm_cli.program.tiers import Tiers, choose_tiers
 
 Path = Literal["plain", "rough", "fast"]
 
@@ -42,52 +39,42 @@ def _evaluation(model: Model, path: Path) -> Evaluation:
     return gaussian or ByRows(model, collapse(model))
 
 
-def _can_approximate(model: Model, tiers: Tiers, evaluation: Evaluation) -> bool:
+def _can_approximate(model: Model, partition: ParameterPartition, evaluation: Evaluation) -> bool:
     dense_blocks = model.blocks[:-1] if model.blocks and model.blocks[-1].is_diagonal else model.blocks
     return (
         not model.shrinkages  # these posteriors are far from normal
         and len(model.parameters) + sum(block.size for block in dense_blocks) <= MOST_DENSE
-        and len(tiers.others) <= 60
-        and len(tiers.others) ** 2 * evaluation.work <= _MOST_DIFFERENCED
+        and len(partition.others) <= 60
+        and len(partition.others) ** 2 * evaluation.work <= _MOST_DIFFERENCED
     )
 
 
 def fitted_program(model: Model, start: Array | None, effects: Array | None = None) -> Program | None:
-    """With a geometry fitted to the peak that is reached from these values; None if there is none to fit."""
+    """The fast path's program at the mode reached from these (P,) values and (U,) effects.
+
+    None if the model is too large or too far from normal, or if the search fails.
+    """
     space, evaluation = Space(model.prior), _evaluation(model, "fast")
-    tiers = choose_tiers(model, space, isinstance(evaluation, Gaussian))
-    if not (space.is_sampled.any() or model.blocks) or not _can_approximate(model, tiers, evaluation):
+    partition = partition_parameters(model, space, isinstance(evaluation, Gaussian))
+    if not (space.is_sampled.any() or model.blocks) or not _can_approximate(model, partition, evaluation):
         return None
     integrates = False
-    if isinstance(evaluation, Gaussian) and len(model.blocks) > tiers.n_joint_blocks:
+    if isinstance(evaluation, Gaussian) and len(model.blocks) > partition.n_joint_blocks:
         integrates = model.blocks[-1].is_diagonal
         evaluation = replace(evaluation, last=model.blocks[-1] if integrates else None)
     with suppress(np.linalg.LinAlgError, FloatingPointError):
-        geometry = Search(model, space, evaluation, tiers, integrates).geometry(start, effects)
+        geometry = LaplaceSearch(model, space, evaluation, partition, integrates).geometry(start, effects)
         return Program(model, space, evaluation, geometry)
     return None
 
 
-def plan_program(model: Model, path: Path) -> tuple[Program, Path]:
-    """The program, and the path really taken. One BLAS thread keeps it the same on any number of cores."""
-    with threadpool_limits(1), np.errstate(all="ignore"):
-        fitted, start = highest_peak(model, fitted_program)
-        if fitted and path == "fast":
-            return fitted, path
-        return unfitted_program(model, path, start)
-
-
-def unfitted_program(
+def noncentred_program(
     model: Model, path: Path, start: Array | None = None, sds: Array | None = None
 ) -> tuple[Program, Path]:
-    """With rough scales about these values, and non-centred effects; and the path that this amounts to."""
+    """A program with typical scales about these values and non-centred effects, and its path."""
     space = Space(model.prior)
-    program = Program(model, space, _evaluation(model, path), rough_geometry(model, space, start, sds))
+    program = Program(model, space, _evaluation(model, path), noncentred_geometry(model, space, start, sds))
     return program, "rough" if path == "fast" else path
-
-
-def make_program(model: Model, plain: bool = False) -> Program:
-    return plan_program(model, "plain" if plain else "fast")[0]
 
 
 def restore_program(model: Model, path: Path, arrays: Mapping[str, Array]) -> Program:

@@ -11,7 +11,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
-from bglm_cli.program.evaluation import Evaluation
+from bglm_cli.program.evaluation import Evaluation, log_joint
 from bglm_cli.program.gaussian import Gaussian
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.space import Space
@@ -30,6 +30,8 @@ _HEADER = """\
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """A model with a way to evaluate its likelihood, and a geometry to sample it in."""
+
     model: Model
     space: Space
     evaluation: Evaluation
@@ -42,6 +44,7 @@ class Program:
 
     @cached_property
     def code(self) -> str:
+        """The Stan text, which depends on the model's shape alone."""
         fragment = self._fragment
         declarations = (
             f"{d.type} {d.name};" + (f"  // {d.comment}" if d.comment else "") for d in fragment.data
@@ -57,6 +60,7 @@ class Program:
 
     @property
     def data(self) -> dict[str, Any]:
+        """The data that the Stan text declares."""
         return {datum.name: datum.value for datum in self._fragment.data}
 
     @property
@@ -77,6 +81,7 @@ class Program:
         return self.geometry.place(z, self.space, self.model.blocks)[0].values
 
     def batches(self, count: int, work: int = 0) -> Iterator[slice]:
+        """Slices of `count` draws, each small enough to evaluate at once."""
         size = max(1, _BATCH_CELLS // (work or self.work))
         return (slice(first, first + size) for first in range(0, count, size))
 
@@ -85,7 +90,7 @@ class Program:
 
         def at(rows: slice) -> Array:
             state, log_jacobian = self.geometry.place(np.asarray(z[rows]), self.space, self.model.blocks)
-            return log_jacobian + self._log_joint(state)
+            return log_jacobian + log_joint(self.model, self.evaluation, state)
 
         return np.concatenate([_guarded(at, rows, len(z)) for rows in self.batches(len(z))])
 
@@ -97,21 +102,15 @@ class Program:
 
         def at(rows: slice) -> Array:
             effects = decorrelate_levels(self.model.blocks, state.effects[rows])
-            return self._log_joint(State(state.values[rows], effects))
+            return log_joint(self.model, self.evaluation, State(state.values[rows], effects))
 
         batches = self.batches(len(state), self.work + state.effects.shape[1])
         return np.concatenate([_guarded(at, rows, len(state)) for rows in batches])
 
     @property
     def n_sampled_effects(self) -> int:
-        return len(self.geometry.pull) - len(self.geometry.lifted)
-
-    def _log_joint(self, state: State) -> Array:
-        total = self.model.prior.log_density(state.values) + self.evaluation.log_likelihood(state)
-        for block in self.model.blocks:
-            if block.start < state.effects.shape[1]:
-                total += block.log_density(state.values, state.effects)
-        return total
+        """The number of effects that z holds; any others are integrated out."""
+        return len(self.geometry.linear_term) - len(self.geometry.lifted)
 
     def states(self, z: Array, rng: np.random.Generator) -> Iterator[tuple[slice, State]]:
         """The model's own parameters and all its effects at (S, D) points, a batch at a time."""

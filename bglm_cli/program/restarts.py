@@ -17,9 +17,9 @@ from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
 from bglm_cli.priors.kernels import DOUBLE_EXPONENTIAL, LOGISTIC, NORMAL, UNIFORM
 from bglm_cli.priors.prior import Prior, fixed_at
+from bglm_cli.program.noncentred import prior_scale, scatter
 from bglm_cli.program.plan import fitted_program
 from bglm_cli.program.program import Program
-from bglm_cli.program.rough import prior_scale, scatter
 
 _LOG_CONCAVE = (None, NORMAL, LOGISTIC, DOUBLE_EXPONENTIAL, UNIFORM)
 _STRAINED = 4.5  # a fall in a prior's log density from its median: 3 SDs of a normal

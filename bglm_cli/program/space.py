@@ -65,15 +65,19 @@ for (i in 1:P) {
 
 @dataclass(frozen=True)
 class Space:
+    """The transforms of bounded and ordered parameters (Stan Reference Manual, Constraint Transforms)."""
+
     prior: JointPrior
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
+        """(P,) lower and (P,) upper bounds, infinite where there are none."""
         lower, upper = np.array([(p.prior.lower, p.prior.upper) for p in self.prior.parameters]).T
         return lower, upper
 
     @cached_property
     def ranges(self) -> Array:
+        """(P,) each parameter's kind of range, from FREE to FOLLOWING."""
         ranges = ABOVE * np.isfinite(self.bounds[0]) + BELOW * np.isfinite(self.bounds[1])
         for members in self.prior.ordered_sets:
             ranges[members[1:]] = FOLLOWING
@@ -81,6 +85,7 @@ class Space:
 
     @cached_property
     def is_sampled(self) -> Array:
+        """(P,) false for a constant."""
         return np.array([p.prior.constant is None for p in self.prior.parameters])
 
     @cached_property
@@ -118,10 +123,12 @@ class Space:
         return theta
 
     def log_prior(self, theta: Array) -> Array:
+        """(S,) the prior density of theta, Jacobian included."""
         values, log_jacobian = self.constrain(theta)
         return self.prior.log_density(values) + log_jacobian
 
     def stan_values(self) -> Fragment:
+        """`constrain` in Stan: from `theta` to `value`."""
         lower, upper = (np.where(np.isfinite(bound), bound, 0.0) for bound in self.bounds)
         meaning = (
             f"{FREE} free, {ABOVE} above low, {BELOW} below high, {BETWEEN} between, {FOLLOWING} ordered"
@@ -134,6 +141,7 @@ class Space:
         return Fragment((_CONSTRAIN,), data, (_VALUES,))
 
     def stan_priors(self) -> Fragment:
+        """The priors' log density in Stan, then the scaling of any shrunken coefficients."""
         priors = [parameter.prior for parameter in self.prior.parameters]
         kernels = [KERNELS.index(prior.kernel) + 1 if prior.kernel else 0 for prior in priors]
         arguments = np.array([(*prior.arguments, 0.0, 0.0, 0.0, 0.0)[:4] for prior in priors])

@@ -141,6 +141,7 @@ vector[U] effects = tail(x, U);"""
 
 
 def stan_geometry(geometry: Geometry, space: Space, blocks: Sequence[EffectBlock]) -> Fragment:
+    """The Stan data and statements of this geometry."""
     sizes = (
         Datum("int", "D", geometry.size, "the size of z"),
         Datum("int", "P", len(geometry.centre), "scalar parameters: coefficients, SDs, sigma and the like"),
@@ -168,7 +169,7 @@ def _stan_effects(geometry: Geometry) -> Fragment:
     root = _LOOPED_ROOT if len(geometry.joint_curvature) <= _MOST_LOOPED else _BUILT_IN_ROOT
     data = (
         Datum("int", "n_sampled_blocks", geometry.n_blocks, "any block after them is integrated out"),
-        Datum("int", "U", len(geometry.pull) - n_lifted, "their effects"),
+        Datum("int", "U", len(geometry.linear_term) - n_lifted, "their effects"),
         Datum("int", "n_joint_blocks", geometry.n_joint_blocks),
         Datum("int", "n_joint", len(geometry.joint_curvature)),
         Datum("int", "L", n_lifted, "coefficients placed jointly with those blocks"),
@@ -178,7 +179,10 @@ def _stan_effects(geometry: Geometry) -> Fragment:
         Datum("int", "n_level_entries", len(geometry.level_curvature)),
         Datum("vector[n_level_entries]", "level_curvature", geometry.level_curvature),
         Datum(
-            "vector[L + U]", "pull", geometry.pull, "with the curvatures, a normal guess at the likelihood"
+            "vector[L + U]",
+            "pull",
+            geometry.linear_term,
+            "with the curvatures, a normal guess at the likelihood",
         ),
         Datum("int", "noise_index", geometry.noise + 1, "a Gaussian sigma, which scales that guess"),
         Datum("real", "noise_reference", geometry.noise_reference),

@@ -12,7 +12,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.priors.kernels import STUDENT_T
 from bglm_cli.priors.prior import Prior, fixed_at
-from bglm_cli.program.rough import starting_point
+from bglm_cli.program.noncentred import starting_point
 from bglm_cli.program.space import Space
 
 _DRAWS = 200

@@ -8,7 +8,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
-from bglm_cli.program.rough import starting_point
+from bglm_cli.program.noncentred import starting_point
 from bglm_cli.program.space import FREE, Space
 from bglm_cli.program.surface import Surface
 

@@ -8,7 +8,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.model.rows import Rows
-from bglm_cli.program.rough import free_directions, rough_scales
+from bglm_cli.program.noncentred import free_directions, typical_scales
 from bglm_cli.program.space import FREE, Space
 from bglm_cli.terms.parameters import State
 
@@ -31,11 +31,13 @@ class Surface:
 
     @cached_property
     def space(self) -> Space:
+        """The transforms between theta and the parameters."""
         return Space(self.model.prior)
 
     @cached_property
     def scales(self) -> Array:
-        return rough_scales(self.model, self.space)
+        """(P,) typical scales in theta."""
+        return typical_scales(self.model, self.space)
 
     @cached_property
     def free(self) -> Array:
@@ -74,6 +76,7 @@ class Surface:
         return (len(self._stencil) + 4) * (n_rows + size) + size**2 * (n_rows / 40 + size / 5 + 2)
 
     def state(self, theta: Array) -> State:
+        """The parameters on their own scales, with the held effects."""
         effects = np.broadcast_to(self.effects, (len(theta), len(self.effects)))
         return State(self.space.constrain(theta)[0], effects)
 

@@ -32,6 +32,7 @@ from bglm_cli.workflow.job import (
 from bglm_cli.workflow.options import Options
 
 MOST_CHANGES = 8
+MISSED_MODE = "an earlier bglm made it, and its chains missed a mode that holds part of the posterior"
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,9 +135,10 @@ def _current(job: Job, inputs: Inputs, replace_stale: bool) -> SavedFit | None:
         return saved
     command = f"`bglm fit{' SPEC' * is_given}{' --prior' * job.options.prior}`"
     if saved and (job.options.no_fit or is_given or not replace_stale):
+        run = "Run" if MISSED_MODE in differences else "Undo the change, or run"
         raise InputError(
             f"The fit in {shown(saved.path.parent.parent)} is stale:{differences}",
-            remedy=f"Undo the change, or run {command} to fit again. It keeps this fit as the one before.",
+            remedy=f"{run} {command} to fit again. It keeps this fit as the one before.",
         )
     if job.options.no_fit:
         problem = f"There is no fit in {shown(job.folder)}, and --no-fit forbids making one."
@@ -148,8 +150,18 @@ def _changes(job: Job, inputs: Inputs, saved: SavedFit) -> str:
     """How the saved fit differs from the one asked for, as a list to print."""
     spec = spec_with(job, sampler_flags(job))
     found = changes(saved, inputs.fingerprint, inputs.datasets, spec.sampler, inputs.model.learned)
+    if not found and saved.manifest["format"] == 1 and not saved.prior_only:
+        found = _missed_modes(job, inputs, saved)
     more = [f"and {len(found) - MOST_CHANGES} more"] if len(found) > MOST_CHANGES else []
     return "".join(f"\n  - {line}" for line in found[:MOST_CHANGES] + more)
+
+
+def _missed_modes(job: Job, inputs: Inputs, saved: SavedFit) -> list[str]:
+    """Fits of format 1 were made without a search for modes, so theirs may not be the whole posterior."""
+    from bglm_cli.program.modes import misses_a_mode
+
+    copies = _restore(job, inputs, saved).fitted.copies
+    return [MISSED_MODE] if any(misses_a_mode(fit.model, fit.state.values) for fit in copies) else []
 
 
 def _bring_back(job: Job, inputs: Inputs) -> SavedFit | None:

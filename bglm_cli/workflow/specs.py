@@ -65,7 +65,7 @@ def validation(spec: Spec, say: Callable[[str], None] = silent) -> "Finding":
 
 def program_of(model: "Model") -> "Program":
     """What a fit's first attempt samples. Its fallbacks share the Stan text."""
-    from bglm_cli.program.plan import make_program
+    from bglm_cli.program.modes import make_program
 
     return make_program(model, plain=model.spec.sampler.path == "plain")
 

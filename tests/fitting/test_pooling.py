@@ -15,8 +15,7 @@ from bglm_cli.fitting.fit import extend_fit, fit_model
 from bglm_cli.posterior.bridge import log_marginal_likelihood
 from bglm_cli.posterior.estimate import Unreliable
 from bglm_cli.posterior.record import fit_arrays, fit_record, open_fit
-from bglm_cli.program.modes import Mode, ModeSearch, plan_at
-from bglm_cli.program.plan import make_program
+from bglm_cli.program.modes import Mode, ModeSearch, make_program, plan_at
 from tests.models import model_of
 
 GRID = np.linspace(-60, 60, 24_001)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bglm_cli.errors import InputError
-from bglm_cli.program.plan import make_program
+from bglm_cli.program.modes import make_program
 from tests.models import grouped_table, model_of
 
 BASE = grouped_table()

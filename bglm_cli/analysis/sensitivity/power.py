@@ -14,7 +14,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.prediction import row_blocks
-from bglm_cli.program.collapse import collapse
+from bglm_cli.program.evaluation import collapse
 
 THRESHOLD = 0.05
 NEAR_POWERS = (0.99, 1.01)

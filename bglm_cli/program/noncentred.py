@@ -1,4 +1,4 @@
-"""The plain geometry: rough centres and scales for the parameters, and non-centred effects."""
+"""The geometry that needs no search: typical centres and scales, and non-centred effects."""
 
 from collections.abc import Sequence
 
@@ -49,7 +49,7 @@ def starting_point(model: Model, space: Space, start: Array | None = None) -> Ar
     theta = space.unconstrain(values[None])[0]
     if model.constraints:
         weights = constraint_weights(model)
-        units = rough_scales(model, space) * space.is_sampled
+        units = typical_scales(model, space) * space.is_sampled
         missed = np.array([constraint.value for constraint in model.constraints]) - weights @ theta
         theta += units * np.linalg.lstsq(weights * units, missed)[0]
     return theta
@@ -60,8 +60,8 @@ def prior_scale(prior: Prior) -> float:
     return float(np.diff(prior.quantile(np.array([0.16, 0.84])))[0]) / 2 if prior.kernel else np.inf
 
 
-def rough_scales(model: Model, space: Space) -> Array:
-    """(P,) in theta: what one row, or else the prior, says of each parameter."""
+def typical_scales(model: Model, space: Space) -> Array:
+    """(P,) in theta: how far each parameter moves before one row's density, or its prior, changes much."""
     scales = np.array(
         [p.unit if p.prior.scale_by else min(p.unit, prior_scale(p.prior)) for p in model.parameters]
     )
@@ -69,6 +69,7 @@ def rough_scales(model: Model, space: Space) -> Array:
 
 
 def constraint_weights(model: Model) -> Array:
+    """(constraints, P) the weights of each constrained sum."""
     weights = np.zeros((len(model.constraints), len(model.parameters)))
     for row, constraint in zip(weights, model.constraints, strict=True):
         row[list(constraint.weights)] = list(constraint.weights.values())
@@ -92,20 +93,21 @@ def scatter(indices: Array, size: int) -> sparse.csr_array:
     )
 
 
-def rough_geometry(model: Model, space: Space, start: Array | None, sds: Array | None) -> Geometry:
+def noncentred_geometry(model: Model, space: Space, start: Array | None, sds: Array | None) -> Geometry:
     """About the values `start`. Any (P,) `sds` in theta limit its scales, to keep chains in one mode."""
-    sampled, scales = np.flatnonzero(space.is_sampled), 0.5 * rough_scales(model, space)
+    sampled, scales = np.flatnonzero(space.is_sampled), 0.5 * typical_scales(model, space)
     scales = scales if sds is None else np.where(sds > 0, np.minimum(scales, sds), scales)
     basis, log_volume = free_directions(model, sampled, scales[sampled])
     rotation = scatter(sampled, len(model.parameters)) @ basis
-    return non_centred(
+    return noncentred(
         starting_point(model, space, start), sparse.csr_array(rotation), log_volume, model.blocks
     )
 
 
-def non_centred(
+def noncentred(
     centre: Array, rotation: sparse.csr_array, log_volume: float, blocks: Sequence[EffectBlock]
 ) -> Geometry:
+    """A geometry whose effects are standard normals times their SDs (Papaspiliopoulos et al. 2007)."""
     n_effects = sum(block.size for block in blocks)
     return Geometry(
         centre,
@@ -119,7 +121,7 @@ def non_centred(
         lifted_prior=np.zeros((2, 0)),
         joint_curvature=np.zeros((0, 0)),
         level_curvature=np.zeros(sum(len(triangle(block.width)) * len(block.levels) for block in blocks)),
-        pull=np.zeros(n_effects),
+        linear_term=np.zeros(n_effects),
         coupling=sparse.csr_array((n_effects, len(centre) + n_effects)),
         stretch_in=sparse.csr_array((0, n_effects)),
         stretch_out=sparse.csr_array((n_effects, 0)),

@@ -14,6 +14,8 @@ _IN_MEMORY_BYTES = 256 * 2**20
 
 @dataclass(frozen=True)
 class Chains:
+    """Draws of the unconstrained vector `z`, with the sampler's statistics and what it adapted."""
+
     z: Array  # chains x draws x D, file-backed when large
     lp: Array  # this and the next five: chains x draws
     divergent: Array
@@ -37,6 +39,7 @@ STATISTICS = {
 
 
 def empty_chains(chains: int, draws: int, size: int) -> Chains:
+    """Unfilled arrays for `size` parameters."""
     return Chains(
         z=_room((chains, draws, size)),
         step_sizes=np.empty(chains),

@@ -1,10 +1,8 @@
 """Finished segments on disk, each named by a digest of all that decided it, so none can be stale."""
 
-import re
 import uuid
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +13,6 @@ from bglm_cli.engine.build import digest
 from bglm_cli.engine.folders import writing_to
 from bglm_cli.engine.segments import Segment, method_arguments
 from bglm_cli.engine.settings import Settings
-
-_OURS = re.compile(r"segment-[0-9a-f]{24}\.(npz|[0-9a-f]{32})")
 
 
 def checkpoint_path(folder: Path, problem: str, settings: Settings, segment: Segment) -> Path:
@@ -37,6 +33,7 @@ def restore(path: Path, into: Mapping[str, Array]) -> bool:
 
 
 def save(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Write a checkpoint whole, or not at all."""
     partial = path.with_suffix(f".{uuid.uuid4().hex}")
     with writing_to(path.parent, "Make room there and repeat the command: it goes on from where it stopped."):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,12 +43,3 @@ def save(path: Path, arrays: Mapping[str, Any]) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-
-
-def clear_checkpoints(folder: Path) -> None:
-    """Remove them once the fit is safely saved, and the folder too unless it holds something else."""
-    with suppress(OSError):
-        for path in folder.iterdir():
-            if _OURS.fullmatch(path.name):
-                path.unlink(missing_ok=True)
-        folder.rmdir()

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bglm_cli.engine.failures import build_failure
-from bglm_cli.engine.processes import Workshop
+from bglm_cli.engine.folders import is_plain
+from bglm_cli.engine.processes import ProcessGroup
 from bglm_cli.engine.toolchain import Toolchain
 from bglm_cli.errors import ToolchainError
 
@@ -30,6 +31,8 @@ _ASKED = (
 
 @dataclass(frozen=True)
 class Compiler:
+    """The commands that compile and link a Stan program, as CmdStan's makefile gives them."""
+
     tree: Path  # the commands' relative paths start here
     environment: Mapping[str, str]
     version: str
@@ -39,38 +42,47 @@ class Compiler:
     main_object: Path  # CmdStan's own main(), which its tree may lack
     libraries: tuple[str, ...]
 
-    def run(self, shop: Workshop, step: str, command: Sequence[str | Path]) -> None:
-        _checked(shop, step, command, self.tree, self.environment)
+    def run(self, group: ProcessGroup, step: str, command: Sequence[str | Path]) -> None:
+        """Run one step of a build. If it fails, `step` starts the message."""
+        _checked(group, step, command, self.tree, self.environment)
+
+    def which(self, program: str) -> Path | None:
+        """Where a build would find this program."""
+        return _which(program, self.tree, self.environment)
 
 
-def find_compiler(toolchain: Toolchain, shop: Workshop, threaded: bool) -> Compiler:
+def find_compiler(toolchain: Toolchain, group: ProcessGroup, threaded: bool) -> Compiler:
+    """Ask the makefile for its commands, and check that all which they need is there."""
     tree = toolchain.cmdstan
-    environment = _environment(toolchain, shop.folder)
+    environment = _environment(toolchain, group.folder)
     options = ["STAN_THREADS=true"] if threaded else []
     search_paths: list[str] = []
     if _is_conda(tree):
         options += _conda_options(tree)
         search_paths = _library_search(toolchain)
-    _require("make", environment)
+    _require("make", tree, environment)
     asking = ["make", "--silent", *options, *(f"print-{name}" for name in _ASKED)]
-    answer = _checked(shop, "Reading CmdStan's makefile", asking, tree, environment)
+    answer = _checked(group, "Reading CmdStan's makefile", asking, tree, environment)
     lines = (line.partition(" =") for line in answer.splitlines())
     values = {name: tuple(shlex.split(value)) for name, _, value in lines if name in _ASKED}
     program = values["COMPILE.cpp"][0]
-    _require(program, environment)
+    _require(program, tree, environment)
     libraries = values["SUNDIALS_TARGETS"] + values["TBB_TARGETS"]
     if not all((tree / needed).exists() for needed in ("bin/stanc", *libraries)):
         raise ToolchainError(
             f"The CmdStan in {tree} has not been built.",
             remedy="Run `make build` there, or unset CMDSTAN and bglm will install its own.",
         )
+    is_clang = values["CXX_TYPE"] == ("clang",)
+    # GCC would resolve its own folder, and hand it to the linker in lists that a colon or a % breaks.
+    relative = () if is_plain(tree) or is_clang else ("-no-canonical-prefixes",)
     return Compiler(
         tree=tree,
         environment=environment,
-        version=_checked(shop, "The C++ compiler", [program, "--version"], tree, environment).split("\n")[0],
-        is_clang=values["CXX_TYPE"] == ("clang",),
-        compile=values["COMPILE.cpp"],
-        link=(*values["LINK.cpp"], *search_paths),
+        version=_checked(group, "The C++ compiler", [program, "--version"], tree, environment).split("\n")[0],
+        is_clang=is_clang,
+        compile=(*values["COMPILE.cpp"], *relative),
+        link=(*values["LINK.cpp"], *relative, *search_paths),
         main_object=tree / values["CMDSTAN_MAIN_O"][0],
         libraries=values["LDLIBS"] + libraries,
     )
@@ -103,12 +115,18 @@ def _environment(toolchain: Toolchain, temporary: Path) -> dict[str, str]:
         environment = {name: value for name, value in os.environ.items() if name not in _OUTER_MAKE}
     path = os.environ.get("PATH", os.defpath)
     if _is_conda(toolchain.cmdstan):
-        path = os.pathsep.join([str(toolchain.cmdstan.parent), path, os.defpath])
+        folder = toolchain.cmdstan.parent  # commands start in the tree, so it is also ".."
+        path = os.pathsep.join([str(folder) if is_plain(folder) else os.pardir, path, os.defpath])
     return environment | {"PATH": path, "TMPDIR": str(temporary), "LC_ALL": "C"}
 
 
-def _require(program: str, environment: Mapping[str, str]) -> None:
-    if not shutil.which(program, path=environment["PATH"]):
+def _which(program: str, tree: Path, environment: Mapping[str, str]) -> Path | None:
+    found = (shutil.which(tree / folder / program) for folder in environment["PATH"].split(os.pathsep))
+    return next((Path(os.path.normpath(path)) for path in found if path), None)
+
+
+def _require(program: str, tree: Path, environment: Mapping[str, str]) -> None:
+    if not _which(program, tree, environment):
         raise ToolchainError(
             f"This model has yet to be compiled, and there is no {program} on the PATH.",
             remedy="Run `bglm setup SPEC` where there is one, or unset CMDSTAN to use bglm's own.",
@@ -116,9 +134,9 @@ def _require(program: str, environment: Mapping[str, str]) -> None:
 
 
 def _checked(
-    shop: Workshop, step: str, command: Sequence[str | Path], cwd: Path, environment: Mapping[str, str]
+    group: ProcessGroup, step: str, command: Sequence[str | Path], cwd: Path, environment: Mapping[str, str]
 ) -> str:
-    ending = shop.run(command, cwd, environment)
-    if ending.status:
-        raise build_failure(step, ending)
-    return ending.output
+    result = group.run(command, cwd, environment)
+    if result.status:
+        raise build_failure(step, result)
+    return result.output

@@ -11,12 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bglm_cli.engine.build import cached_path, executable
-from bglm_cli.engine.compilation import ready_compiler
+from bglm_cli.engine.build import cached_path, executable, ready_compiler
 from bglm_cli.engine.cores import available_cores, available_memory
 from bglm_cli.engine.failures import SEE_DOCTOR
 from bglm_cli.engine.folders import CACHE_REMEDY, SCRATCH_REMEDY, cache_folder, scratch_folder, writing_to
-from bglm_cli.engine.processes import workshop
+from bglm_cli.engine.processes import process_group
 from bglm_cli.engine.sampling import Settings, sample
 from bglm_cli.engine.toolchain import PLATFORM, find_toolchain
 from bglm_cli.errors import ToolchainError
@@ -26,6 +25,8 @@ _TINY_MODEL = "parameters { vector[1] z; } model { target += normal_lpdf(z | 3, 
 
 @dataclass(frozen=True)
 class Check:
+    """One line of `bglm doctor`."""
+
     name: str
     passed: bool
     detail: str
@@ -79,7 +80,7 @@ def _cmdstan() -> str:
 
 def _compiler() -> str:
     with ready_compiler() as (compiler, _):
-        return f"{compiler.version} at {shutil.which(compiler.compile[0], path=compiler.environment['PATH'])}"
+        return f"{compiler.version} at {compiler.which(compiler.compile[0])}"
 
 
 def _trial(code: str) -> str:
@@ -99,7 +100,7 @@ def _tbb(program: Path) -> str:
     lister = ["otool", "-L"] if sys.platform == "darwin" else ["ldd"]
     if not shutil.which(lister[0]):
         return f"an unknown place (there is no {lister[0]})"
-    with workshop(scratch_folder()) as shop:
-        lines = shop.run([*lister, program]).output.splitlines()
+    with process_group(scratch_folder()) as group:
+        lines = group.run([*lister, program]).output.splitlines()
     found = [line.split("=>")[-1].rpartition(" (")[0].strip() for line in lines if "libtbb." in line]
     return str(Path(found[0]).resolve()) if found else "the program itself"

@@ -3,7 +3,7 @@
 import signal
 
 from bglm_cli.engine.folders import CACHE_REMEDY, SCRATCH_REMEDY, cache_folder, disk_full, scratch_folder
-from bglm_cli.engine.processes import Ending, how_it_ended
+from bglm_cli.engine.processes import ProcessResult, how_it_ended
 from bglm_cli.errors import ToolchainError
 
 SEE_DOCTOR = "Run `bglm doctor` to check the toolchain."
@@ -15,8 +15,9 @@ class StartError(ToolchainError):
     """The density or its gradient is not finite at a chain's starting point."""
 
 
-def build_failure(step: str, ending: Ending) -> ToolchainError:
-    output = ending.output
+def build_failure(step: str, result: ProcessResult) -> ToolchainError:
+    """The error for a step of compilation that failed."""
+    output = result.output
     if "No space left on device" in output or "Disk quota exceeded" in output:
         return disk_full(cache_folder(), CACHE_REMEDY)
     out_of_memory = (
@@ -25,34 +26,35 @@ def build_failure(step: str, ending: Ending) -> ToolchainError:
         "memory exhausted",
         "unable to execute command: Killed",
     )
-    if ending.status == -signal.SIGKILL or any(sign in output for sign in out_of_memory):
+    if result.status == -signal.SIGKILL or any(sign in output for sign in out_of_memory):
         return ToolchainError(
             "The C++ compiler was killed, most likely for lack of memory.",
             remedy="It needs about 3 GB. Ask for more, or run `bglm setup SPEC` on a larger machine first.",
         )
     errors = [line for line in output.splitlines() if "error:" in line]
     shown = _excerpt("\n".join(errors[:_SHOWN_LINES]) or output)
-    return ToolchainError(f"{step} failed ({how_it_ended(ending)}):\n{shown}", remedy=SEE_DOCTOR)
+    return ToolchainError(f"{step} failed ({how_it_ended(result)}):\n{shown}", remedy=SEE_DOCTOR)
 
 
-def run_failure(who: str, ending: Ending) -> ToolchainError:
-    problem = f"{who} failed ({how_it_ended(ending)}):\n{_excerpt(ending.output)}".rstrip(":\n")
-    if ending.status == -signal.SIGXFSZ or "iostream" in ending.output:  # all CmdStan says of a failed write
+def run_failure(who: str, result: ProcessResult) -> ToolchainError:
+    """The error for a Stan program that failed. `who` starts the message."""
+    problem = f"{who} failed ({how_it_ended(result)}):\n{_excerpt(result.output)}".rstrip(":\n")
+    if result.status == -signal.SIGXFSZ or "iostream" in result.output:  # all CmdStan says of a failed write
         return disk_full(scratch_folder(), SCRATCH_REMEDY)
-    if "Rejecting initial value" in ending.output:
+    if "Rejecting initial value" in result.output:
         return StartError(problem, remedy="Rescale very large or small variables, or narrow the priors.")
-    return ToolchainError(problem, remedy=_run_remedy(ending))
+    return ToolchainError(problem, remedy=_run_remedy(result))
 
 
-def _run_remedy(ending: Ending) -> str:
-    if ending.status == -signal.SIGILL:
+def _run_remedy(result: ProcessResult) -> str:
+    if result.status == -signal.SIGILL:
         return (
             "The program was built for a newer processor than this one. "
             "Take -march out of CmdStan's make/local and rebuild it, or unset CMDSTAN."
         )
-    if ending.status == -signal.SIGKILL or "bad_alloc" in ending.output:
+    if result.status == -signal.SIGKILL or "bad_alloc" in result.output:
         return "It most likely ran out of memory. Ask for more, or run fewer chains at once with --cores."
-    if "shared librar" in ending.output or "Library not loaded" in ending.output:
+    if "shared librar" in result.output or "Library not loaded" in result.output:
         return "A library of the toolchain has gone. Run `bglm setup` to restore it."
     return SEE_DOCTOR
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +31,13 @@ def scratch_folder() -> Path:
     return folder
 
 
+def is_plain(path: Path) -> bool:
+    """Whether a path can stand unquoted in PATH, a makefile, a linker script and GCC's specs."""
+    return re.fullmatch(r"[\w./-]+", str(path)) is not None
+
+
 def disk_full(folder: Path, remedy: str) -> ToolchainError:
+    """The error for a write that found no room."""
     return ToolchainError(f"The disk that holds {folder} is full, or its quota is used up.", remedy=remedy)
 
 

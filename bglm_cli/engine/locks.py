@@ -5,32 +5,36 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from filelock import FileLock, Timeout
+from typing import TYPE_CHECKING
 
 from bglm_cli.engine.cores import available_cores, available_memory
 from bglm_cli.engine.folders import cache_folder
 from bglm_cli.engine.notices import notice
 
+if TYPE_CHECKING:
+    from filelock import FileLock
+
 _COMPILER_BYTES = 3 * 2**30
 
 
-def _lock(name: str) -> FileLock:
+def _lock(name: str) -> "FileLock":
+    from filelock import FileLock  # a fit whose program is built needs no lock
+
     folder = cache_folder() / "locks"
     folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder / f"{name}.lock")
 
 
-def _try(lock: FileLock) -> bool:
+def _try(lock: "FileLock") -> bool:
     try:
         lock.acquire(blocking=False)
-    except Timeout:
+    except TimeoutError:
         return False
     return True
 
 
 @contextmanager
-def _first_free(locks: list[FileLock], awaited: str) -> Iterator[None]:
+def _first_free(locks: list["FileLock"], awaited: str) -> Iterator[None]:
     held = next(filter(_try, locks), None)
     if held is None:
         notice(f"Waiting for {awaited}")

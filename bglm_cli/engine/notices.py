@@ -1,7 +1,27 @@
-"""One-line messages about slow, one-off work: installing and compiling."""
+"""What the engine says while it works: notices of slow, one-off work, and a count of iterations."""
 
 import sys
+import threading
+from collections.abc import Callable, Hashable
 
 
 def notice(message: str) -> None:
+    """Say on standard error that something slow has begun."""
     print(f"{message} ...", file=sys.stderr, flush=True)
+
+
+class IterationCounter:
+    """Calls `report` from one thread at a time, with a count that never falls."""
+
+    def __init__(self, report: Callable[[str, int, int], None], total: int) -> None:
+        self._report = report
+        self._total = total
+        self._done: dict[Hashable, int] = {}
+        self._lock = threading.Lock()
+        report("sampling", 0, total)
+
+    def reach(self, segment: Hashable, length: int, iteration: int) -> None:
+        """Record that a segment of `length` iterations has got this far."""
+        with self._lock:
+            self._done[segment] = min(iteration, length)
+            self._report("sampling", sum(self._done.values()), self._total)

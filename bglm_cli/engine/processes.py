@@ -19,13 +19,15 @@ _KEPT_LINES = 400
 
 
 @dataclass(frozen=True)
-class Ending:
+class ProcessResult:
+    """How a child process ended."""
+
     status: int  # negative: the signal that ended it
     output: str  # its last lines
 
 
 @dataclass(frozen=True)
-class Workshop:
+class ProcessGroup:
     """A private folder, and the process group of all that is run in it."""
 
     folder: Path
@@ -37,7 +39,7 @@ class Workshop:
         cwd: Path | None = None,
         environment: Mapping[str, str] | None = None,
         on_line: Callable[[bytes], None] | None = None,
-    ) -> Ending:
+    ) -> ProcessResult:
         """Wait for the command, draining its output so that a flood of messages cannot block it."""
         lines: deque[bytes] = deque(maxlen=_KEPT_LINES)
         with self._start(command, cwd or self.folder, environment) as child:
@@ -52,7 +54,7 @@ class Workshop:
             except BaseException:
                 child.kill()
                 raise
-        return Ending(child.returncode, b"".join(lines).decode(errors="replace"))
+        return ProcessResult(child.returncode, b"".join(lines).decode(errors="replace"))
 
     def stop(self) -> None:
         """End whatever is running and remove the folder, without waiting for either."""
@@ -83,7 +85,8 @@ class Workshop:
 
 
 @contextmanager
-def workshop(parent: Path) -> Iterator[Workshop]:
+def process_group(parent: Path) -> Iterator[ProcessGroup]:
+    """A new group with its folder under `parent`. Both go when the block ends, or when this process dies."""
     folder = Path(tempfile.mkdtemp(prefix="bglm-", dir=parent))
     with subprocess.Popen(
         ["/bin/sh", "-c", _GUARD, "bglm-guard", folder],
@@ -94,10 +97,11 @@ def workshop(parent: Path) -> Iterator[Workshop]:
     ) as guard:
         assert guard.stdout
         guard.stdout.readline()  # it is now deaf to signals
-        yield Workshop(folder, guard)
+        yield ProcessGroup(folder, guard)
 
 
-def how_it_ended(ending: Ending) -> str:
-    if ending.status >= 0:
-        return f"exit status {ending.status}"
-    return f"signal {-ending.status}: {signal.strsignal(-ending.status)}"
+def how_it_ended(result: ProcessResult) -> str:
+    """The exit status or the signal, in words."""
+    if result.status >= 0:
+        return f"exit status {result.status}"
+    return f"signal {-result.status}: {signal.strsignal(-result.status)}"

@@ -1,8 +1,10 @@
 """Run chains of NUTS over the cores. The draws depend on the settings alone, never on the resources."""
 
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,37 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.engine.build import executable, is_threaded
 from bglm_cli.engine.chains import Chains, empty_chains, segment_views
+from bglm_cli.engine.checkpoints import checkpoint_path, restore, save
 from bglm_cli.engine.cores import available_cores
 from bglm_cli.engine.folders import SCRATCH_REMEDY, scratch_folder, writing_to
-from bglm_cli.engine.jobs import Job, Room, is_saved, run_chain, spare_room
-from bglm_cli.engine.processes import Workshop, workshop
-from bglm_cli.engine.progress import Tally
-from bglm_cli.engine.segments import DATA_FILE, Segment, iterations
+from bglm_cli.engine.notices import IterationCounter
+from bglm_cli.engine.processes import ProcessGroup, process_group
+from bglm_cli.engine.segments import DATA_FILE, Segment, iterations, run_segment
 from bglm_cli.engine.settings import Resources, Settings
 from bglm_cli.engine.stan_json import stan_json
 
 __all__ = ["Chains", "Resources", "Settings", "extend", "sample"]
+Storage = Callable[[int, slice], Mapping[str, Array]]  # chain, draws -> the views to fill
+
+
+@dataclass(frozen=True)
+class SamplingJob:
+    """What the chains of one call share."""
+
+    program: Path
+    threaded: bool
+    data: bytes  # JSON
+    settings: Settings
+    checkpoints: Path | None
+
+    @cached_property
+    def problem(self) -> str:
+        """Stands for the program and its data in the names of checkpoints."""
+        return self.program.name + hashlib.sha256(self.data).hexdigest()
+
+    def checkpoint(self, segment: Segment) -> Path | None:
+        """Where this segment is kept, if checkpoints are."""
+        return self.checkpoints and checkpoint_path(self.checkpoints, self.problem, self.settings, segment)
 
 
 def sample(
@@ -30,6 +53,7 @@ def sample(
     settings: Settings,
     resources: Resources | None = None,
 ) -> Chains:
+    """Sample a program whose one parameter is the vector `z`, in checkpointed segments."""
     starts = np.asarray(starts, dtype=np.float64)
     size = starts.shape[1]
     stretches = [
@@ -70,9 +94,9 @@ def _fill(
     settings: Settings,
     resources: Resources,
 ) -> None:
-    job = Job(executable(code), is_threaded(code), stan_json(data), settings, resources.checkpoints)
+    job = SamplingJob(executable(code), is_threaded(code), stan_json(data), settings, resources.checkpoints)
     if resources.spread and job.checkpoints:
-        unfinished = [stretch for stretch in stretches if not is_saved(job, stretch)]
+        unfinished = [stretch for stretch in stretches if not _is_saved(job, stretch)]
         if unfinished:
             folder = job.checkpoints.absolute()
             resources.spread(
@@ -83,22 +107,22 @@ def _fill(
 
 def _save_chain(code: str, data: bytes, settings: Settings, stretch: Segment, checkpoints: Path) -> None:
     """Run one chain, perhaps on another node, for the sake of its checkpoints."""
-    job = Job(executable(code), is_threaded(code), data, settings, checkpoints)
-    _run(job, [stretch], spare_room(stretch), Resources(available_cores()))
+    job = SamplingJob(executable(code), is_threaded(code), data, settings, checkpoints)
+    _run(job, [stretch], _discarding_storage(stretch), Resources(available_cores()))
 
 
-def _run(job: Job, stretches: Sequence[Segment], room: Room, resources: Resources) -> None:
+def _run(job: SamplingJob, stretches: Sequence[Segment], storage: Storage, resources: Resources) -> None:
     threads = max(1, resources.cores // len(stretches)) if job.threaded else 1
     total = sum(iterations(job.settings, stretch) for stretch in stretches)
-    tally = Tally(resources.progress, total) if resources.progress else None
+    counter = IterationCounter(resources.progress, total) if resources.progress else None
     scratch = scratch_folder()
-    with writing_to(scratch, SCRATCH_REMEDY), workshop(scratch) as shop:
-        (shop.folder / DATA_FILE).write_bytes(job.data)
-        tasks = [partial(run_chain, job, stretch, room, shop, threads, tally) for stretch in stretches]
-        _run_together(tasks, shop, resources)
+    with writing_to(scratch, SCRATCH_REMEDY), process_group(scratch) as group:
+        (group.folder / DATA_FILE).write_bytes(job.data)
+        tasks = [partial(_run_chain, job, stretch, storage, group, threads, counter) for stretch in stretches]
+        _run_together(tasks, group, resources)
 
 
-def _run_together(tasks: Sequence[Callable[[], None]], shop: Workshop, resources: Resources) -> None:
+def _run_together(tasks: Sequence[Callable[[], None]], group: ProcessGroup, resources: Resources) -> None:
     """The first failure, or an interrupt, stops every chain: there is no answer from the survivors."""
     with ThreadPoolExecutor(resources.cores) as pool:
         try:
@@ -107,4 +131,54 @@ def _run_together(tasks: Sequence[Callable[[], None]], shop: Workshop, resources
                 finished.result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-            shop.stop()
+            group.stop()
+
+
+def _run_chain(
+    job: SamplingJob,
+    stretch: Segment,
+    storage: Storage,
+    group: ProcessGroup,
+    threads: int,
+    counter: IterationCounter | None,
+) -> None:
+    for segment, into in _segments(stretch, job.settings.segment_draws, storage):
+        length = iterations(job.settings, segment)
+        reach = partial(counter.reach, (segment.chain, segment.first), length) if counter else None
+        saved = job.checkpoint(segment)
+        if not (saved and restore(saved, into)):
+            run_segment(job.program, group, job.settings, segment, threads, into, reach)
+            if saved:
+                save(saved, into)
+        if reach:
+            reach(length)
+
+
+def _is_saved(job: SamplingJob, stretch: Segment) -> bool:
+    for segment, into in _segments(stretch, job.settings.segment_draws, _discarding_storage(stretch)):
+        saved = job.checkpoint(segment)
+        if not (saved and restore(saved, into)):
+            return False
+    return True
+
+
+def _discarding_storage(stretch: Segment) -> Storage:
+    """For draws that nobody here will read: it holds one segment at a time."""
+
+    def storage(_: int, rows: slice) -> Mapping[str, Array]:
+        return segment_views(empty_chains(1, rows.stop - rows.start, len(stretch.start)), 0, slice(None))
+
+    return storage
+
+
+def _segments(
+    stretch: Segment, length: int, storage: Storage
+) -> Iterator[tuple[Segment, Mapping[str, Array]]]:
+    """Each starts where the last ended, so its views must be filled before the next is asked for."""
+    rest = stretch
+    while rest.draws > 0:
+        segment = replace(rest, draws=min(length, rest.draws))
+        end = segment.first + segment.draws
+        into = storage(segment.chain, slice(segment.first, end))
+        yield segment, into
+        rest = Segment.following(segment.chain, end, rest.draws - segment.draws, into)

@@ -17,7 +17,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.engine.chains import STATISTICS
 from bglm_cli.engine.failures import run_failure
 from bglm_cli.engine.folders import SCRATCH_REMEDY, disk_full
-from bglm_cli.engine.processes import Ending, Workshop
+from bglm_cli.engine.processes import ProcessGroup, ProcessResult
 from bglm_cli.engine.settings import Settings
 from bglm_cli.engine.stan_csv import FULL_PRECISION, read_blocks
 from bglm_cli.engine.stan_json import stan_json
@@ -32,6 +32,8 @@ _SHORTEST_METRIC_WARMUP = 20  # below it Stan estimates no metric
 
 @dataclass(frozen=True)
 class Segment:
+    """A run of draws of one chain, and the state that it starts from."""
+
     chain: int
     first: int  # the draws before it; the segment at 0 warms up
     draws: int
@@ -41,11 +43,13 @@ class Segment:
 
     @staticmethod
     def following(chain: int, first: int, draws: int, before: Mapping[str, Array]) -> "Segment":
+        """The segment that starts where the draws in `before` ended, with their step size and metric."""
         start, metric = np.array(before["z"][-1]), np.array(before["inverse_metric"])
         return Segment(chain, first, draws, start, float(before["step_size"][0]), metric)
 
 
 def iterations(settings: Settings, segment: Segment) -> int:
+    """The transitions that it takes, with any warm-up."""
     return segment.draws * settings.thin + (0 if segment.first else settings.warmup)
 
 
@@ -84,22 +88,23 @@ def method_arguments(settings: Settings, segment: Segment) -> list[str]:
 
 
 def sampler_environment() -> dict[str, str]:
+    """Our environment, without the variable that would contradict CmdStan's `num_threads`."""
     return {name: value for name, value in os.environ.items() if name != "STAN_NUM_THREADS"}
 
 
 def run_segment(
     program: Path,
-    shop: Workshop,
+    group: ProcessGroup,
     settings: Settings,
     segment: Segment,
     threads: int,
     into: Mapping[str, Array],
     on_iteration: Callable[[int], None] | None,
 ) -> None:
-    """Fill the views in `into`. The data are already in the workshop."""
+    """Fill the views in `into`. The data are already in the group's folder."""
     stem = f"chain{segment.chain}"
     state = {"z": segment.start, "inv_metric": segment.inverse_metric}
-    (shop.folder / f"{stem}.json").write_bytes(stan_json(state))
+    (group.folder / f"{stem}.json").write_bytes(stan_json(state))
     refresh = max(1, iterations(settings, segment) // _REPORTS) if on_iteration else 0
     command: list[str | Path] = [
         program,
@@ -113,16 +118,16 @@ def run_segment(
         if on_iteration and (found := _ITERATION.match(line)):
             on_iteration(int(found[1]))
 
-    ending = shop.run(command, environment=sampler_environment(), on_line=on_line)
-    if ending.status:
-        raise run_failure(f"Chain {segment.chain + 1}", ending)
-    output = shop.folder / f"{stem}.csv"
+    result = group.run(command, environment=sampler_environment(), on_line=on_line)
+    if result.status:
+        raise run_failure(f"Chain {segment.chain + 1}", result)
+    output = group.folder / f"{stem}.csv"
     if not output.exists() or _read_draws(output, _surplus(settings), into) != segment.draws:
-        raise _incomplete(segment, ending, shop.folder)
+        raise _incomplete(segment, result, group.folder)
     output.unlink()
     into["inverse_metric"][:] = segment.inverse_metric
     if _has_metric(settings) and not segment.first:
-        adapted = orjson.loads((shop.folder / f"{stem}_metric.json").read_bytes())
+        adapted = orjson.loads((group.folder / f"{stem}_metric.json").read_bytes())
         into["inverse_metric"][:] = adapted["inv_metric"]
 
 
@@ -148,8 +153,8 @@ def _read_draws(output: Path, skipped: int, into: Mapping[str, Array]) -> int:
     return read
 
 
-def _incomplete(segment: Segment, ending: Ending, folder: Path) -> ToolchainError:
+def _incomplete(segment: Segment, result: ProcessResult, folder: Path) -> ToolchainError:
     """CmdStan exits with 0 when it cannot find a first step size, and when its last write fails."""
-    if "Elapsed Time" not in ending.output:
-        return run_failure(f"Chain {segment.chain + 1}", ending)
+    if "Elapsed Time" not in result.output:
+        return run_failure(f"Chain {segment.chain + 1}", result)
     return disk_full(folder.parent, SCRATCH_REMEDY)

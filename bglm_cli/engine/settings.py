@@ -9,6 +9,8 @@ from bglm_cli.engine.cores import available_cores
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of NUTS. Equal settings give equal draws."""
+
     chains: int = 4
     draws: int = 1000  # kept, for each chain: it runs draws * thin iterations after warm-up
     warmup: int = 1000
@@ -24,6 +26,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Resources:
+    """Where and how widely the chains run, and who hears of their progress."""
+
     cores: int = field(default_factory=available_cores)
     checkpoints: Path | None = None  # finished segments are kept here, and taken from here
     progress: Callable[[str, int, int], None] | None = None  # stage, iterations done, total; from any thread

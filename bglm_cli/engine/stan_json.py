@@ -8,6 +8,7 @@ import orjson
 
 
 def stan_json(values: Mapping[str, Any]) -> bytes:
+    """A Stan data file. cmdstanpy's own writer is too slow for large tables."""
     plain = {name: _serialisable(value) for name, value in values.items()}
     return orjson.dumps(plain, option=orjson.OPT_SERIALIZE_NUMPY)
 

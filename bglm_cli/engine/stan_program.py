@@ -15,8 +15,8 @@ from bglm_cli.arrays import Array
 from bglm_cli.engine.build import executable, is_threaded
 from bglm_cli.engine.failures import run_failure
 from bglm_cli.engine.folders import SCRATCH_REMEDY, disk_full, scratch_folder, writing_to
-from bglm_cli.engine.processes import workshop
-from bglm_cli.engine.progress import Tally
+from bglm_cli.engine.notices import IterationCounter
+from bglm_cli.engine.processes import process_group
 from bglm_cli.engine.segments import DATA_FILE, sampler_environment
 from bglm_cli.engine.settings import Resources, Settings
 from bglm_cli.engine.stan_json import stan_json
@@ -70,11 +70,11 @@ def sample_program(
         "refresh": max(1, length // _REPORTS),
         **({"adapt_delta": settings.adapt_delta} if settings.warmup else {"adapt_engaged": False}),
     }
-    tally = Tally(resources.progress, settings.chains * length) if resources.progress else None
+    counter = IterationCounter(resources.progress, settings.chains * length) if resources.progress else None
 
     def on_line(line: bytes) -> None:
-        if tally and (found := _ITERATION.match(line)):
-            tally.reach(found[1], length, int(found[2]))
+        if counter and (found := _ITERATION.match(line)):
+            counter.reach(found[1], length, int(found[2]))
 
     arrays = _call_cmdstanpy(code, "sample", options, files, "Sampling", on_line)
     log_density, inverse_metrics = arrays.pop("lp__"), arrays.pop("inv_metric__", None)
@@ -122,12 +122,12 @@ def _call_cmdstanpy(
     options = {**options, "data": DATA_FILE, "sig_figs": _DIGITS}
     request = orjson.dumps({"executable": str(executable(code)), "method": method, "options": options})
     scratch = scratch_folder()
-    with writing_to(scratch, SCRATCH_REMEDY), workshop(scratch) as group:
+    with writing_to(scratch, SCRATCH_REMEDY), process_group(scratch) as group:
         for name, content in {**files, "request.json": request}.items():
             (group.folder / name).write_bytes(content)
         environment = sampler_environment() | {"TMPDIR": str(group.folder)}
-        ending = group.run([sys.executable, "-Pu", _WORKER], environment=environment, on_line=on_line)
-        if ending.status:
-            raise run_failure(step, ending)
+        result = group.run([sys.executable, "-Pu", _WORKER], environment=environment, on_line=on_line)
+        if result.status:
+            raise run_failure(step, result)
         with np.load(group.folder / "answer.npz") as answer:
             return dict(answer)

@@ -9,7 +9,7 @@ import pytest
 
 from bglm_cli.engine.build import cached_path, executable
 from bglm_cli.engine.doctor import run_checks
-from bglm_cli.engine.evaluate import log_density
+from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.engine.toolchain import find_toolchain, managed_prefix
 from bglm_cli.errors import ToolchainError
 from tests.engine.programs import NORMAL, PRELUDE, eventually, normal_data, processes_naming, python
@@ -25,7 +25,7 @@ def test_eight_cold_jobs_under_make_build_once_after_a_killed_builder(tmp_path):
     executable(NORMAL)
     tree = find_toolchain().cmdstan
     before = snapshot(tree)
-    project = tmp_path / "my project (2) [draft], 'x'"
+    project = tmp_path / "my project (2) [draft], 12:30 'x'"
     project.mkdir()
     cache = project / "cache"
     environment = os.environ | {"BGLM_CACHE": str(cache), "BGLM_SCRATCH": str(project), "CMDSTAN": str(tree)}
@@ -72,7 +72,7 @@ def test_a_built_program_needs_no_compiler_no_home_and_no_writing_to_a_moved_cac
 def test_other_data_compile_nothing(capfd):
     executable(NORMAL)
     capfd.readouterr()
-    assert log_density(NORMAL, normal_data(np.zeros(7)), np.zeros(7)) == pytest.approx(
+    assert log_prob(NORMAL, normal_data(np.zeros(7)), {"z": np.zeros((1, 7))})[0] == pytest.approx(
         -3.5 * np.log(2 * np.pi)
     )
     assert capfd.readouterr().err == ""

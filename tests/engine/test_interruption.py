@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bglm_cli.engine import jobs
+from bglm_cli.engine import sampling
 from bglm_cli.engine.build import executable
-from bglm_cli.engine.checkpoints import clear_checkpoints
 from bglm_cli.engine.sampling import Resources, Settings, sample
 from bglm_cli.errors import ToolchainError
 from tests.engine.programs import NORMAL, assert_same, eventually, normal_data, processes_naming, python
@@ -21,13 +20,13 @@ SETTINGS = Settings(chains=2, draws=60, warmup=50, segment_draws=20)
 def sampled(monkeypatch):
     """The (chain, first draw) of each segment that is really run."""
     seen = []
-    run_segment = jobs.run_segment
+    run_segment = sampling.run_segment
 
-    def spy(program, shop, settings, segment, *rest):
+    def spy(program, group, settings, segment, *rest):
         seen.append((segment.chain, segment.first))
-        run_segment(program, shop, settings, segment, *rest)
+        run_segment(program, group, settings, segment, *rest)
 
-    monkeypatch.setattr(jobs, "run_segment", spy)
+    monkeypatch.setattr(sampling, "run_segment", spy)
     return seen
 
 
@@ -85,13 +84,6 @@ def test_checkpoints_of_another_problem_are_not_taken(data, starts, settings, tm
     sample(NORMAL, DATA, STARTS, SETTINGS, Resources(2, tmp_path))
     after = sample(NORMAL, data, starts, settings, Resources(2, tmp_path))
     assert_same(after, sample(NORMAL, data, starts, settings))
-
-
-def test_clearing_removes_checkpoints_alone(tmp_path):
-    sample(NORMAL, DATA, STARTS, SETTINGS, Resources(2, tmp_path))
-    (tmp_path / "notes.npz").touch()
-    clear_checkpoints(tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["notes.npz"]
 
 
 @pytest.mark.parametrize("size", [1, 3000])

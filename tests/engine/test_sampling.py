@@ -6,10 +6,10 @@ import pytest
 from scipy import stats
 
 from bglm_cli.engine import chains as chains_module
-from bglm_cli.engine.evaluate import log_density, log_density_and_gradient
 from bglm_cli.engine.failures import StartError
 from bglm_cli.engine.sampling import Resources, Settings, extend, sample
 from bglm_cli.engine.segments import adaptation_windows
+from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.errors import ToolchainError
 from tests.engine.programs import ECHO, NORMAL, THREADED, assert_same, normal_data
 
@@ -163,7 +163,7 @@ def test_threads_within_chains_change_no_draw(monkeypatch):
 def test_the_log_density_keeps_every_digit_and_constant():
     z = np.random.default_rng(1).normal(size=(5, 3))
     expected = stats.norm.logpdf(z, DATA["mean"], DATA["sd"]).sum(1)
-    np.testing.assert_allclose(log_density(NORMAL, DATA, z), expected, 1e-14)
+    np.testing.assert_allclose(log_prob(NORMAL, DATA, {"z": z})[0], expected, 1e-14)
 
 
 def test_data_reach_stan_as_they_are():
@@ -171,5 +171,5 @@ def test_data_reach_stan_as_they_are():
     k = np.array([[True, False], [False, False], [True, True]]).T
     data = {"R": np.int32(2), "C": 3, "m": m, "k": k, "odd": [np.inf, -np.inf, np.nan]}
     data |= {"none": np.empty((0, 2)), "flat": np.empty((2, 0))}
-    _, gradient = log_density_and_gradient(ECHO, data, np.zeros(9))
+    _, gradient = log_prob(ECHO, data, {"z": np.zeros((1, 9))})
     assert gradient[0].tolist() == [*(m + 100 * k).ravel(), 1, 1, 1]

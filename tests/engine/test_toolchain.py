@@ -9,7 +9,7 @@ from bglm_cli.engine import build
 from bglm_cli.engine.build import cached_path, executable
 from bglm_cli.engine.doctor import run_checks
 from bglm_cli.engine.failures import run_failure
-from bglm_cli.engine.processes import Ending
+from bglm_cli.engine.processes import ProcessResult
 from bglm_cli.engine.setup import set_up
 from bglm_cli.errors import ToolchainError
 from tests.engine.programs import python
@@ -143,9 +143,9 @@ def test_a_channel_without_cmdstan_gives_the_ways_out(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("ending", "named"),
     [
-        (Ending(-signal.SIGILL, ""), "newer processor"),
-        (Ending(-signal.SIGKILL, ""), "out of memory"),
-        (Ending(127, "error while loading shared libraries: libtbb.so.12"), "bglm setup"),
+        (ProcessResult(-signal.SIGILL, ""), "newer processor"),
+        (ProcessResult(-signal.SIGKILL, ""), "out of memory"),
+        (ProcessResult(127, "error while loading shared libraries: libtbb.so.12"), "bglm setup"),
     ],
 )
 def test_a_sampler_that_dies_is_explained(ending, named):

@@ -111,7 +111,7 @@ def test_chains_run_elsewhere_are_gathered_without_sampling(tmp_path, monkeypatc
         batches.append(len(tasks))
         for task in tasks:
             pickle.loads(pickle.dumps(task))()
-        monkeypatch.setattr("bglm_cli.engine.jobs.run_segment", None)
+        monkeypatch.setattr("bglm_cli.engine.sampling.run_segment", None)
 
     resources = Resources(checkpoints=tmp_path, spread=spread)
     assert_same(sample(NORMAL, DATA, STARTS, SHORT, resources), local)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from bglm_cli.engine import build, compilation
-from bglm_cli.engine.evaluate import log_density_and_gradient
+from bglm_cli.engine import build
+from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.families.values import StanValue, Value
 from bglm_cli.stan import Datum, Fragment, join
 
@@ -74,9 +74,8 @@ def program(blocks):
 def unoptimised():
     """Optimising a program of a hundred likelihoods takes many minutes and gigabytes, and it runs once."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (build, compilation):
-            patch.setattr(module, "COMPILE_FLAGS", (*module.COMPILE_FLAGS, "-O0"))
-        patch.setattr(compilation, "precompile_header", lambda *_: None)
+        patch.setattr(build, "COMPILE_FLAGS", (*build.COMPILE_FLAGS, "-O0"))
+        patch.setattr(build, "precompile_header", lambda *_: None)
         yield
 
 
@@ -84,5 +83,5 @@ def stan_densities(blocks):
     """Each block's log density, and its slope along the nudge."""
     points = np.column_stack([np.arange(len(blocks)), np.zeros(len(blocks))])
     with unoptimised():
-        densities, gradients = log_density_and_gradient(*program(blocks), points)
+        densities, gradients = log_prob(*program(blocks), {"z": points})
     return densities, gradients[:, 1]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bglm_cli.engine.evaluate import log_density
+from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.model.model import Constraint
 from bglm_cli.program import laplace
 from bglm_cli.program.plan import plan_program, restore_program
@@ -156,7 +156,9 @@ def test_stan_places_small_and_large_joint_blocks_as_numpy_does(terms, is_built_
     program = plan_program(model_of(grouped_table(groups=11), f"y ~ x + ({terms} | g)"), "fast")[0]
     z = np.random.default_rng(0).normal(size=(3, program.geometry.size))
     assert ("cholesky_decompose" in program.code) == is_built_in
-    assert log_density(program.code, program.data, z) == pytest.approx(program.log_density(z), abs=1e-6)
+    assert log_prob(program.code, program.data, {"z": z})[0] == pytest.approx(
+        program.log_density(z), abs=1e-6
+    )
 
 
 def test_averaged_derivatives_bring_skewed_levels_nearer_to_a_standard_normal(monkeypatch):

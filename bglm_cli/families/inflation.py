@@ -24,8 +24,7 @@ from bglm_cli.families.log_space import (
 from bglm_cli.families.outcome import Outcome
 from bglm_cli.families.stan_run import Row, Run
 from bglm_cli.families.values import Terms, Values
-from bglm_cli.families.window_draws import draw_within
-from bglm_cli.families.windows import window_of
+from bglm_cli.families.windows import draw_within, window_of
 from bglm_cli.stan.syntax import Expr, Lines, call, choose, either
 
 POSITIVE_ROWS, ZEROS = 0, 1  # branches

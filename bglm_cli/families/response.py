@@ -21,8 +21,7 @@ from bglm_cli.families.registry import parse_family
 from bglm_cli.families.stan_likelihood import likelihood_fragment, row_branches
 from bglm_cli.families.stan_run import Run
 from bglm_cli.families.values import StanValue, Value, Values
-from bglm_cli.families.window_draws import draw_within
-from bglm_cli.families.windows import censoring_window, log_mass, truncation_window, window_of
+from bglm_cli.families.windows import censoring_window, draw_within, log_mass, truncation_window, window_of
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.priors.keys import Default

@@ -20,13 +20,12 @@ from bglm_cli.model.rows import LAGGED_SERIES, ROW, Unit
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.priors.keys import Default, Key
 from bglm_cli.terms.builder import ModelBuilder, Site
-from bglm_cli.terms.linear import Linear, build_linear
+from bglm_cli.terms.linear import Linear, Offset, build_linear
 from bglm_cli.terms.missing import add_missing_values
 from bglm_cli.terms.nonlinear import Expression, read_expression
-from bglm_cli.terms.offset import Offset
 from bglm_cli.terms.parameters import Parameter, Quantity
+from bglm_cli.terms.population import add_intercepts
 from bglm_cli.terms.scope import Scope, joined
-from bglm_cli.terms.thresholds import add_intercepts
 
 
 def build_submodels(

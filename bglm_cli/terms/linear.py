@@ -13,7 +13,8 @@ from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.formula.terms import RightSide, term_label
-from bglm_cli.stan.syntax import Expr, total_of
+from bglm_cli.formula.walk import variables
+from bglm_cli.stan.syntax import Expr, literal, total_of
 from bglm_cli.terms.autoregression import Autoregression, build_autoregression
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import is_call
@@ -23,12 +24,30 @@ from bglm_cli.terms.meaning import Meaning, coefficient_meanings
 from bglm_cli.terms.measurement import MEASURED
 from bglm_cli.terms.missing import MISSING
 from bglm_cli.terms.monotonic import MONOTONIC
-from bglm_cli.terms.offset import Offset
 from bglm_cli.terms.population import Population, build_population
 from bglm_cli.terms.products import Products, build_products
 from bglm_cli.terms.shrinkage import close_shrinkages
 from bglm_cli.terms.smooth import Smooth, build_smooth
 from bglm_cli.terms.writer import ModelWriter
+
+
+@dataclass(frozen=True)
+class Offset:
+    """An expression that is added to the linear predictor as it is."""
+
+    expression: Node
+
+    def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        return Columns(no_columns(frame), offset=numbers(self.expression, frame, encoder.learned))
+
+    def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        values = numbers(self.expression, frame, encoder.learned)
+        return [
+            writer.column(deparse(self.expression), values)
+            if variables(self.expression)
+            else literal(values[0])
+        ]
+
 
 FACTORS = {"mo": MONOTONIC, "mi": MISSING, "me": MEASURED}
 SMOOTHS = ("s", "t2", "te", "ti")

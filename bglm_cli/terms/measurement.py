@@ -86,7 +86,7 @@ class Measured:
     fitted: pd.DataFrame  # the measurement and its error, by the identity of the row
     learned: EncoderState
 
-    def rough(self, frame: pd.DataFrame) -> Array:
+    def plug_in(self, frame: pd.DataFrame) -> Array:
         return numbers(self.variable, frame, self.learned)
 
     def true_values(self, encoder: Encoder) -> TrueValues:
@@ -111,7 +111,7 @@ class Measured:
 
     def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
         """A row that was not fitted has no estimated true value, so its x is taken as true."""
-        given = np.column_stack([self.rough(frame), numbers(self.error, frame, self.learned)])
+        given = np.column_stack([self.plug_in(frame), numbers(self.error, frame, self.learned)])
         indices = self.fitted.index.get_indexer(frame.index)
         was_fitted = (indices >= 0) & (self.fitted.to_numpy()[indices] == given).all(axis=1)
         return Lookup(self.true_values(encoder), np.where(was_fitted, indices, -1), given[:, 0], True)

@@ -37,7 +37,7 @@ class Completed:
     def _observed(self, frame: pd.DataFrame) -> Array:
         return numbers(self.variable, frame, self.learned, allow_missing=True)
 
-    def rough(self, frame: pd.DataFrame) -> Array:
+    def plug_in(self, frame: pd.DataFrame) -> Array:
         observed = self._observed(frame)
         return np.nan_to_num(observed, nan=float(np.nanmean(observed)))
 

@@ -39,7 +39,7 @@ class Monotonic:
     learned: EncoderState
     first_effect: None = None
 
-    def rough(self, frame: pd.DataFrame) -> Array:
+    def plug_in(self, frame: pd.DataFrame) -> Array:
         values = as_factor(pd.Series(evaluate(self.variable, frame, self.learned)))
         codes = pd.Index(self.levels).get_indexer(values.cat.categories)[values.cat.codes]
         if (codes < 0).any():
@@ -48,12 +48,12 @@ class Monotonic:
         return codes
 
     def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
-        return Lookup(self, self.rough(frame) - 1, np.zeros(len(frame)))
+        return Lookup(self, self.plug_in(frame) - 1, np.zeros(len(frame)))
 
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
         name, count = label(self.variable), len(self.levels)
         about = f"in order: {listing(self.levels, 12)}"
-        codes = writer.integers(f"{name}_level", self.rough(frame) + 1, f"lower=1, upper={count}", about)
+        codes = writer.integers(f"{name}_level", self.plug_in(frame) + 1, f"lower=1, upper={count}", about)
         heights = f"{count - 1} * append_row(0, cumulative_sum({self.steps.readable(writer)}))"
         about = f"The monotonic scale of {name}: from 0 to {count - 1}, by steps of unequal size"
         return [

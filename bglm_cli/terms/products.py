@@ -125,7 +125,7 @@ class Product:
 class Factor(Protocol):
     """A mo(), mi() or me() call, with its parameters made."""
 
-    def rough(self, frame: pd.DataFrame) -> Array:
+    def plug_in(self, frame: pd.DataFrame) -> Array:
         """(N,) about what it comes to, for the scale of its coefficient."""
 
     def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
@@ -152,7 +152,7 @@ class Products:
     stand_ins: tuple[str, ...]
     coefficients: tuple[int, ...]
     factors: tuple[tuple[Factor, ...], ...]  # for each coefficient
-    parts: tuple[tuple[Part, ...], ...]  # of each term, with the special calls at their rough values
+    parts: tuple[tuple[Part, ...], ...]  # of each term, with the special calls at their plug-in values
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
         design = self._design(frame, encoder)
@@ -194,7 +194,7 @@ def build_products(
     names = list(design.names)
     for call, stand_in in stand_ins.items():
         names = [name.replace(stand_in, kinds[call.function].label(call)) for name in names]
-    factors, covariates, rough = [], [], dict[Call, Array]()
+    factors, covariates, plug_in = [], [], dict[Call, Array]()
     for name, term, column in zip(names, design.terms, design.matrix.T, strict=True):
         own = [call_of[node] for node in term if node in call_of]
         uses = [
@@ -204,11 +204,12 @@ def build_products(
             kinds[c.function].build(c, use, site, builder) for c, use in zip(own, uses, strict=True)
         )
         factors.append(built)
-        rough |= {call: factor.rough(builder.frame) for call, factor in zip(own, built, strict=True)}
-        covariates.append(column * prod(rough[call] for call in own))
+        plug_in |= {call: factor.plug_in(builder.frame) for call, factor in zip(own, built, strict=True)}
+        covariates.append(column * prod(plug_in[call] for call in own))
     coefficients = add_coefficients("bsp", names, covariates, site, builder)
     special = {
-        name: Part(call, Vector("number", rough[call].astype(float)), None) for name, call in call_of.items()
+        name: Part(call, Vector("number", plug_in[call].astype(float)), None)
+        for name, call in call_of.items()
     }
     parts = tuple(tuple(special.get(part.node, part) for part in term) for term in design.parts)
     return Products(plain, tuple(stand_ins.values()), tuple(coefficients), tuple(factors), parts)

@@ -241,7 +241,8 @@ class Shrinkage(Protocol):
     """Coefficients whose prior scales depend on other parameters. Their Prior is that of value / scale."""
 
     @property
-    def coefficients(self) -> tuple[int, ...]: ...
+    def coefficients(self) -> tuple[int, ...]:
+        """The indices of the parameters that it shrinks."""
 
     @property
     def hyperparameters(self) -> tuple[int, ...]:

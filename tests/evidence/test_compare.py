@@ -199,9 +199,20 @@ def test_weights_are_powers_and_the_note_says_so(spec, table, compared):
     assert any("power of its row's likelihood" in note for note in found["notes"])
 
 
-def test_rows_that_predict_each_other_cannot_be_held_out(spec, bglm):
-    ran = bglm("compare", spec("near ~ x + ar(w)"), "--method", "kfold", status=2)
-    assert "ar() term" in ran.stderr
+@pytest.mark.parametrize("words", [("--method", "kfold"), ("--group", "f"), ("--reloo",)])
+def test_rows_that_predict_each_other_cannot_be_held_out(spec, bglm, words):
+    ran = bglm("compare", spec("near ~ x + ar(w, g)"), *words, status=2)
+    assert "ar() term" in ran.stderr and "--method kfold --group g" in " ".join(ran.stderr.split())
+
+
+def test_whole_series_can_be_held_out(spec, table, project, compared):
+    model = spec("grouped ~ ar(w, g)", ar="constant(0.5)", b=None, **KNOWN)
+    compared(model, "--method", "kfold", "--group", "g", "--folds", 3)
+    before = table.sort_values("w").groupby("g").grouped.shift().sort_index()
+    innovations, loadings = (table.grouped - 0.5 * before.fillna(0)).to_numpy(), 1 - 0.5 * before.notna()
+    found = pointwise(project, "kfold")
+    exact, _ = held_out(innovations, np.eye(30) + 4 * np.outer(loadings, loadings), found.fold.to_numpy())
+    assert found.filter(like="elpd").iloc[:, 0].to_numpy() == pytest.approx(exact, abs=0.05)
 
 
 def test_a_held_out_group_takes_its_incomplete_rows_with_it(spec, table, project, compared):

@@ -28,11 +28,11 @@ class Design:
     matrix: Array  # N x K, column by column in memory, with no intercept column
     names: tuple[str, ...]
     terms: tuple[Term, ...]  # the term of each column
-    parts: tuple[tuple["Part", ...], ...]  # of each term, in the order of their columns
+    parts: tuple[tuple["TermVariable", ...], ...]  # of each term, in the order of their columns
 
 
 @dataclass(frozen=True)
-class Part:
+class TermVariable:
     """One variable within one term."""
 
     node: Node
@@ -102,7 +102,7 @@ def _plan(
     intercept: bool,
     vectors: Mapping[Node, Vector],
     contrasts: Mapping[str, ContrastChoice],
-) -> list[list[Part]]:
+) -> list[list[TermVariable]]:
     """R's marginality rule: a factor takes contrasts where an earlier term holds the rest of its term.
 
     Otherwise it takes a column for every level, as does the first factor of a model with no intercept.
@@ -118,13 +118,13 @@ def _plan(
                 if has_constant and (rest in earlier or any(rest & other == rest for other in earlier)):
                     contrast = contrasts.get(label(node)) or ("poly" if vector.ordered else "treatment")
                 has_constant = True
-            parts.append(Part(node, vector, contrast))
+            parts.append(TermVariable(node, vector, contrast))
         earlier.add(whole)
         plan.append(parts)
     return plan
 
 
-def _fill(block: Array, parts: list[Part]) -> list[str]:
+def _fill(block: Array, parts: list[TermVariable]) -> list[str]:
     """Write a term's columns, the first variable's varying fastest, and return their names."""
     names, filled = [], 0
     for part in parts:

@@ -21,7 +21,7 @@ from bglm_cli.priors.keys import Key
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.stan.syntax import Expr, loop
 from bglm_cli.terms.builder import ModelBuilder, Site
-from bglm_cli.terms.calls import Settings
+from bglm_cli.terms.calls import CallArguments
 from bglm_cli.terms.columns import Columns, Encoder, Groups, Selection, Slopes, no_columns
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.scope import joined
@@ -73,7 +73,7 @@ class Lag:
 class Autoregression:
     """An ar() term: the coefficients of its lags, and how its rows form series."""
 
-    settings: Settings
+    settings: CallArguments
     response: Node
     coefficients: tuple[int, ...]
 
@@ -140,7 +140,7 @@ class Autoregression:
 
 def build_autoregression(call: Call, site: Site, builder: ModelBuilder) -> Autoregression:
     """Check an ar() call, and add a coefficient for each lag."""
-    settings, scope = Settings(call, ("time", "gr", "p", "cov")), site.scope
+    settings, scope = CallArguments(call, ("time", "gr", "p", "cov")), site.scope
     if site.residual_of is None:
         remedy = (
             "Use it in the mean of a gaussian or student response with an identity link and no additions."

@@ -14,7 +14,7 @@ def is_call(node: Node, *functions: str) -> bool:
     return isinstance(node, Call) and node.function in functions
 
 
-class Settings:
+class CallArguments:
     """The arguments of one call, matched to their names as R matches them."""
 
     def __init__(self, call: Call, parameters: Sequence[str], required: int = 0) -> None:

@@ -13,7 +13,7 @@ from math import prod
 import numpy as np
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.design import Design, Part
+from bglm_cli.data.design import Design, TermVariable
 from bglm_cli.errors import listing
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call, Node
@@ -40,7 +40,7 @@ class Meaning:
 class _Variable:
     """One part of a term, and what each of its columns does."""
 
-    part: Part
+    part: TermVariable
 
     @cached_property
     def name(self) -> str:
@@ -148,7 +148,11 @@ def _plain_argument(node: Node, *functions: str) -> str | None:
 
 
 def coefficient_meanings(
-    design: Design, products: Sequence[Sequence[Part]], smooths: Sequence[Node], intercept: bool, offset: bool
+    design: Design,
+    products: Sequence[Sequence[TermVariable]],
+    smooths: Sequence[Node],
+    intercept: bool,
+    offset: bool,
 ) -> Iterator[Meaning]:
     """Of the design's columns, and then of the columns of the terms with mo(), mi() or me()."""
     parts = (*design.parts, *products)

@@ -21,7 +21,7 @@ from bglm_cli.stan.syntax import Expr, density
 from bglm_cli.stan.writer import comments
 from bglm_cli.terms.blocks import Varying
 from bglm_cli.terms.builder import ModelBuilder, PendingBlock, Site
-from bglm_cli.terms.calls import Settings
+from bglm_cli.terms.calls import CallArguments
 from bglm_cli.terms.columns import Encoder
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.products import FactorKind, Lookup
@@ -118,7 +118,7 @@ class Measured:
 
 
 def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Measured:
-    settings = Settings(call, _ARGUMENTS, 2)
+    settings = CallArguments(call, _ARGUMENTS, 2)
     variable, error = settings.nodes["x"], settings.nodes["sdx"]
     if ("me", variable) not in builder.shared:
         builder.shared["me", variable] = _add_true_values(settings, builder)
@@ -128,7 +128,7 @@ def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Measured:
     return measured
 
 
-def _add_true_values(settings: Settings, builder: ModelBuilder) -> Measured:
+def _add_true_values(settings: CallArguments, builder: ModelBuilder) -> Measured:
     variable, error, frame = settings.nodes["x"], settings.nodes["sdx"], builder.frame
     x, sdx = numbers(variable, frame, builder.learned), numbers(error, frame, builder.learned)
     if (sdx <= 0).any():
@@ -159,6 +159,6 @@ def measurements(builder: ModelBuilder, encoder: Encoder) -> tuple[TrueValues, .
 
 
 MEASURED = FactorKind(
-    lambda call: "me" + "".join(label(Settings(call, _ARGUMENTS, 2).nodes[name]) for name in _ARGUMENTS),
+    lambda call: "me" + "".join(label(CallArguments(call, _ARGUMENTS, 2).nodes[name]) for name in _ARGUMENTS),
     _build,
 )

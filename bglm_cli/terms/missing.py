@@ -16,7 +16,7 @@ from bglm_cli.priors.prior import Prior
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.builder import ModelBuilder, Site
-from bglm_cli.terms.calls import Settings
+from bglm_cli.terms.calls import CallArguments
 from bglm_cli.terms.columns import Columns, Encoder, no_columns
 from bglm_cli.terms.parameters import Parameter, Quantity, State
 from bglm_cli.terms.products import FactorKind, Lookup, Product
@@ -104,7 +104,7 @@ def add_missing_values(response: Response, builder: ModelBuilder) -> Completed:
 
 
 def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Completed:
-    settings = Settings(call, ("x",), 1)
+    settings = CallArguments(call, ("x",), 1)
     name = label(settings.nodes["x"])
     if ("mi", settings.nodes["x"]) not in builder.shared:
         raise settings.error(f"{name} has no model of its own", f"Add a formula such as `{name} | mi() ~ 1`.")
@@ -114,4 +114,4 @@ def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Completed
     return completed
 
 
-MISSING = FactorKind(lambda call: "mi" + label(Settings(call, ("x",), 1).nodes["x"]), _build)
+MISSING = FactorKind(lambda call: "mi" + label(CallArguments(call, ("x",), 1).nodes["x"]), _build)

@@ -19,7 +19,7 @@ from bglm_cli.priors.keys import Choice
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.builder import ModelBuilder, Site
-from bglm_cli.terms.calls import Settings
+from bglm_cli.terms.calls import CallArguments
 from bglm_cli.terms.columns import Encoder
 from bglm_cli.terms.parameters import Quantity, State
 from bglm_cli.terms.products import FactorKind, Lookup
@@ -78,7 +78,7 @@ class Monotonic:
         return Fragment((STAN_BROKEN_STICK,), data), table
 
 
-def _levels(settings: Settings, builder: ModelBuilder) -> list[str]:
+def _levels(settings: CallArguments, builder: ModelBuilder) -> list[str]:
     node = settings.nodes["x"]
     values = pd.Series(evaluate(node, builder.frame, builder.learned))
     if isinstance(values.dtype, pd.CategoricalDtype):
@@ -111,7 +111,7 @@ def _concentrations(choice: Choice, count: int) -> list[float]:
 
 
 def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Monotonic:
-    settings, scope = Settings(call, ("x",), 1), site.scope
+    settings, scope = CallArguments(call, ("x",), 1), site.scope
     levels = builder.learned.monotonic_levels.recall(deparse(call), lambda: _levels(settings, builder))
     name = scope.name("simo", use)
     choice = builder.choose(name, scope.keys("simo", use), "dirichlet(1)")
@@ -129,4 +129,4 @@ def _step(steps: Simplex, step: int, values: Array) -> Array:
     return steps.natural(values)[:, step]
 
 
-MONOTONIC = FactorKind(lambda call: "mo" + label(Settings(call, ("x",), 1).nodes["x"]), _build)
+MONOTONIC = FactorKind(lambda call: "mo" + label(CallArguments(call, ("x",), 1).nodes["x"]), _build)

@@ -1,4 +1,4 @@
-"""Population-level terms: the design matrix's coefficients, and the intercept or a family's vector of them."""
+"""Population-level terms: coefficients, and the intercept or a family's vector of intercepts."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.design import Design, Part, design_matrix
+from bglm_cli.data.design import Design, TermVariable, design_matrix
 from bglm_cli.data.vectors import Vector
 from bglm_cli.formula.syntax import Call, Name, Node
 from bglm_cli.formula.terms import Term
@@ -25,7 +25,7 @@ from bglm_cli.terms.population import add_coefficients
 from bglm_cli.terms.writer import ModelWriter
 
 
-class Table(Protocol):
+class LookupTable(Protocol):
     """Estimated values that rows look up."""
 
     @property
@@ -43,7 +43,7 @@ class Table(Protocol):
 class Lookup:
     """For each row, an entry of the table; or, where its index is -1, a known value."""
 
-    table: Table
+    table: LookupTable
     indices: Array
     known: Array
     known_if_typical: bool = False  # a typical row has no measurement error
@@ -152,7 +152,9 @@ class Products:
     stand_ins: tuple[str, ...]
     coefficients: tuple[int, ...]
     factors: tuple[tuple[Factor, ...], ...]  # for each coefficient
-    parts: tuple[tuple[Part, ...], ...]  # of each term, with the special calls at their plug-in values
+    parts: tuple[
+        tuple[TermVariable, ...], ...
+    ]  # of each term, with the special calls at their plug-in values
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
         design = self._design(frame, encoder)
@@ -208,7 +210,7 @@ def build_products(
         covariates.append(column * prod(plug_in[call] for call in own))
     coefficients = add_coefficients("bsp", names, covariates, site, builder)
     special = {
-        name: Part(call, Vector("number", plug_in[call].astype(float)), None)
+        name: TermVariable(call, Vector("number", plug_in[call].astype(float)), None)
         for name, call in call_of.items()
     }
     parts = tuple(tuple(special.get(part.node, part) for part in term) for term in design.parts)

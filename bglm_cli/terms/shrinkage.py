@@ -15,7 +15,7 @@ from bglm_cli.priors.keys import Choice
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.stan.syntax import Expr, call, literal
 from bglm_cli.terms.builder import ModelBuilder, Site
-from bglm_cli.terms.calls import Settings
+from bglm_cli.terms.calls import CallArguments
 from bglm_cli.terms.parameters import Parameter, Quantity
 from bglm_cli.terms.scope import joined
 from bglm_cli.terms.variables import STAN_BROKEN_STICK, Shrinkage, Simplex, Variable
@@ -161,7 +161,7 @@ def _add(name: str, text: str, choice: Choice, builder: ModelBuilder, scale_by: 
 
 def _horseshoe(coefficients: tuple[int, ...], choice: Choice, site: Site, builder: ModelBuilder) -> Horseshoe:
     names = ("df", "scale_global", "df_global", "scale_slab", "df_slab", "par_ratio", "autoscale")
-    settings, own = Settings(prior_call(choice.text, choice.where), names), site.scope.label
+    settings, own = CallArguments(prior_call(choice.text, choice.where), names), site.scope.label
     scale = settings.positive("scale_global", 1)
     if "par_ratio" in settings.nodes:
         scale = settings.positive("par_ratio", 1) / len(builder.frame) ** 0.5
@@ -186,7 +186,9 @@ def _horseshoe(coefficients: tuple[int, ...], choice: Choice, site: Site, builde
 
 
 def _r2d2(coefficients: tuple[int, ...], choice: Choice, site: Site, builder: ModelBuilder) -> R2D2:
-    settings = Settings(prior_call(choice.text, choice.where), ("mean_R2", "prec_R2", "cons_D2", "autoscale"))
+    settings = CallArguments(
+        prior_call(choice.text, choice.where), ("mean_R2", "prec_R2", "cons_D2", "autoscale")
+    )
     mean, precision, own = (
         settings.positive("mean_R2", 0.5, 1),
         settings.positive("prec_R2", 2),

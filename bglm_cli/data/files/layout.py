@@ -16,7 +16,7 @@ from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.text import shown
 
 HEAD_ROWS = 200
-Row = Sequence[str]
+LineCells = Sequence[str]
 
 _SAMPLE_ROWS, _SAMPLE_COLUMNS = 40, 200
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
@@ -28,7 +28,7 @@ _COMMA_DECIMAL = r"^\s*[-+]?((0|\d{4,})?,\d+|\d+,(\d{1,2}|\d{4,})|\d{1,3}(\.\d{3
 _POINT_DECIMAL = r"^\s*[-+]?((0|\d{4,})?\.\d+|\d+\.(\d{1,2}|\d{4,})|\d{1,3}(,\d{3})+\.\d+)([eE][-+]?\d+)?\s*$"
 
 
-def filled(row: Row) -> int:
+def filled(row: LineCells) -> int:
     """The number of cells that are not blank."""
     return sum(bool(cell.strip()) for cell in row)
 
@@ -48,7 +48,7 @@ def given_names(options: DataSpec, width: int, source: Path) -> list[str]:
     return list(options.header)
 
 
-def first_row(head: Sequence[Row], wanted: Collection[str], options: DataSpec) -> int:
+def first_row(head: Sequence[LineCells], wanted: Collection[str], options: DataSpec) -> int:
     """Where the table starts in the top rows of a grid: at its header, if it has one."""
     if options.skip is not None:
         return next((n for n, row in enumerate(head) if filled(row)), 0)
@@ -66,7 +66,7 @@ def first_row(head: Sequence[Row], wanted: Collection[str], options: DataSpec) -
     )
 
 
-def _find_header(head: Sequence[Row], wanted: Collection[str]) -> int:
+def _find_header(head: Sequence[LineCells], wanted: Collection[str]) -> int:
     """The first row that is as wide as the table, or a later one that has more of the wanted names."""
     counts = [filled(row) for row in head]
     tally = Counter(count for count in counts if count > 1) or Counter([1])
@@ -98,7 +98,12 @@ def stated_decimal(options: DataSpec) -> str | None:
 
 
 def grid_table(
-    source: Path, header: Row, columns: Sequence[pa.ChunkedArray], rows: Array, unit: str, options: DataSpec
+    source: Path,
+    header: LineCells,
+    columns: Sequence[pa.ChunkedArray],
+    rows: Array,
+    unit: str,
+    options: DataSpec,
 ) -> Table:
     """A table of text cells, without empty rows, further header rows and the rows that `skip_end` names."""
     empty = _rows_like([""] * len(columns), columns)
@@ -133,7 +138,7 @@ def grid_table(
     return Table(source, names, rows[kept], cells, unit, stated_decimal(options) or ".", notes, lacks_header)
 
 
-def _further_header_rows(header: Row, sample: list[list[str]], options: DataSpec, where: Where) -> int:
+def _further_header_rows(header: LineCells, sample: list[list[str]], options: DataSpec, where: Where) -> int:
     """How many rows under the names are header too. `sample` has the top cells of each column."""
     if options.header is not None and has_header(options):
         return int(options.header) - 1  # type: ignore[arg-type]
@@ -187,7 +192,7 @@ def _is_description(column: list[str]) -> bool:
     return (len(top.split()) > 2 or top.endswith("?")) and len(set(rest)) <= len(rest) / 3
 
 
-def _joined_names(header: Row, second: Row) -> Row:
+def _joined_names(header: LineCells, second: LineCells) -> LineCells:
     """SurveyMonkey writes a question once, above its first column, and each column's own part under it."""
     is_monkey = "respondentid" in map(_squashed, header) or set(_MONKEY_LABELS) & set(second)
     if not is_monkey and all(name.strip() for name in header[1:]):
@@ -201,7 +206,7 @@ def _joined_names(header: Row, second: Row) -> Row:
     return names
 
 
-def _is_data(names: Row, sample: list[list[str]]) -> bool:
+def _is_data(names: LineCells, sample: list[list[str]]) -> bool:
     """Whether the names are like the cells under them."""
     pairs = list(zip(names, sample, strict=False))
     above_numbers = [
@@ -221,7 +226,7 @@ def _squashed(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell).casefold()
 
 
-def _rows_like(row: Row, columns: Sequence[pa.ChunkedArray]) -> Array:
+def _rows_like(row: LineCells, columns: Sequence[pa.ChunkedArray]) -> Array:
     alike = np.arange(len(columns[0]))
     for cell, column in zip(row, columns, strict=True):
         if not len(alike):

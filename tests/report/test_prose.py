@@ -1,0 +1,42 @@
+"""The paragraphs say what the tables say, with the same caveats."""
+
+import pytest
+
+from tests.models import grouped_table
+
+
+@pytest.fixture
+def report(project):
+    table = grouped_table(groups=30)
+    extra = {f"z{k}": table.x.sample(frac=1, random_state=k).to_numpy() for k in range(14)}
+    table.assign(**extra).to_csv(project / "d.csv", index=False)
+
+    def run(spec):
+        project.write("model.yaml", f"data: d.csv\n{spec}")
+        return project.bglm("report", "model.yaml", "--json", "--no-plots").json
+
+    return run
+
+
+def test_cell_odds_are_not_ratios_and_have_no_reference(report):
+    found = report("formula: yes ~ 0 + f\nfamily: bernoulli\nsummary: {exponentiate: true}")
+    assert found["results"].count("(odds ") == 3
+    text = found["methods"] + found["results"]
+    assert not [word for word in ("odds ratio", "reference", "ROPE", "positive with") if word in text]
+
+
+def test_no_term_or_prior_is_left_out(report):
+    names = [*(f"z{k}" for k in range(14)), "x"]
+    found = report(f"formula: y ~ {' + '.join(names)}\ndefault_priors: rstanarm")
+    assert all(f"b_{name} (per 1 unit of {name})" in found["results"] for name in names)
+    assert all(f"b_{name}" in found["methods"] for name in names)
+    assert "The prior of Intercept_centered was centred on the data." in found["methods"]
+    assert "b_x and sigma were scaled to the data." in found["methods"]
+
+
+def test_hypotheses_keep_their_names_errors_bounds_and_reasons(report):
+    tests = "[{name: no slope, test: z1 = 0}, {name: some noise, test: sigma > 0.5}, Intercept = 0]"
+    text = report(f"formula: y ~ z1\npriors: {{b: 'normal(0, 1)'}}\nhypotheses: {tests}")["results"]
+    assert "“no slope” (z1 = 0)" in text and "Monte Carlo error of its log" in text
+    assert "“some noise”" in text and "a bound set by the number of draws" in text
+    assert "No Bayes factor: the default prior of Intercept_centered is centred on the data" in text

@@ -158,6 +158,7 @@ def read_fit(path: Path) -> SavedFit:
                 f"The fit in {shown(path)} was saved by a later bglm, in format {manifest['format']}.",
                 remedy="Upgrade bglm, or choose another folder with --out or --name.",
             )
+        manifest["spec"].setdefault("default_priors", "brms")  # the default before there was `auto`
         has_checksums = manifest["format"] > 1 or (path / CHECKSUMS).exists()
         saved = SavedFit(path, manifest, json.loads((path / CHECKSUMS).read_bytes()) if has_checksums else {})
     saved.checked(MANIFEST)

@@ -39,3 +39,13 @@ def test_it_can_be_extended(kept, monkeypatch):
     monkeypatch.delenv("CMDSTAN")
     longer = kept.bglm("fit", "model.yaml", "--out", "saved", "--extend", 50, "--no-plots", "--json").json
     assert longer["sampler"]["draws"] == 150
+
+
+def test_a_saved_spec_that_names_no_default_priors_has_those_of_brms(project):
+    shutil.copytree(KEPT / "format-1", project.path, dirs_exist_ok=True)
+    path = project / "saved/model/fits/1/manifest.json"
+    manifest = json.loads(path.read_text())
+    del manifest["spec"]["default_priors"]
+    path.write_text(json.dumps(manifest))
+    project.bglm("report", "saved/model", "--no-plots")
+    assert "default_priors: brms" in (project / "saved/model/report.md").read_text(encoding="utf-8")

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Table, columns_of
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing
 from bglm_cli.posterior.convergence import FEWEST_DRAWS, convergence
@@ -51,19 +50,6 @@ class Diagnosis:
     def json(self) -> dict[str, Any]:
         """The `diagnostics` of a fit's JSON."""
         return {"passed": not self.failures, **self.details, "checks": [vars(check) for check in self.checks]}
-
-    def table(self) -> Table:
-        """A row for each check."""
-        shown = {"check": "Check", "value": "Value", "limit": "Limit", "status": "Status"}
-        rows = [
-            vars(check) | {"value": _as_shown(check.value), "limit": f"{check.limit:g}"}
-            for check in self.checks
-        ]
-        return Table("diagnostics", "Diagnostics", columns_of(rows), shown)
-
-
-def _as_shown(value: float | int | None) -> str:
-    return "" if value is None or np.isnan(value) else f"{value:.3f}" if value % 1 else f"{value:.0f}"
 
 
 def mixing_by_run(fit: Fit, names: Sequence[str]) -> Array:

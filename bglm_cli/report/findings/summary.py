@@ -17,6 +17,7 @@ from bglm_cli.analysis.summary.description import (
     ResponseDescription,
     RowCounts,
 )
+from bglm_cli.analysis.summary.diagnostics import Diagnosis
 from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.analysis.summary.priors import PriorSummary
 from bglm_cli.errors import listing
@@ -61,7 +62,7 @@ def summary_finding(summary: FitSummary) -> Finding:
             *_sections(rows, settings.interval),
             *_ratio_table(ratios, settings.interval),
             *_r2_table(r2, settings.interval),
-            *([diagnosis.table()] if diagnosis.checks else []),
+            *_diagnostics_table(diagnosis),
         ),
         facts=(*model_facts(summary.description), ("Draws", _draws_fact(fit))),
         legend=(_legend(summary),),
@@ -113,6 +114,15 @@ def _ratio_table(rows: list[Row], interval: float) -> Iterator[Table]:
         ends = {key: heading for key, heading in summary_headings(interval).items() if key.startswith("ci_")}
         shown = {"name": "", "kind": "Kind", "median": "Median", **ends, "of": "Of", "meaning": "Meaning"}
         yield Table("ratios", "Exponentiated coefficients", columns_of(rows), shown)
+
+
+def _diagnostics_table(diagnosis: Diagnosis) -> Iterator[Table]:
+    def text(value: float | None) -> str:
+        return "" if value is None or np.isnan(value) else f"{value:.3f}" if value % 1 else f"{value:.0f}"
+
+    if rows := [vars(c) | {"value": text(c.value), "limit": f"{c.limit:g}"} for c in diagnosis.checks]:
+        shown = {"check": "Check", "value": "Value", "limit": "Limit", "status": "Status"}
+        yield Table("diagnostics", "Diagnostics", columns_of(rows), shown)
 
 
 def _r2_table(rows: list[Row], interval: float) -> Iterator[Table]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bglm_cli.analysis.comparison.matching import complete_rows
-from bglm_cli.analysis.finding import Columns
+from bglm_cli.analysis.finding import TableColumns
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.prediction import Block, row_blocks
@@ -23,21 +23,21 @@ _SAMPLE_STATS = {
     "energy": ("energy", float),
     "accept": ("acceptance_rate", float),
 }
-Piece = tuple[Any, Array]  # an index into a variable, and its values there
+VariablePiece = tuple[Any, Array]  # an index into a variable, and its values there
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class ExportedVariable:
     """One array of a netCDF file, given in pieces so that it need not fit in memory."""
 
     group: str
     name: str
     axes: Mapping[str, Sequence[Any] | Array]  # the coordinates of each dimension
-    pieces: Iterable[Piece]
+    pieces: Iterable[VariablePiece]
     dtype: type = float
 
 
-def draw_tables(fit: Fit) -> Iterator[Columns]:
+def draw_tables(fit: Fit) -> Iterator[TableColumns]:
     """A row for each draw and a column for each parameter and group effect, some rows at a time."""
     state, size = fit.state, max(1, TABLE_CELLS // (len(fit.names) + len(fit.effect_names)))
     for first in range(0, len(state), size):
@@ -56,39 +56,41 @@ def pointwise_bytes(fit: Fit) -> int:
     return 8 * len(fit.state) * (per_draw + len(fit.model.rows) * (not fit.prior_only))
 
 
-def netcdf_variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[Variable]:
+def netcdf_variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[ExportedVariable]:
     """The groups of ArviZ's InferenceData. `copies` has the fit to each imputed copy of the data."""
     model, group = fit.model, "prior" if fit.prior_only else "posterior"
     draws = {"chain": np.arange(fit.n_chains), "draw": np.arange(fit.n_draws)}
     for name in fit.names:
-        yield Variable(group, name, draws, [(..., fit.draws([name])[0])])
+        yield ExportedVariable(group, name, draws, [(..., fit.draws([name])[0])])
     for block in model.blocks:
         yield from _effects(fit, block, group, draws)
     for key, (name, dtype) in _SAMPLE_STATS.items():
         if transitions := fit.sample.transitions:
-            yield Variable("sample_stats", name, draws, [(..., getattr(transitions, key))], dtype)
+            yield ExportedVariable("sample_stats", name, draws, [(..., getattr(transitions, key))], dtype)
     if fit.is_pooled:
-        yield Variable("sample_stats", "mode", draws, [(..., fit.mode_of_draw + 1)], int)
+        yield ExportedVariable("sample_stats", "mode", draws, [(..., fit.mode_of_draw + 1)], int)
     rows = {"data_row": model.dataset.frame.index.to_numpy()}
     for submodel in model.submodels:
         name, y = submodel.name, model.rows.outcomes[submodel.name].y
         axes = rows | ({f"{name}_category": submodel.response.categories} if y.ndim == 2 else {})
-        yield Variable("observed_data", name, axes, [(..., y)])
+        yield ExportedVariable("observed_data", name, axes, [(..., y)])
         # Each response replays the same random stream, so that correlated ones are drawn together.
         simulate = partial(_replicate, name, np.random.default_rng([fit.seed, 14]))
-        yield Variable(f"{group}_predictive", name, draws | axes, _by_rows(copies, simulate))
+        yield ExportedVariable(f"{group}_predictive", name, draws | axes, _by_rows(copies, simulate))
     if not fit.prior_only:
         name = "joint" if len(model.submodels) > 1 else model.submodels[0].name
         # Only the rows that LOO scores. If those are fewer, their axis needs a name of its own.
         is_scored = complete_rows(model, np.arange(len(model.rows)))
         scored = rows if is_scored.all() else {"complete_row": rows["data_row"][is_scored]}
         if is_scored.any():
-            yield Variable(
+            yield ExportedVariable(
                 "log_likelihood", name, draws | scored, _by_rows(copies, Block.log_likelihood, is_scored)
             )
 
 
-def _effects(fit: Fit, block: EffectBlock, group: str, draws: Mapping[str, Array]) -> Iterator[Variable]:
+def _effects(
+    fit: Fit, block: EffectBlock, group: str, draws: Mapping[str, Array]
+) -> Iterator[ExportedVariable]:
     """r_g[level,coefficient] is one array, as ArviZ would make it."""
     count = len(block.levels)
     for prefix in dict.fromkeys(varying.prefix for varying in block.coefficients):
@@ -99,10 +101,10 @@ def _effects(fit: Fit, block: EffectBlock, group: str, draws: Mapping[str, Array
             f"{prefix}_coefficient": list(own.values()),
         }
         spans = [slice(block.start + i * count, block.start + (i + 1) * count) for i in own]
-        yield Variable(group, prefix, axes, _by_chain(fit.sample.effects, spans))
+        yield ExportedVariable(group, prefix, axes, _by_chain(fit.sample.effects, spans))
 
 
-def _by_chain(effects: Array, spans: Sequence[slice]) -> Iterator[Piece]:
+def _by_chain(effects: Array, spans: Sequence[slice]) -> Iterator[VariablePiece]:
     for chain in range(effects.shape[1]):
         yield chain, np.stack([effects[span, chain].T for span in spans], axis=2)
 
@@ -113,7 +115,7 @@ def _replicate(response: str, rng: np.random.Generator, block: Block) -> Array:
 
 def _by_rows(
     copies: Sequence[Fit], read: Callable[[Block], Array], wanted: Array | None = None
-) -> Iterator[Piece]:
+) -> Iterator[VariablePiece]:
     for copy, fit in enumerate(copies):
         chains = slice(copy * fit.n_chains, (copy + 1) * fit.n_chains)
         rows = None if wanted is None or wanted.all() else fit.model.rows.take(np.flatnonzero(wanted))

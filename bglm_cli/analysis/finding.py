@@ -10,10 +10,10 @@ from bglm_cli.analysis.result import Result
 from bglm_cli.arrays import Array
 
 Row = dict[str, Any]
-Columns = Mapping[str, Sequence[Any] | Array]
+TableColumns = Mapping[str, Sequence[Any] | Array]
 
 
-def rows_of(columns: Columns) -> list[Row]:
+def rows_of(columns: TableColumns) -> list[Row]:
     """Columns of equal length as rows of plain Python values."""
     lists = [values.tolist() if hasattr(values, "tolist") else values for values in columns.values()]
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*lists, strict=True)]
@@ -32,7 +32,7 @@ class Table:
 
     name: str  # "" for a table that is printed but not saved
     title: str  # "" for a table that is saved but not printed
-    columns: Columns
+    columns: TableColumns
     shown: Mapping[str, str] = field(default_factory=dict)  # column -> printed heading; empty prints all
 
     def __len__(self) -> int:

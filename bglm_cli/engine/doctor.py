@@ -24,7 +24,7 @@ _TINY_MODEL = "parameters { vector[1] z; } model { target += normal_lpdf(z | 3, 
 
 
 @dataclass(frozen=True)
-class Check:
+class InstallationCheck:
     """One line of `bglm doctor`."""
 
     name: str
@@ -33,7 +33,7 @@ class Check:
     remedy: str = ""
 
 
-def run_checks() -> Iterator[Check]:
+def run_checks() -> Iterator[InstallationCheck]:
     """Yields each as it ends, and stops at the first failure, since each needs those before it."""
     code = f"// {uuid.uuid4()}\n{_TINY_MODEL}"  # new text, so that it is really compiled
     steps: dict[str, Callable[[], str]] = {
@@ -46,9 +46,9 @@ def run_checks() -> Iterator[Check]:
     }
     for name, step in steps.items():
         try:
-            yield Check(name, True, step())
+            yield InstallationCheck(name, True, step())
         except ToolchainError as error:
-            yield Check(name, False, error.problem, _remedy(error))
+            yield InstallationCheck(name, False, error.problem, _remedy(error))
             return
 
 

@@ -10,7 +10,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.families.dpars import Dpar, VectorParameter
 from bglm_cli.families.links import Link
 from bglm_cli.families.outcome import REAL, Outcome, Support
-from bglm_cli.families.stan_run import BuiltIn, Row, Run
+from bglm_cli.families.stan_run import BuiltIn, ReadableRow, Run
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines
 
@@ -182,7 +182,7 @@ class Family:
         assert built_in
         return run.add(built_in.density(run.counts if self.discrete else run.y))
 
-    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+    def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
         """A random value for one row, after any statements that it adds to `lines`."""
         built_in = self.stan_built_in(row)
         assert built_in

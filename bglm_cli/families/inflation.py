@@ -22,7 +22,7 @@ from bglm_cli.families.log_space import (
     log1p_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Row, Run
+from bglm_cli.families.stan_run import ReadableRow, Run
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.families.windows import draw_within, window_of
 from bglm_cli.stan.syntax import Expr, Lines, call, choose, either
@@ -140,7 +140,7 @@ class WithZeros(Family):
             ),
         )
 
-    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+    def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
         lines.append(f"if (bernoulli_rng({row[self.chance.name].value})) return 0;")
         drawn = self.base.stan_draw(row, lines)
         if not self._renormalises:

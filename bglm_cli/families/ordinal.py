@@ -23,8 +23,8 @@ from bglm_cli.families.links import (
     Link,
 )
 from bglm_cli.families.outcome import CATEGORIES, Outcome
-from bglm_cli.families.stan_run import Row, Run
-from bglm_cli.families.values import Term, Value, Values
+from bglm_cli.families.stan_run import ReadableRow, Run
+from bglm_cli.families.values import StanTerm, Value, Values
 from bglm_cli.stan.syntax import Expr, Lines, choose, loop
 
 DISC = Dpar(
@@ -140,14 +140,14 @@ class Ordinal(Categories):
         """The number of thresholds in Stan."""
         return f"rows({run.values['thresholds'].linear})"
 
-    def stan_scaled(self, run: Run, gap: Expr) -> Term:
+    def stan_scaled(self, run: Run, gap: Expr) -> StanTerm:
         """disc times a distance on the latent scale, with the link that makes it a probability."""
-        return Term(run.positive("disc") * gap if "disc" in run.values else gap, self.link)
+        return StanTerm(run.positive("disc") * gap if "disc" in run.values else gap, self.link)
 
     def stan(self, run: Run) -> Lines:
         return [f"int category = {run.branch};", *self.stan_category(run)]
 
-    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+    def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
         count = f"{self.stan_threshold_count(row)} + 1"
         lines += [
             f"vector[{count}] chances;",

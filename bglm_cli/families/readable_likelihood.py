@@ -11,8 +11,8 @@ from bglm_cli.errors import listing
 from bglm_cli.families.base import Family
 from bglm_cli.families.outcome import INTERVAL, LEFT, OBSERVED, RIGHT, Outcome
 from bglm_cli.families.stan_likelihood import SHARED, argument_names, log_mass_functions, stem_of
-from bglm_cli.families.stan_run import Row
-from bglm_cli.families.values import StanValue, Term
+from bglm_cli.families.stan_run import ReadableRow
+from bglm_cli.families.values import StanTerm, StanValue
 from bglm_cli.families.windows import censoring_window, truncation_window
 from bglm_cli.stan.syntax import Expr, Lines, call, choose, density, indent, literal
 from bglm_cli.stan.writer import Writer, comments
@@ -83,25 +83,25 @@ class ReadableResponse:
         if outcome.se is not None:
             scale = writer.column(self.additions["se"], outcome.se, "known standard errors")
             if "sigma" in given:
-                both = call("hypot", Row(given, self.y)["sigma"].value, scale)
+                both = call("hypot", ReadableRow(given, self.y)["sigma"].value, scale)
                 scale = writer.define_by_row(f"total_sigma_{self.label}", both)
             given["sigma"] = StanValue(scale.text, is_vector=True)
         return given
 
     @cached_property
-    def row(self) -> Row:
+    def row(self) -> ReadableRow:
         """The response and its parameters, inside a loop over the rows."""
         y, at_row = self.y, self.writer.at_row
         values = {
             name: StanValue(at_row(Expr(each.linear, each.is_vector)).text, each.link)
             for name, each in self._given.items()
         }
-        return Row(values, at_row(y))
+        return ReadableRow(values, at_row(y))
 
     def write(self, log_lik: str) -> None:
         """Adds the likelihood, whose rows are kept in the vector `log_lik`, and the replicates."""
         writer, family, outcome = self.writer, self.family, self.outcome
-        all_rows = family.stan_built_in(Row(self._given, self.y))
+        all_rows = family.stan_built_in(ReadableRow(self._given, self.y))
         is_plain = outcome.weights is None and outcome.censoring is None and not outcome.truncated
         own = Expr(f"{log_lik}[{writer.row}]")
         lines = self._censored(own) if outcome.censoring is not None else [f"{own} = {self._density};"]
@@ -149,7 +149,7 @@ class ReadableResponse:
         """Defines the family's `_lpdf` and `_rng` functions."""
         family, whole = self.family, "int" if self.family.discrete else "real"
         formal, declared = self._formal
-        row = Row(formal, Expr("y"), self.scalars)
+        row = ReadableRow(formal, Expr("y"), self.scalars)
         body = row.function_body(family.stan(row))
         stem = self.writer.function_stem(family.stan_name or stem_of(family), (declared, *body))
         row.own_density = lambda y: density(
@@ -253,7 +253,7 @@ class ReadableResponse:
         """Defines a function that draws from within limits, and calls it."""
         family, support = self.family, self.family.support
         formal, declared = self._formal
-        row = Row(formal, Expr("y"))
+        row = ReadableRow(formal, Expr("y"))
         built_in = family.stan_built_in(row)
         draw = (
             built_in.draw
@@ -296,7 +296,7 @@ real STEM_rng(real from, real to, {declared}) {{
 }}"""
 
 
-def linked_name(dpar: str, value: StanValue | Term) -> str:
+def linked_name(dpar: str, value: StanValue | StanTerm) -> str:
     """What a parameter is called on the scale of its link, such as log_sigma."""
     link = {"identity": "", "1/mu^2": "inverse_square_"}.get(value.link.name, f"{value.link.name}_")
     return link + dpar

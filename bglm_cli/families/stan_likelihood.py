@@ -6,7 +6,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.families.base import Family
 from bglm_cli.families.outcome import OBSERVED, RIGHT, Outcome
 from bglm_cli.families.stan_run import Run
-from bglm_cli.families.values import Term
+from bglm_cli.families.values import StanTerm
 from bglm_cli.families.windows import censoring_window, truncation_window
 from bglm_cli.stan import Fragment, called_functions
 from bglm_cli.stan.syntax import Expr, call, choose
@@ -92,7 +92,7 @@ def _log_mass(family: Family, run: Run, label: str, start: Array, end: Array) ->
 
 def log_mass_functions(family: Family) -> tuple[str, ...]:
     """The Stan functions for the family's two tails, and for the mass between two values."""
-    p = {name: Term(Expr(name)) for name in argument_names(family)}
+    p = {name: StanTerm(Expr(name)) for name in argument_names(family)}
     stem, declared, passed = stem_of(family), ", ".join(f"real {name}" for name in p), ", ".join(p)
     below, above = (f"{stem}_log_{side}({{}}, {passed})".format for side in ("below", "above"))
     text = f"""\

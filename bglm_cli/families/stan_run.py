@@ -8,7 +8,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.families.links import LOGIT
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.values import StanValue, Term
+from bglm_cli.families.values import StanTerm, StanValue
 from bglm_cli.stan import Datum
 from bglm_cli.stan.syntax import PRODUCT, Expr, Lines, call, density, loop, reduce
 
@@ -150,24 +150,24 @@ class Run:
     def _log_y(self) -> Array:
         return np.log(np.where(self.outcome.y > 0, self.outcome.y, 1))  # zeros belong to another branch
 
-    def term(self, name: str, rows: str = "") -> Term:
+    def term(self, name: str, rows: str = "") -> StanTerm:
         """A parameter of the family on these rows. Known standard errors are folded into sigma."""
         if name == "trials" and self.outcome.trials is not None:
-            return Term(self.column("n_trials", self.outcome.trials, rows=rows))
+            return StanTerm(self.column("n_trials", self.outcome.trials, rows=rows))
         if name == "sigma" and self.outcome.se is not None:
             se = self.column("se", self.outcome.se, "known standard errors", rows)
             if name not in self.values:
-                return Term(se)
-            return Term(call("hypot", self._given(name, rows).value, se))
+                return StanTerm(se)
+            return StanTerm(call("hypot", self._given(name, rows).value, se))
         return self._given(name, rows)
 
-    def _given(self, name: str, rows: str) -> Term:
+    def _given(self, name: str, rows: str) -> StanTerm:
         given = self.values[name]
         if not given.is_vector:
-            return Term(Expr(given.linear), given.link)
-        return Term(self._at(given.linear, rows), given.link)
+            return StanTerm(Expr(given.linear), given.link)
+        return StanTerm(self._at(given.linear, rows), given.link)
 
-    def __getitem__(self, name: str) -> Term:
+    def __getitem__(self, name: str) -> StanTerm:
         return self.term(name)
 
     def positive(self, name: str) -> Expr:
@@ -198,7 +198,7 @@ class Run:
             return reduce("dot_product", left, right)
         return self.total(left) * right if left.is_vector else left * self.total(right)
 
-    def log_chance(self, chance: Term, happened: bool) -> Expr:
+    def log_chance(self, chance: StanTerm, happened: bool) -> Expr:
         """The sum of log(chance), or of log(1 - chance)."""
         if chance.link is LOGIT:
             summed = density("bernoulli_logit_lpmf", int(happened), chance.linear)
@@ -234,7 +234,7 @@ class Run:
         return [f"target += {self.weight} * {log_density.bound(PRODUCT)};"]
 
 
-class Row(Run):
+class ReadableRow(Run):
     """A response and its parameters as the readable program names them, with no data prepared beforehand.
 
     Given scalars, a family's `stan` writes the body of its `_lpdf` or `_lpmf` function.
@@ -254,14 +254,14 @@ class Row(Run):
     def is_branch(self, code: int, y: int) -> str:
         return f"{self.y} == {y}"
 
-    def term(self, name: str, rows: str = "") -> Term:
+    def term(self, name: str, rows: str = "") -> StanTerm:
         given = self.values[name]
-        return Term(Expr(given.linear, given.is_vector), given.link)
+        return StanTerm(Expr(given.linear, given.is_vector), given.link)
 
     def positive(self, name: str) -> Expr:
         return self[name].value if name in self._bounded else super().positive(name)
 
-    def log_chance(self, chance: Term, happened: bool) -> Expr:
+    def log_chance(self, chance: StanTerm, happened: bool) -> Expr:
         if chance.link.gives_probability:
             return chance.log if happened else chance.log1m
         return super().log_chance(chance, happened)

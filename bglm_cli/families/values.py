@@ -73,7 +73,7 @@ class StanValue:
 
 
 @dataclass(frozen=True)
-class Term:
+class StanTerm:
     """A parameter on some rows of a Stan program; the counterpart of `Value`."""
 
     linear: Expr
@@ -100,4 +100,4 @@ class Term:
         return self.link.stan_log1m(self.linear) if self.link.stan_log1m else call("log1m", self.value)
 
 
-Terms = Mapping[str, Term]
+Terms = Mapping[str, StanTerm]

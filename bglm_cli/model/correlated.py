@@ -11,7 +11,7 @@ from bglm_cli.errors import InputError
 from bglm_cli.families.readable_likelihood import write_likelihood
 from bglm_cli.families.response import Response
 from bglm_cli.families.stan_run import BuiltIn
-from bglm_cli.families.values import StanValue, Term
+from bglm_cli.families.values import StanTerm, StanValue
 from bglm_cli.model.likelihood import Distributions
 from bglm_cli.model.outline import Outline
 from bglm_cli.model.rows import ROW, Rows, Unit
@@ -103,7 +103,9 @@ class Correlated:
         ]
         for number, submodel in enumerate(self.submodels, 1):
             own = distributions[submodel.name]
-            mu, sigma = (Term(Expr(own[d].linear, own[d].is_vector), own[d].link) for d in ("mu", "sigma"))
+            mu, sigma = (
+                StanTerm(Expr(own[d].linear, own[d].is_vector), own[d].link) for d in ("mu", "sigma")
+            )
             y = own[IMPUTED].linear if submodel.imputed else f"y{suffixes[submodel.name]}"
             data += [] if submodel.imputed else [Datum("vector[n_rows]", y, rows.outcomes[submodel.name].y)]
             log_scale = (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bglm_cli.analysis.finding import Columns
+from bglm_cli.analysis.finding import TableColumns
 from bglm_cli.report.document import Cell, Grid
 from bglm_cli.report.prose.wording import percent, with_interval
 from bglm_cli.terms.parameters import KINDS
@@ -22,7 +22,7 @@ def _rows_by_name(fits: Fits) -> dict[str, dict[str, Mapping[str, Any]]]:
     return rows
 
 
-def coefficient_columns(fits: Fits) -> Columns:
+def coefficient_columns(fits: Fits) -> TableColumns:
     """At full precision, for CSV."""
     rows = _rows_by_name(fits)
     return {"name": list(rows)} | {

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from bglm_cli import __version__
-from bglm_cli.analysis.export import Variable
-from bglm_cli.analysis.finding import Columns
+from bglm_cli.analysis.export import ExportedVariable
+from bglm_cli.analysis.finding import TableColumns
 from bglm_cli.arrays import Array
 from bglm_cli.report.formats import arrow_table
 
@@ -28,13 +28,13 @@ def stream_csv(tables: Iterable[pa.Table], path: Path) -> None:
             write_csv(table, stream, WriteOptions(include_header=not number))
 
 
-def long_table(labels: Columns, picks: Array, lines: Columns) -> pa.Table:
+def long_table(labels: TableColumns, picks: Array, lines: TableColumns) -> pa.Table:
     """Each line beside the row of labels that it picks."""
     left, right = arrow_table(labels).take(picks), arrow_table(lines)
     return pa.table([*left.columns, *right.columns], [*left.column_names, *right.column_names])
 
 
-def stream_parquet(tables: Iterable[Columns], path: Path) -> None:
+def stream_parquet(tables: Iterable[TableColumns], path: Path) -> None:
     from pyarrow.parquet import ParquetWriter
 
     with ExitStack() as stack:
@@ -86,7 +86,7 @@ class _PatientFile(io.FileIO):
             return size or 0
 
 
-def stream_netcdf(variables: Iterable[Variable], path: Path) -> None:
+def stream_netcdf(variables: Iterable[ExportedVariable], path: Path) -> None:
     """Write netCDF 4, in groups. Raises OSError if the disk fills."""
     import h5netcdf
 
@@ -102,7 +102,7 @@ def stream_netcdf(variables: Iterable[Variable], path: Path) -> None:
         raise stream.failure
 
 
-def _write(group: Any, variable: Variable) -> None:
+def _write(group: Any, variable: ExportedVariable) -> None:
     import h5py
 
     axes = {_legal(name): np.asarray(labels) for name, labels in variable.axes.items()}

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from bglm_cli.analysis.finding import Columns
+from bglm_cli.analysis.finding import TableColumns
 
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -37,7 +37,7 @@ def inert(text: str) -> str:
     return f"'{text}" if _FORMULA_START.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-def write_csv(columns: Columns, path: Path) -> None:
+def write_csv(columns: TableColumns, path: Path) -> None:
     """Save columns at full precision, with their text inert."""
     from pyarrow import csv
 
@@ -45,7 +45,7 @@ def write_csv(columns: Columns, path: Path) -> None:
         csv.write_csv(arrow_table(columns), stream)
 
 
-def arrow_table(columns: Columns) -> Any:
+def arrow_table(columns: TableColumns) -> Any:
     """With all its text inert."""
     import pyarrow as pa
 

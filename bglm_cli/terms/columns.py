@@ -153,7 +153,7 @@ class Encoder:
     blocks: Mapping[str, EffectBlock]
 
 
-class Term(Protocol):
+class PredictorTerm(Protocol):
     """A part of a linear predictor."""
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:

@@ -18,7 +18,7 @@ from bglm_cli.stan.syntax import Expr, literal, total_of
 from bglm_cli.terms.autoregression import Autoregression, build_autoregression
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import is_call
-from bglm_cli.terms.columns import Columns, Encoder, Term, no_columns
+from bglm_cli.terms.columns import Columns, Encoder, PredictorTerm, no_columns
 from bglm_cli.terms.groups import build_group
 from bglm_cli.terms.meaning import Meaning, coefficient_meanings
 from bglm_cli.terms.measurement import MEASURED
@@ -59,7 +59,7 @@ _SPECIAL = (*FACTORS, *SMOOTHS, *UNSUPPORTED, "ar")
 class Linear:
     """A linear predictor: its terms, and any autoregression on their residuals."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[PredictorTerm, ...]
     start: float | None = None  # a constant value that suits the data
     autoregression: Autoregression | None = None
 
@@ -113,7 +113,7 @@ def build_linear(right: RightSide, site: Site, builder: ModelBuilder) -> Linear:
     calls = [term[0] for term in right.terms if isinstance(term[0], Call)]
     if builder.spec.default_priors == "auto" and (distance := _distance_to_zero(products, builder)) > 1:
         site = replace(site, intercept_prior=site.intercept_prior.widened(distance))
-    terms: list[Term] = [build_population(replace(right, terms=ordinary), site, builder)]
+    terms: list[PredictorTerm] = [build_population(replace(right, terms=ordinary), site, builder)]
     terms += [build_products(products, FACTORS, site, builder)] if products else []
     terms += [build_smooth(call, site, builder) for call in calls if call.function in SMOOTHS]
     terms += [Offset(expression) for expression in right.offsets]

@@ -27,7 +27,7 @@ from bglm_cli.posterior.fit import Fit
 BLOCK_CELLS = 2**18
 MOST_TELLING = 4  # parameters that describe the modes
 R2_VARIANT = "residual-based, var(fit) / (var(fit) + var(y - fit))"
-Block = TypeVar("Block")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -147,9 +147,7 @@ def _mixing_of(fit: Fit, names: Sequence[str], cores: int) -> Array:
     return np.concatenate(blocks, axis=2)
 
 
-def _in_blocks(
-    work: Callable[[Sequence[str]], Block], fit: Fit, names: Sequence[str], cores: int
-) -> list[Block]:
+def _in_blocks(work: Callable[[Sequence[str]], T], fit: Fit, names: Sequence[str], cores: int) -> list[T]:
     """The blocks do not depend on the cores, so neither do the numbers."""
     step = max(1, BLOCK_CELLS // (fit.n_chains * fit.n_draws))
     with ThreadPoolExecutor(cores) as pool:

@@ -13,7 +13,7 @@ from bglm_cli.families.base import (
 )
 from bglm_cli.families.outcome import Outcome, Support
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.values import Term, Terms, Values
+from bglm_cli.families.values import StanTerm, Terms, Values
 from bglm_cli.stan.syntax import Expr, density
 
 PHI = dpars.positive("phi", "precision")
@@ -67,7 +67,7 @@ def beta_shapes(p: Values) -> tuple[Array, Array]:
     return p["mu"].value * p["phi"].value, p["mu"].complement * p["phi"].value
 
 
-def stan_beta_shapes(mu: Term, phi: Term) -> tuple[Expr, Expr]:
+def stan_beta_shapes(mu: StanTerm, phi: StanTerm) -> tuple[Expr, Expr]:
     """`beta_shapes` in Stan."""
     return mu.value * phi.value, (1 - mu.value) * phi.value
 

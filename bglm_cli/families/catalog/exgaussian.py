@@ -21,8 +21,8 @@ from bglm_cli.families.log_space import (
     log_diff_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Row, Run
-from bglm_cli.families.values import Term, Terms, Value, Values
+from bglm_cli.families.stan_run import ReadableRow, Run
+from bglm_cli.families.values import StanTerm, Terms, Value, Values
 from bglm_cli.families.windows import window_of
 from bglm_cli.stan.syntax import Expr, Lines, call
 
@@ -78,7 +78,7 @@ class Exgaussian(Family):
         part = 0.7 * spread(outcome.y)
         return {"mu": float(np.mean(outcome.y)), "sigma": part, "beta": part}
 
-    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+    def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
         beta = row["beta"].value
         return call("normal_rng", row["mu"].value - beta, row["sigma"].value) + call(
             "exponential_rng", 1 / beta
@@ -112,7 +112,7 @@ def _log_lag(y: Array, p: Values) -> Array:
     return ratio * (ratio / 2 - standard) + special.log_ndtr(standard - ratio)
 
 
-def _stan_standard(y: Expr, mu: Term, sigma: Term, beta: Term) -> Expr:
+def _stan_standard(y: Expr, mu: StanTerm, sigma: StanTerm, beta: StanTerm) -> Expr:
     return (y - mu.value + beta.value) / sigma.value
 
 

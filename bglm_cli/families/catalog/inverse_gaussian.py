@@ -22,7 +22,7 @@ from bglm_cli.families.log_space import (
     log_normal_density,
 )
 from bglm_cli.families.outcome import POSITIVE, Outcome
-from bglm_cli.families.stan_run import Row, Run
+from bglm_cli.families.stan_run import ReadableRow, Run
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.families.windows import log_mass
 from bglm_cli.stan.syntax import Expr, Lines, call, either
@@ -72,7 +72,7 @@ class InverseGaussian(Family):
         mean = float(np.mean(outcome.y))
         return {"mu": mean, "shape": mean**3 / spread(outcome.y) ** 2}
 
-    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+    def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
         mu, square = row["mu"].value, call("square", Expr("std_normal_rng()"))
         lines.append("// The method of Michael, Schucany and Haas (1976)")
         half = row.local(lines, "half", mu * square / (2 * row["shape"].value))

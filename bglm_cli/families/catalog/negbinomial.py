@@ -20,7 +20,7 @@ from bglm_cli.families.log_space import (
 )
 from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.values import Term, Terms, Values
+from bglm_cli.families.values import StanTerm, Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density, reduce
 
 POISSON = Poisson()
@@ -103,7 +103,7 @@ class Negbinomial(Family):
         return density("beta_lcdf", mu / (mu + shape), y + 1, shape)
 
 
-def built_in_negbinomial(mu: Term, shape: Expr) -> BuiltIn:
+def built_in_negbinomial(mu: StanTerm, shape: Expr) -> BuiltIn:
     """Stan's negative binomial with this mean and shape."""
     if mu.link is LOG:
         return BuiltIn("neg_binomial_2_log", (mu.linear, shape), True)

@@ -21,7 +21,7 @@ from bglm_cli.families.links import (
     POSITIVE_LINKS,
 )
 from bglm_cli.families.outcome import POSITIVE, Outcome
-from bglm_cli.families.stan_run import Row, Run
+from bglm_cli.families.stan_run import ReadableRow, Run
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, density, either
 
@@ -87,7 +87,7 @@ class ShiftedLognormal(Family):
         ndt = float(np.min(outcome.y)) / 2
         return LOGNORMAL.start(Outcome(outcome.y - ndt)) | {"ndt": ndt}
 
-    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+    def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
         return row["ndt"].value + LOGNORMAL.stan_draw(row, lines)
 
     def stan(self, run: Run) -> Lines:

@@ -24,7 +24,7 @@ from bglm_cli.families.log_space import (
     log_normal_density,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import Row, Run
+from bglm_cli.families.stan_run import ReadableRow, Run
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density
 
@@ -129,7 +129,7 @@ class SkewNormal(Family):
             "alpha": 1.0 if np.mean((outcome.y - mean) ** 3) >= 0 else -1.0,
         }
 
-    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+    def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
         offset, omega = _stan_offset_and_scale(row, lines)
         return call(
             "skew_normal_rng", row["mu"].value - row["sigma"].value * offset, omega, row["alpha"].value

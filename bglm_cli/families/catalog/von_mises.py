@@ -21,7 +21,7 @@ from bglm_cli.families.log_space import (
     log_normal_density,
 )
 from bglm_cli.families.outcome import Outcome, Support
-from bglm_cli.families.stan_run import Row, Run
+from bglm_cli.families.stan_run import ReadableRow, Run
 from bglm_cli.families.values import Values
 from bglm_cli.stan.syntax import Expr, Lines, call
 
@@ -78,7 +78,7 @@ class VonMises(Family):
         length = float(np.clip(abs(resultant), 0.05, 0.999))
         return {"mu": float(np.angle(resultant)), "kappa": length * (2 - length**2) / (1 - length**2)}
 
-    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+    def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
         angle = row.local(lines, "angle", call("von_mises_rng", row["mu"].value, row["kappa"].value))
         return call("atan2", call("sin", angle), call("cos", angle))
 

@@ -18,7 +18,7 @@ from bglm_cli.families.log_space import (
 )
 from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import BuiltIn, Run
-from bglm_cli.families.values import Term, Terms, Value, Values
+from bglm_cli.families.values import StanTerm, Terms, Value, Values
 from bglm_cli.families.windows import log_mass
 from bglm_cli.stan.syntax import Expr, Lines, call
 
@@ -98,5 +98,5 @@ def _log_hazard(y: Array, p: Values) -> Array:
     return p["shape"].value * (np.log(y) - _log_scale(p))
 
 
-def _stan_log_hazard(log_y: Expr, mu: Term, shape: Term) -> Expr:
+def _stan_log_hazard(log_y: Expr, mu: StanTerm, shape: StanTerm) -> Expr:
     return shape.value * (log_y - mu.log + call("lgamma", 1 + call("inv", shape.value)))

@@ -12,7 +12,7 @@ from bglm_cli.families.base import (
 )
 from bglm_cli.families.catalog.beta import Beta
 from bglm_cli.families.outcome import Outcome, Support
-from bglm_cli.families.stan_run import Row, Run
+from bglm_cli.families.stan_run import ReadableRow, Run
 from bglm_cli.families.values import Values
 from bglm_cli.stan.syntax import Expr, Lines, call, choose, either
 
@@ -66,7 +66,7 @@ class ZeroOneInflatedBeta(Family):
     def branches(self, y: Array) -> Array:
         return np.where(y == 0, ZERO, np.where(y == 1, ONE, BETWEEN))
 
-    def stan_draw(self, row: Row, lines: Lines) -> Expr:
+    def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
         at_end, at_one = (call("bernoulli_rng", row[name].value) for name in ("zoi", "coi"))
         return either(str(at_end), at_one, BETA.stan_draw(row, lines))
 

@@ -9,7 +9,7 @@ import numpy as np
 from bglm_cli.analysis.comparison.marginal import MarginalComparison
 from bglm_cli.analysis.comparison.predictive import Pointwise, PredictiveComparison
 from bglm_cli.analysis.comparison.result import Comparison, first_of_each
-from bglm_cli.analysis.finding import Columns, Figure, Finding, Row, Table, columns_of
+from bglm_cli.analysis.finding import Figure, Finding, Row, Table, TableColumns, columns_of
 from bglm_cli.analysis.hypotheses.factors import evidence_in_words, factor_text
 from bglm_cli.errors import listing
 
@@ -109,7 +109,7 @@ def _predictive(part: PredictiveComparison) -> Finding:
     )
 
 
-def _by_row(pointwise: Pointwise) -> Columns:
+def _by_row(pointwise: Pointwise) -> TableColumns:
     compared, scores = pointwise.compared, pointwise.scores
     columns = {
         "name": np.repeat([each.name for each in compared], len(pointwise.units)).astype(object),

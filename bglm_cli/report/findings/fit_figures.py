@@ -25,7 +25,7 @@ MOST_LEVELS = 400
 MOST_VARYING = 4
 MOST_CHAIN_CURVES = 8
 
-Rows = Sequence[ParameterSummary]
+SummaryRows = Sequence[ParameterSummary]
 
 
 def fit_figures(summary: FitSummary) -> Iterator[Figure]:
@@ -60,13 +60,13 @@ def further_figures(summary: FitSummary) -> Iterator[Figure]:
         yield from _pairs(fit, names)
 
 
-def _free(summary: FitSummary) -> Rows:
+def _free(summary: FitSummary) -> SummaryRows:
     """Constants have nothing to show, a centred intercept repeats its twin, and imputed values are data."""
     rows = (row for row in summary.parameters if row.kind not in ("centered", "imputed", "r"))
     return [row for row in rows if not summary.fit.is_constant(row.name)]
 
 
-def _least_precise(rows: Rows, most: int) -> tuple[list[str], str]:
+def _least_precise(rows: SummaryRows, most: int) -> tuple[list[str], str]:
     """Names in the model's order, and a note if some were left out."""
     sizes = np.nan_to_num([row.ess_bulk for row in rows])
     names = [rows[index].name for index in np.sort(np.argsort(sizes, kind="stable")[:most])]
@@ -112,7 +112,7 @@ def _densities(fit: Fit, names: list[str], note: str) -> Iterator[Figure]:
     return paged(figure, items)
 
 
-def _coefficients(rows: Rows) -> Rows:
+def _coefficients(rows: SummaryRows) -> SummaryRows:
     """Or, in a model that has none, the intercepts."""
     slopes, intercepts = ([r for r in rows if r.kind == k] for k in ("b", "intercept"))
     return slopes or intercepts
@@ -135,7 +135,7 @@ def _inner(interval: float) -> float:
     return 0.5 if interval > 0.6 else interval / 2
 
 
-def _intervals(fit: Fit, rows: Rows) -> Iterator[Figure]:
+def _intervals(fit: Fit, rows: SummaryRows) -> Iterator[Figure]:
     interval, chosen = fit.model.spec.summary.interval, _coefficients(rows)
     names = [row.name for row in chosen[:MOST_COEFFICIENTS]]
     if not names:
@@ -151,7 +151,7 @@ def _intervals(fit: Fit, rows: Rows) -> Iterator[Figure]:
     return paged(figure, _spans(names, fit.draws(names), interval), ROWS_PER_PAGE)
 
 
-def _posteriors(fit: Fit, rows: Rows) -> Iterator[Figure]:
+def _posteriors(fit: Fit, rows: SummaryRows) -> Iterator[Figure]:
     summary = fit.model.spec.summary
     wanted = {row.name for row in _coefficients(rows)}
     chosen = [row for row in rows if row.name in wanted or np.isfinite(row.rope_low)]

@@ -53,7 +53,7 @@ _FIT_OPTIONS = (
     click.option("--draws", type=POSITIVE, metavar="N", help="Draws per chain."),
     click.option("--chains", type=POSITIVE, metavar="N", help="The number of chains."),
     click.option(
-        "--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The seed of every random stage."
+        "--seed", type=click.IntRange(0, 2**64 - 1), metavar="N", help="The seed of every random stage."
     ),
     cores_option,
     set_option,

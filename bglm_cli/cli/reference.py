@@ -22,7 +22,7 @@ off a terminal. [Output](output.md) describes the files, and [Pipelines](pipelin
 | 1 | the toolchain, the sampler or the machine failed |
 | 2 | the spec, the data or the call is wrong |
 | 3 | results were written, but a check failed |
-| 128 + N | stopped by signal N: 130 for Ctrl-C, 143 for SIGTERM |
+| 128 + N | stopped by signal N: 130 for Ctrl-C, 143 for SIGTERM, 141 if the reader of a pipe left early |
 
 Over several specs, 2 outranks 1, and 1 outranks 3.
 

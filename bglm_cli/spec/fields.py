@@ -43,8 +43,8 @@ OneOrMore = Annotated[
 ]
 NOT_LOGICAL = BeforeValidator(_refuse_logical)
 Real = Annotated[float, NOT_LOGICAL]
-Count = Annotated[int, Field(ge=1), NOT_LOGICAL]
-Whole = Annotated[int, Field(ge=0), NOT_LOGICAL]
+Count = Annotated[int, Field(ge=1, le=10**9), NOT_LOGICAL]
+Whole = Annotated[int, Field(ge=0, le=10**9), NOT_LOGICAL]
 Share = Annotated[float, Field(gt=0, lt=1), NOT_LOGICAL]
 Words = Annotated[str, Field(min_length=1)]
 # Text that a user may write as 1 or true: an editor should not mark those as mistakes.

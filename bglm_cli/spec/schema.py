@@ -12,7 +12,7 @@ from bglm_cli.spec.checks import ChecksSpec
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.effects import EffectSpec
 from bglm_cli.spec.evidence import CompareSpec, SensitivitySpec
-from bglm_cli.spec.fields import NOT_LOGICAL, Count, OneOrMore, Real, Section, Share, Whole, Words
+from bglm_cli.spec.fields import NOT_LOGICAL, Count, OneOrMore, Real, Section, Share, Words
 from bglm_cli.spec.hypotheses import HypothesisSpec
 from bglm_cli.spec.priors import PriorSpec
 
@@ -27,12 +27,14 @@ class SamplerSpec(Section):
     warmup: Literal["auto"] | Annotated[int, Field(ge=0, le=10**8), NOT_LOGICAL] = Field(
         "auto", description="Warm-up iterations per chain."
     )
-    seed: Whole = Field(1, description="The seed of every random stage.")
+    seed: Annotated[int, Field(ge=0, le=2**64 - 1), NOT_LOGICAL] = Field(
+        1, description="The seed of every random stage."
+    )
     adapt_delta: Share | None = Field(
         None, description="The target acceptance rate. By default it is chosen."
     )
     max_treedepth: Annotated[Count, Field(le=30)] = Field(10, description="The sampler's largest tree depth.")
-    thin: Count = Field(1, description="Keep one iteration in this many.")
+    thin: Annotated[Count, Field(le=10**6)] = Field(1, description="Keep one iteration in this many.")
     path: Literal["auto", "plain"] = Field(
         "auto", description="`plain` turns off the fast paths. The posterior is the same."
     )

@@ -1,11 +1,14 @@
 """`--executor slurm` on the real one-node cluster that with-slurm.sh starts."""
 
+import os
 import subprocess
 import time
 
 import numpy as np
 import pandas as pd
 import pytest
+
+from bglm_cli.workflow.slurm import RESULT_DELAY
 
 SPEC = "data: iris.csv\nformula: Sepal.Length ~ Petal.Length\n"
 SLURM = ("--executor", "slurm", "--out", "on cluster")
@@ -109,3 +112,33 @@ def test_a_job_that_dies_is_reported_without_sacct(project):
 
 def test_a_refusal_by_slurm_is_passed_on(project):
     assert "nvalid partition" in project.bglm(*FIT, *SLURM, "--partition", "absent", status=1).stderr
+
+
+def test_flags_outrank_variables_and_no_filter_hides_a_job(project):
+    variables = {
+        "SBATCH_PARTITION": "absent",
+        "SBATCH_TIMELIMIT": "7",
+        "SBATCH_MEM_PER_CPU": "100M",
+        "SBATCH_ACCOUNT": "inherited",
+        "SBATCH_ARRAY_INX": "5-9",
+        "SBATCH_NO_REQUEUE": "1",
+        "SBATCH_WAIT": "1",
+        "SQUEUE_STATES": "PD",
+        "SQUEUE_NAMES": "other",
+        "SCANCEL_PARTITION": "absent",
+    }
+    flags = ("--chains", 2, "--time", 30, "--memory", "500M", "--partition", "main")
+    endless = ("--set", "sampler.warmup=100000000")
+    job = project.start(*FIT, *SLURM, *flags, *endless, env=os.environ | variables)
+    try:
+        until(lambda: job.poll() is not None or project.samplers())
+        numbers = slurm("squeue", "--noheader", "--array", "--format=%i").split()
+        assert sorted(number[-2:] for number in numbers) == ["_0", "_1"]
+        record = set(slurm("scontrol", "show", "job", numbers[0]).split())
+        assert {"TimeLimit=00:30:00", "MinMemoryNode=500M", "Account=inherited", "Requeue=1"} <= record
+        with pytest.raises(subprocess.TimeoutExpired):  # a hidden job would be given up for lost by then
+            job.wait(RESULT_DELAY + 6)
+    finally:
+        job.terminate()
+        job.communicate()
+    until(lambda: not slurm("squeue", "--noheader") and not project.samplers(), 30)

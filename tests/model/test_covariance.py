@@ -1,9 +1,16 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse, stats
 
-from bglm_cli.errors import InputError
+from bglm_cli.errors import NOWHERE, InputError
+from bglm_cli.posterior.population import population_average
+from bglm_cli.posterior.prediction import row_blocks
+from bglm_cli.posterior.targets import make_targets
+from bglm_cli.terms.columns import Groups
 from bglm_cli.terms.covariance import Covariance, KnownCovariance
+from bglm_cli.terms.parameters import State
+from tests.models import model_of
 
 VALUES = np.array([[0.7, 1.9, -0.4]])  # two SDs and their correlation
 SIGMA = np.array([[0.7**2, -0.4 * 0.7 * 1.9], [-0.4 * 0.7 * 1.9, 1.9**2]])
@@ -39,3 +46,13 @@ def test_decorrelated_effects_give_the_same_predictor(covariance, between):
 def test_a_known_covariance_has_no_new_levels():
     with pytest.raises(InputError, match="no known covariance"):
         KNOWN.draw_new(VALUES, "species", ["dodo"], 1)
+
+
+def test_a_population_average_allows_for_the_known_variance_of_the_levels(tmp_path):
+    pd.DataFrame(25 * np.eye(3), list("abc"), list("abc")).to_csv(tmp_path / "known.csv")
+    table = pd.DataFrame({"y": [1, 0, 4, 2, 3, 1], "g": list("abcabc")})
+    model = model_of(table, f'y ~ (1 | gr(g, cov = "{tmp_path}/known.csv"))', family="poisson")
+    state = State(np.array([[0.0, 1.0]]), np.zeros((1, 3)))  # the intercept and the SD
+    (target,) = make_targets(model.submodels, False, None, NOWHERE)
+    typical = next(row_blocks(model, state, groups=Groups("typical")))
+    assert population_average(model, state, target).read(typical) == pytest.approx(np.exp(25 / 2))

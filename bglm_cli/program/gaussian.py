@@ -23,7 +23,7 @@ from bglm_cli.program.space import Space
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
-from bglm_cli.terms.stan_sparse import sparse_data, times
+from bglm_cli.terms.stan_columns import sparse_data, times
 
 
 @dataclass(frozen=True, eq=False)

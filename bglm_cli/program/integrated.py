@@ -11,7 +11,7 @@ from bglm_cli.model.separation import triangular_factor
 from bglm_cli.program.levels import Roots, level_roots, log_determinants, solve_lower, solve_upper
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
-from bglm_cli.terms.stan_sparse import sparse_data, times
+from bglm_cli.terms.stan_columns import sparse_data, times
 
 _STATEMENT = f"""\
 if (n_integrated > 0) {{  // the last block's effects, integrated out exactly

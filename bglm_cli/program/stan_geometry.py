@@ -8,7 +8,7 @@ from bglm_cli.program.space import Space
 from bglm_cli.program.warp import STAN_WARP
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
-from bglm_cli.terms.stan_sparse import parts, sparse_data, times
+from bglm_cli.terms.stan_columns import parts, sparse_data, times
 
 _ROWS_TIMES = """\
 // n rows of a sparse matrix, after the first `skipped`, times x.

@@ -124,9 +124,9 @@ def compare(specs: tuple[Path, ...], options: Options, as_json: bool, **asked: A
     Rows are in the order given, and Bayes factors are against the first model. One spec is allowed.
     """
     from bglm_cli.workflow import commands
-    from bglm_cli.workflow.compare import Request
+    from bglm_cli.workflow.compare import CompareRequest
 
-    _finish(*commands.compare(specs, options, Request(**asked)), as_json)
+    _finish(*commands.compare(specs, options, CompareRequest(**asked)), as_json)
 
 
 @click.command()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bglm_cli.analysis.finding import TableColumns
-from bglm_cli.report.document import Cell, Grid
+from bglm_cli.report.document import Cell, TableElement
 from bglm_cli.report.prose.wording import percent, with_interval
 from bglm_cli.terms.parameters import KINDS
 
@@ -32,7 +32,7 @@ def coefficient_columns(fits: Fits) -> TableColumns:
     }
 
 
-def coefficient_grid(fits: Fits) -> Grid:
+def coefficient_grid(fits: Fits) -> TableElement:
     """Rounded medians and intervals, a column for each model."""
     texts = [
         [name, *(_estimate(by_model.get(label)) for label in fits)]
@@ -57,7 +57,7 @@ def coefficient_grid(fits: Fits) -> Grid:
     stage = "Prior" if all(fit["sampler"]["prior_only"] for fit in fits.values()) else "Posterior"
     note = f"{stage} medians, with {' or '.join(dict.fromkeys(levels))} equal-tailed intervals."
     cells = [[Cell(text) for text in row] for row in texts]
-    return Grid("", ["", *fits], [False, *[True] * len(fits)], cells, note)
+    return TableElement("", ["", *fits], [False, *[True] * len(fits)], cells, note)
 
 
 def _estimate(row: Mapping[str, Any] | None) -> str:

@@ -55,7 +55,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Grid:
+class TableElement:
     """A table whose cells are already text."""
 
     title: str
@@ -90,11 +90,11 @@ class Listing:
     text: str
 
 
-Element = Heading | Paragraph | Message | Facts | Grid | Picture | Equations | Listing
+Element = Heading | Paragraph | Message | Facts | TableElement | Picture | Equations | Listing
 
 
 @dataclass(frozen=True)
-class Section:
+class DocumentSection:
     """Blocks under one title."""
 
     title: str
@@ -107,15 +107,17 @@ class Document:
 
     title: str
     subtitle: str
-    sections: Sequence[Section]
+    sections: Sequence[DocumentSection]
 
     @classmethod
     def of(cls, title: str, subtitle: str, sections: Mapping[str, Sequence[Element]]) -> "Document":
         """Empty sections are left out."""
-        return cls(title, subtitle, [Section(name, blocks) for name, blocks in sections.items() if blocks])
+        return cls(
+            title, subtitle, [DocumentSection(name, blocks) for name, blocks in sections.items() if blocks]
+        )
 
 
-def grid_of(table: Table) -> Grid:
+def grid_of(table: Table) -> TableElement:
     """The printed columns of a table, formatted as in the terminal."""
     shown = table.shown or {name: name for name in table.columns}
     cells = [[_cell(name, text) for text in format_column(table, name)] for name in shown]
@@ -124,7 +126,7 @@ def grid_of(table: Table) -> Grid:
     if len(table) > MOST_ROWS:
         note = f"The first {MOST_ROWS} of {len(table):,} rows."
         note += f" `bglm run` saves them all as {table.name}.csv." if table.name else ""
-    return Grid(table.title, list(shown.values()), is_numeric, list(zip(*cells, strict=True)), note)
+    return TableElement(table.title, list(shown.values()), is_numeric, list(zip(*cells, strict=True)), note)
 
 
 def _cell(column: str, text: str) -> Cell:

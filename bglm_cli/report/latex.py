@@ -1,6 +1,6 @@
 """Tables as LaTeX, which need only the booktabs package."""
 
-from bglm_cli.report.document import Grid
+from bglm_cli.report.document import TableElement
 from bglm_cli.report.terminal import printable
 
 _ESCAPES = str.maketrans(
@@ -25,7 +25,7 @@ def escaped(text: str) -> str:
     return printable(text).translate(_ESCAPES)
 
 
-def latex_table(grid: Grid) -> str:
+def latex_table(grid: TableElement) -> str:
     """A tabular, to \\input within the paper's own table environment."""
     head, *body = (
         " & ".join(map(escaped, texts)) + r" \\"

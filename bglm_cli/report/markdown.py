@@ -70,7 +70,7 @@ def _fenced(text: str) -> str:
     return f"{fence}text\n{text.rstrip()}\n{fence}"
 
 
-def _grid(grid: parts.Grid) -> str:
+def _grid(grid: parts.TableElement) -> str:
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |"
 

@@ -37,7 +37,7 @@ from bglm_cli.workflow.saved_fits import StoredModel, inputs_of, obtain, obtain_
 
 if TYPE_CHECKING:
     from bglm_cli.report.document import Document
-    from bglm_cli.workflow.compare import Request
+    from bglm_cli.workflow.compare import CompareRequest
     from bglm_cli.workflow.report import Plot
 
 
@@ -178,7 +178,7 @@ def save_report(folder: ModelFolder, parts: Sequence[ReportPart]) -> Finding:
     return folder.save("report", finding)
 
 
-def compare(paths: Sequence[Path], options: Options, request: "Request") -> tuple[Finding, Path]:
+def compare(paths: Sequence[Path], options: Options, request: "CompareRequest") -> tuple[Finding, Path]:
     """Compare models, in a folder of the comparison's own."""
     from bglm_cli.report.findings.comparison import comparison_finding
     from bglm_cli.workflow.compare import plan_comparison

@@ -36,7 +36,7 @@ _COMMON_ROWS_STREAM, _FIRST_ROW = 2000, 1_000_000  # of the refits' random strea
 
 
 @dataclass(frozen=True)
-class Request:
+class CompareRequest:
     """How to compare. The fields are the command's flags."""
 
     methods: tuple[str, ...] = ()  # of loo, waic, kfold and bridge; none means loo, or kfold with a group
@@ -46,7 +46,9 @@ class Request:
     common_rows: bool = False
 
 
-def plan_comparison(inputs: Sequence[Inputs], request: Request, prior_only: bool = False) -> "ComparisonPlan":
+def plan_comparison(
+    inputs: Sequence[Inputs], request: CompareRequest, prior_only: bool = False
+) -> "ComparisonPlan":
     """Refuse whatever can be refused before any sampling."""
     if prior_only:
         raise InputError("Models are compared by their posteriors.", remedy="Leave out --prior.")
@@ -60,7 +62,7 @@ class ComparisonPlan:
     """The methods, the shared rows and the folds of a comparison."""
 
     inputs: Sequence[Inputs]
-    request: Request
+    request: CompareRequest
 
     def result(self, fits: Sequence[FittedModel], runner: Runner) -> Comparison:
         """Compare the fits of the planned models, in the same order."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bglm_cli.report.coefficient_table import coefficient_grid
-from bglm_cli.report.document import Cell, Document, Grid, Message, Section, Tone
+from bglm_cli.report.document import Cell, Document, DocumentSection, Message, TableElement, Tone
 from bglm_cli.report.prose.wording import counted, in_words
 from bglm_cli.workflow.status import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT
 
@@ -39,13 +39,13 @@ def index_page(entries: Sequence[Listed]) -> Document:
     if warned := [entry.label for entry in entries if entry.warnings]:
         verdict.append(Message("warning", "Warnings", f"Read those in the report of {in_words(warned, 20)}."))
     rows = [_row(entry) for entry in entries]
-    listing = Grid("", ("Model", "Outcome", "Formula", "Rows"), (False, False, False, True), rows)
+    listing = TableElement("", ("Model", "Outcome", "Formula", "Rows"), (False, False, False, True), rows)
     sections = [
-        Section("Verdict", verdict),
-        Section("Models", [listing]),
+        DocumentSection("Verdict", verdict),
+        DocumentSection("Models", [listing]),
     ]
     if fits:
-        sections.append(Section("Coefficients", [coefficient_grid(fits)]))
+        sections.append(DocumentSection("Coefficients", [coefficient_grid(fits)]))
     subtitle = f"{counted(len(entries), 'model')}, of which {len(entries) - len(failed):,} passed"
     return Document("Models", subtitle, sections)
 

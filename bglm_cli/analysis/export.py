@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bglm_cli.analysis.comparison.matching import complete_rows
-from bglm_cli.analysis.finding import TableColumns
+from bglm_cli.analysis.result import TableColumns
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.prediction import Block, row_blocks

@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bglm_cli.analysis.result import Result
-from bglm_cli.arrays import Array
+from bglm_cli.analysis.result import Result, TableColumns
 
 Row = dict[str, Any]
-TableColumns = Mapping[str, Sequence[Any] | Array]
 
 
 def rows_of(columns: TableColumns) -> list[Row]:

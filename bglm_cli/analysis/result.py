@@ -1,10 +1,13 @@
 """What analyses return: frozen values that hold numbers and messages. `report` shows them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, summarise
 from bglm_cli.arrays import Array
+
+TableColumns = Mapping[str, Sequence[Any] | Array]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

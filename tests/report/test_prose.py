@@ -28,7 +28,7 @@ def test_cell_odds_are_not_ratios_and_have_no_reference(report):
 def test_no_term_or_prior_is_left_out(report):
     names = [*(f"z{k}" for k in range(14)), "x"]
     found = report(f"formula: y ~ {' + '.join(names)}\ndefault_priors: rstanarm")
-    assert all(f"b_{name} (per 1 unit of {name})" in found["results"] for name in names)
+    assert all(f"] per 1 unit of {name}, " in found["results"] for name in names)
     assert all(f"b_{name}" in found["methods"] for name in names)
     assert "The prior of Intercept_centered was centred on the data." in found["methods"]
     assert "b_x and sigma were scaled to the data." in found["methods"]

@@ -114,7 +114,9 @@ def _coefficients(summary: FitSummary) -> Iterator[str]:
 
 
 def _coefficient(coefficient: Coefficient, row: ParameterSummary, ratio: Ratio | None, rope_of: str) -> str:
-    text = f"The coefficient {row.name} ({coefficient.meaning.text}) was {_estimate(row.estimate)}"
+    meaning = coefficient.meaning.text
+    joint = " " if meaning.startswith("per ") else " for " if coefficient.meaning.differences else ", "
+    text = f"The coefficient {row.name} was {_estimate(row.estimate)}{joint}{meaning}"
     if ratio:
         text += f" ({ratio.kind} {_ratio(ratio.estimate)}{f' {ratio.per}' * bool(ratio.per)})"
     if coefficient.meaning.differences:  # the sign of a level says nothing of an effect
@@ -185,9 +187,9 @@ def _evidence(test: Tested) -> Iterator[str]:
     if odds := test.odds:
         error = f" (Monte Carlo error {100 * odds.error:.1g} percentage points)" if odds.error else ""
         if odds.bound:  # as few effective draws may not support "> 99.9%"
-            yield f"It held in {'every' if odds.probability else 'no'} draw, for posterior odds {odds.text}."
+            yield f"It held in {'every' if odds.probability else 'no'} draw, for odds {odds.text}."
         else:
-            yield f"Its posterior probability was {share_text(odds.probability)}{error}."
+            yield f"Its probability was {share_text(odds.probability)}{error}."
     if factor := test.factor:
         sides = (
             "of the hypothesis against its complement" if odds else "of the fitted model against this null"

@@ -38,14 +38,14 @@ def everywhere(text):
         parts.Paragraph(text),
         parts.Message("bad", "Label", text),
         parts.Facts([("label", text), (f"a{text}a", "value")]),
-        parts.Grid(
+        parts.TableElement(
             f"a{text}a", [text, "b"], [False, False], [[parts.Cell(text), parts.Cell(text, "a/b.html")]]
         ),
         parts.Picture(text, text, "a b/c.png", PNG_HEAD),
         parts.Listing("Listing", text),
         parts.Equations([Equation(Word(text), "=", (Word("1"),))]),
     ]
-    return parts.Document(text, text, [parts.Section(text, blocks)])
+    return parts.Document(text, text, [parts.DocumentSection(text, blocks)])
 
 
 def from_markdown(document):
@@ -106,7 +106,9 @@ def test_latex_escapes(text, expected):
 
 
 def test_a_latex_row_cannot_open_with_an_argument_of_the_row_before():
-    grid = parts.Grid("", ["", "m"], [False, True], [[parts.Cell("[1]"), parts.Cell("2")]], "Note\n\\bad")
+    grid = parts.TableElement(
+        "", ["", "m"], [False, True], [[parts.Cell("[1]"), parts.Cell("2")]], "Note\n\\bad"
+    )
     lines = latex_table(grid).splitlines()
     assert lines[1] == r"\begin{tabular}{lr}"
     assert r"{[}1{]} & 2 \\" in lines

@@ -68,10 +68,6 @@ class Covariance:
         standard = np.linalg.inv(self.root(values)) @ decorrelated
         return self.log_normaliser(values) - 0.5 * np.einsum("sqj,sqj->s", standard, standard)
 
-    def log_density(self, values: Array, effects: Array) -> Array:
-        """(S,) the log prior density of the effects, with every constant."""
-        return self.decorrelated_log_density(values, effects)
-
     def draw(self, values: Array, rng: np.random.Generator) -> Array:
         """(S, q, J) effects from their prior."""
         standard = rng.standard_normal((len(values), len(self.sds), self.n_levels))
@@ -124,10 +120,6 @@ class KnownCovariance(Covariance):
 
     def decorrelated_loadings(self, loadings: sparse.csr_array) -> sparse.csr_array:
         return sparse.csr_array(loadings @ sparse.block_diag([self.level_root] * len(self.sds)))
-
-    def log_density(self, values: Array, effects: Array) -> Array:
-        log_jacobian = len(self.sds) * np.linalg.slogdet(self.level_root).logabsdet
-        return self.decorrelated_log_density(values, self.decorrelate(effects)) - log_jacobian
 
     def draw_new(self, values: Array, grouping: str, levels: Sequence[str], seed: int) -> Array:
         problem = f"new levels of {grouping} ({listing(levels, 3)}) have no known covariance with the others"

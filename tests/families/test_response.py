@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bglm_cli.families import window_draws
+from bglm_cli.families import windows
 from bglm_cli.families.links import LINKS
 from bglm_cli.families.values import StanValue, Value
 from tests.families import cases
@@ -97,7 +97,7 @@ def test_a_window_far_in_the_tail_is_simulated_exactly(family, bounds, p, law):
 
 @pytest.mark.parametrize("case", cases.TRUNCATED[::3] + cases.TRUNCATED[2::3], ids=str)
 def test_inversion_draws_from_the_same_law_as_rejection(case, monkeypatch):
-    monkeypatch.setattr(window_draws, "LEAST_ACCEPTANCE", 1.0)
+    monkeypatch.setattr(windows, "LEAST_ACCEPTANCE", 1.0)
     response, outcome, draws = case.response, case.outcome, 250
     values = {
         name: Value(np.repeat(each.linear, draws, axis=0), each.link) for name, each in case.values.items()

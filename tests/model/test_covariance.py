@@ -25,7 +25,8 @@ each_structure = pytest.mark.parametrize(
 def test_the_density_is_that_of_the_kronecker_product(covariance, between):
     effects = np.random.default_rng(1).normal(size=(1, 2, 3))
     expected = stats.multivariate_normal(cov=np.kron(SIGMA, between)).logpdf(effects.ravel())
-    assert covariance.log_density(VALUES, effects)[0] == pytest.approx(expected)
+    found = covariance.decorrelated_log_density(VALUES, covariance.decorrelate(effects))[0]
+    assert found - np.log(np.linalg.det(between)) == pytest.approx(expected)  # the Jacobian, for q = 2
     assert covariance.level_variances == pytest.approx(np.diag(between))
 
 

@@ -23,7 +23,7 @@ class Cells:
     levels: tuple[str, ...] | None = None  # of a factor, in the file's order
     ordered: bool = False
     value_labels: Mapping[float | str, str] = field(default_factory=dict)
-    contrasts: Mapping[str, Any] | None = None  # that R stored with a factor: see `contrasts.Choice`
+    contrasts: Mapping[str, Any] | None = None  # that R stored with a factor: see `ContrastChoice`
     missing_level: str | None = None  # the level that R's addNA() made
 
 

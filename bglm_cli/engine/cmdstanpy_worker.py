@@ -1,10 +1,11 @@
-"""A script that makes one call to cmdstanpy, in the folder that holds `request.json`.
+"""A script that makes one call to cmdstanpy, in the folder that it is given, which holds `request.json`.
 
 cmdstanpy cannot put its children in a process group, so it runs in a process that is already in one.
 The arrays go to `answer.npz`, and CmdStan's own messages to standard output.
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ def _log_prob(model: Any, options: dict[str, Any]) -> dict[str, Any]:
 def _main() -> None:
     from cmdstanpy import CmdStanModel
 
+    os.chdir(sys.argv[1])
     request = json.loads(Path("request.json").read_bytes())
     method = {"sample": _sample, "log_prob": _log_prob}[request["method"]]
     try:

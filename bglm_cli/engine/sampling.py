@@ -24,6 +24,7 @@ from bglm_cli.engine.stan_json import stan_json
 
 __all__ = ["Chains", "Resources", "Settings", "extend", "sample"]
 Storage = Callable[[int, slice], Mapping[str, Array]]  # chain, draws -> the views to fill
+Runner = Callable[..., None]  # takes the arguments of `run_segment`; must be picklable
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class SamplingJob:
     data: bytes  # JSON
     settings: Settings
     checkpoints: Path | None
+    runner: Runner | None  # None for `run_segment`
 
     @cached_property
     def problem(self) -> str:
@@ -52,8 +54,9 @@ def sample(
     starts: Array,  # chains x D
     settings: Settings,
     resources: Resources | None = None,
+    runner: Runner | None = None,
 ) -> Chains:
-    """Sample a program whose one parameter is the vector `z`, in checkpointed segments."""
+    """Sample in checkpointed segments. By default the program's one parameter is the vector `z`."""
     starts = np.asarray(starts, dtype=np.float64)
     size = starts.shape[1]
     stretches = [
@@ -61,7 +64,7 @@ def sample(
         for chain in range(settings.chains)
     ]
     chains = empty_chains(settings.chains, settings.draws, size)
-    _fill(chains, stretches, code, data, settings, resources or Resources())
+    _fill(chains, stretches, code, data, settings, resources or Resources(), runner)
     return chains
 
 
@@ -72,6 +75,7 @@ def extend(
     settings: Settings,
     more: int,
     resources: Resources | None = None,
+    runner: Runner | None = None,
 ) -> Chains:
     """The old draws and `more` after them. From a whole number of segments it equals one longer run."""
     count, draws, size = chains.z.shape
@@ -82,7 +86,7 @@ def extend(
         for name, view in segment_views(longer, chain, slice(draws)).items():
             view[...] = old[name]
         stretches.append(Segment.following(chain, draws, more, old))
-    _fill(longer, stretches, code, data, settings, resources or Resources())
+    _fill(longer, stretches, code, data, settings, resources or Resources(), runner)
     return longer
 
 
@@ -93,21 +97,26 @@ def _fill(
     data: Mapping[str, Any],
     settings: Settings,
     resources: Resources,
+    runner: Runner | None,
 ) -> None:
-    job = SamplingJob(executable(code), is_threaded(code), stan_json(data), settings, resources.checkpoints)
+    job = SamplingJob(
+        executable(code), is_threaded(code), stan_json(data), settings, resources.checkpoints, runner
+    )
     if resources.spread and job.checkpoints:
         unfinished = [stretch for stretch in stretches if not _is_saved(job, stretch)]
         if unfinished:
             folder = job.checkpoints.absolute()
             resources.spread(
-                [partial(_save_chain, code, job.data, settings, one, folder) for one in unfinished]
+                [partial(_save_chain, code, job.data, settings, one, folder, runner) for one in unfinished]
             )
     _run(job, stretches, partial(segment_views, chains), resources)
 
 
-def _save_chain(code: str, data: bytes, settings: Settings, stretch: Segment, checkpoints: Path) -> None:
+def _save_chain(
+    code: str, data: bytes, settings: Settings, stretch: Segment, checkpoints: Path, runner: Runner | None
+) -> None:
     """Run one chain, perhaps on another node, for the sake of its checkpoints."""
-    job = SamplingJob(executable(code), is_threaded(code), data, settings, checkpoints)
+    job = SamplingJob(executable(code), is_threaded(code), data, settings, checkpoints, runner)
     _run(job, [stretch], _discarding_storage(stretch), Resources(available_cores()))
 
 
@@ -147,7 +156,7 @@ def _run_chain(
         reach = partial(counter.reach, (segment.chain, segment.first), length) if counter else None
         saved = job.checkpoint(segment)
         if not (saved and restore(saved, into)):
-            run_segment(job.program, group, job.settings, segment, threads, into, reach)
+            (job.runner or run_segment)(job.program, group, job.settings, segment, threads, into, reach)
             if saved:
                 save(saved, into)
         if reach:

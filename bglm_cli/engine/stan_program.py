@@ -2,22 +2,25 @@
 
 import hashlib
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import orjson
 
 from bglm_cli.arrays import Array
 from bglm_cli.engine.build import executable, is_threaded
+from bglm_cli.engine.chains import STATISTICS
 from bglm_cli.engine.failures import run_failure
 from bglm_cli.engine.folders import SCRATCH_REMEDY, disk_full, scratch_folder, writing_to
 from bglm_cli.engine.notices import IterationCounter
-from bglm_cli.engine.processes import process_group
-from bglm_cli.engine.segments import DATA_FILE, sampler_environment
+from bglm_cli.engine.processes import ProcessGroup, process_group
+from bglm_cli.engine.segments import DATA_FILE, Segment, sampler_environment
 from bglm_cli.engine.settings import Resources, Settings
 from bglm_cli.engine.stan_json import stan_json
 
@@ -54,21 +57,10 @@ def sample_program(
     if isinstance(inits, Sequence):
         files |= {f"init{chain}.json": stan_json(values) for chain, values in enumerate(inits)}
     length = settings.warmup + settings.draws * settings.thin
-    identity = repr([int(part) for part in (settings.seed, *settings.stream)])
-    options = {
+    options = _sampling_options(settings) | {
         "inits": list(files)[1:] if isinstance(inits, Sequence) else inits,
-        "chains": settings.chains,
         "parallel_chains": min(settings.chains, resources.cores),
         "threads_per_chain": max(1, resources.cores // settings.chains) if is_threaded(code) else 1,
-        "seed": int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4]) >> 1,
-        "iter_warmup": settings.warmup,
-        "iter_sampling": settings.draws * settings.thin,
-        "thin": settings.thin,
-        "max_treedepth": settings.max_treedepth,
-        "metric": "diag_e" if settings.adapt_metric else "unit_e",
-        "step_size": settings.step_size,
-        "refresh": max(1, length // _REPORTS),
-        **({"adapt_delta": settings.adapt_delta} if settings.warmup else {"adapt_engaged": False}),
     }
     counter = IterationCounter(resources.progress, settings.chains * length) if resources.progress else None
 
@@ -81,6 +73,69 @@ def sample_program(
     variables = {name: array for name, array in arrays.items() if not name.endswith("__")}
     statistics = {name[:-2]: array for name, array in arrays.items() if name.endswith("__")}
     return StanDraws(variables, log_density, statistics, inverse_metrics)
+
+
+def _sampling_options(settings: Settings) -> dict[str, Any]:
+    identity = repr([int(part) for part in (settings.seed, *settings.stream)])
+    return {
+        "chains": settings.chains,
+        "seed": int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4]) >> 1,
+        "iter_warmup": settings.warmup,
+        "iter_sampling": settings.draws * settings.thin,
+        "thin": settings.thin,
+        "max_treedepth": settings.max_treedepth,
+        "metric": "diag_e" if settings.adapt_metric else "unit_e",
+        "step_size": settings.step_size,
+        "refresh": max(1, (settings.warmup + settings.draws * settings.thin) // _REPORTS),
+        **({"adapt_delta": settings.adapt_delta} if settings.warmup else {"adapt_engaged": False}),
+    }
+
+
+class Coordinates(Protocol):
+    """One-to-one maps between (S, D) points z and a program's named parameters."""
+
+    def parameters(self, z: Array) -> Mapping[str, Array]:
+        """Each with a first axis of length S."""
+
+    def coordinates(self, parameters: Mapping[str, Array]) -> Array:
+        """The inverse."""
+
+
+def run_named_segment(
+    maps: Coordinates,
+    program: Path,
+    group: ProcessGroup,
+    settings: Settings,
+    segment: Segment,
+    threads: int,
+    into: Mapping[str, Array],
+    on_iteration: Callable[[int], None] | None,
+) -> None:
+    """`run_segment` for a program with named parameters. The metric is in Stan's coordinates."""
+    own = replace(
+        settings,
+        chains=1,
+        draws=segment.draws,
+        warmup=0 if segment.first else settings.warmup,
+        step_size=segment.step_size,
+        stream=(segment.chain, segment.first, *settings.stream),
+    )
+    start = {name: value[0] for name, value in maps.parameters(segment.start[None]).items()}
+    files = {"init.json": stan_json(start), "metric.json": stan_json({"inv_metric": segment.inverse_metric})}
+    options = _sampling_options(own) | {"inits": "init.json", "data": f"../{DATA_FILE}"}
+    options |= {"inv_metric": "metric.json"} if settings.adapt_metric else {}
+
+    def on_line(line: bytes) -> None:
+        if on_iteration and (found := _ITERATION.match(line)):
+            on_iteration(int(found[2]))
+
+    arrays = _run_worker(program, group, "sample", options, files, f"Chain {segment.chain + 1}", on_line)
+    into["z"][:] = maps.coordinates({name: arrays[name][0] for name in start})
+    for name, (column, _) in STATISTICS.items():
+        into[name][:] = arrays[column][0]
+    into["step_size"][:] = arrays["stepsize__"][0, -1]
+    is_adapted = own.warmup and settings.adapt_metric
+    into["inverse_metric"][:] = arrays["inv_metric__"][0] if is_adapted else segment.inverse_metric
 
 
 def log_prob(
@@ -119,15 +174,29 @@ def _call_cmdstanpy(
     step: str,
     on_line: Callable[[bytes], None] | None = None,
 ) -> dict[str, Array]:
-    options = {**options, "data": DATA_FILE, "sig_figs": _DIGITS}
-    request = orjson.dumps({"executable": str(executable(code)), "method": method, "options": options})
-    scratch = scratch_folder()
+    program, scratch = executable(code), scratch_folder()
     with writing_to(scratch, SCRATCH_REMEDY), process_group(scratch) as group:
-        for name, content in {**files, "request.json": request}.items():
-            (group.folder / name).write_bytes(content)
-        environment = sampler_environment() | {"TMPDIR": str(group.folder)}
-        result = group.run([sys.executable, "-Pu", _WORKER], environment=environment, on_line=on_line)
-        if result.status:
-            raise run_failure(step, result)
-        with np.load(group.folder / "answer.npz") as answer:
-            return dict(answer)
+        return _run_worker(program, group, method, {**options, "data": DATA_FILE}, files, step, on_line)
+
+
+def _run_worker(
+    program: Path,
+    group: ProcessGroup,
+    method: str,
+    options: Mapping[str, Any],
+    files: Mapping[str, bytes],
+    step: str,
+    on_line: Callable[[bytes], None] | None,
+) -> dict[str, Array]:
+    request = {"executable": str(program), "method": method, "options": {**options, "sig_figs": _DIGITS}}
+    folder = Path(tempfile.mkdtemp(dir=group.folder))
+    for name, content in {**files, "request.json": orjson.dumps(request)}.items():
+        (folder / name).write_bytes(content)
+    environment = sampler_environment() | {"TMPDIR": str(folder)}
+    result = group.run([sys.executable, "-Pu", _WORKER, folder], environment=environment, on_line=on_line)
+    if result.status:
+        raise run_failure(step, result)
+    with np.load(folder / "answer.npz") as answer:
+        arrays = dict(answer)
+    shutil.rmtree(folder)
+    return arrays

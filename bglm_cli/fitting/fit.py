@@ -14,6 +14,7 @@ from bglm_cli.model.build import load_model
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Draws, Fit, Part, Refit, stack_chains
 from bglm_cli.program.modes import find_modes, plan_at
+from bglm_cli.program.plan import Path as SamplerPath
 from bglm_cli.spec.schema import SamplerSpec
 
 Sampled = tuple[Draws, Part]  # of one copy of the data
@@ -40,9 +41,15 @@ def fit_model(
 
 
 def refitter(fit: Fit, resources: Resources | None = None) -> Refit:
-    """Refits are of the one model given, whatever other imputed copies there are."""
+    """Refits are of the one model given, whatever other imputed copies there are.
+
+    Those of a plain fit take the rough path: a null model has no readable program, and each other variant
+    would have to be compiled.
+    """
     sampler = fit.sampler
-    return lambda model, number: _fit(model, sampler, [_sample(model, sampler, resources, (1, number))])
+    return lambda model, number: _fit(
+        model, sampler, [_sample(model, sampler, resources, (1, number), "rough")]
+    )
 
 
 def imputed_models(model: Model) -> Iterator[Model]:
@@ -74,9 +81,13 @@ def extend_fit(fit: Fit, more: int, resources: Resources | None = None, copies: 
 
 
 def _sample(
-    model: Model, sampler: SamplerSpec, resources: Resources | None, stream: tuple[int, ...]
+    model: Model,
+    sampler: SamplerSpec,
+    resources: Resources | None,
+    stream: tuple[int, ...],
+    if_plain: SamplerPath = "plain",
 ) -> Sampled:
-    search = find_modes(model, "plain" if sampler.path == "plain" else "fast")
+    search = find_modes(model, if_plain if sampler.path == "plain" else "fast")
     mode, *others = search.modes
     if others:
         return ModeSampler(model, search, sampler, resources or Resources(), stream).sample()

@@ -1,18 +1,22 @@
 """One run of the sampler: climb the ladder of settings until its chains pass their checks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.engine.chains import Chains
 from bglm_cli.engine.notices import notice
-from bglm_cli.engine.sampling import extend, sample
+from bglm_cli.engine.sampling import Runner, extend, sample
 from bglm_cli.engine.settings import Resources
+from bglm_cli.engine.stan_program import run_named_segment
 from bglm_cli.errors import ToolchainError
 from bglm_cli.fitting.attempts import Rung, ladder, starting_points
+from bglm_cli.fitting.plain import PlainProgram
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.convergence import convergence
 from bglm_cli.posterior.fit import STATISTICS, Attempt, Draws, Run, Transitions
@@ -95,8 +99,16 @@ def sample_mode(climb: Climb, resources: Resources, far_apart: bool) -> tuple[Ru
 
 def sample_rung(rung: Rung, starts: Array, resources: Resources) -> Run:
     """One attempt."""
-    chains = sample(rung.program.code, rung.program.data, starts, rung.settings, resources)
-    return _run(rung, chains, resources.cores)
+    code, data, runner = _sampled(rung)
+    return _run(rung, code, sample(code, data, starts, rung.settings, resources, runner), resources.cores)
+
+
+def _sampled(rung: Rung) -> tuple[str, Mapping[str, Any], Runner | None]:
+    """The Stan program of a rung, its data, and what runs a segment of it."""
+    if rung.path != "plain":
+        return rung.program.code, rung.program.data, None
+    plain = PlainProgram(rung.program)
+    return plain.readable.sampled_code, plain.readable.data, partial(run_named_segment, plain)
 
 
 def extend_run(model: Model, run: Run, more: int, resources: Resources) -> Run:
@@ -105,23 +117,28 @@ def extend_run(model: Model, run: Run, more: int, resources: Resources) -> Run:
     program, settings = run.program(model), run.attempt.settings
     adapted = {"z": run.z, "step_sizes": run.step_sizes, "inverse_metrics": run.inverse_metrics}
     chains = Chains(**adapted, **vars(run.draws.transitions))
-    chains = extend(program.code, program.data, chains, settings, more, resources)
     rung = Rung(run.attempt.path, program, replace(settings, draws=settings.draws + more))
-    longer = _run(rung, chains, resources.cores)
+    code, data, runner = _sampled(rung)
+    longer = _run(rung, code, extend(code, data, chains, settings, more, resources, runner), resources.cores)
     return replace(longer, attempts=run.attempts, cells=run.cells, log_mass=run.log_mass)
 
 
-def _run(rung: Rung, chains: Chains, cores: int) -> Run:
+def _run(rung: Rung, code: str, chains: Chains, cores: int) -> Run:
     _verify(rung, chains)
+    if rung.path == "plain":  # Stan's lp__ is a density over other coordinates than z
+        chains = replace(chains, lp=np.array([rung.program.log_density(z) for z in chains.z]))
     program, draws = rung.program, _on_model_scale(rung, chains, cores)
     attempt = judge(program.model, draws, Attempt(rung.path, rung.settings, 0, 1.0, 0.0, ()))
     adapted = chains.z, chains.step_sizes, chains.inverse_metrics
-    return Run(draws, *adapted, program.geometry.to_arrays(), program.code, attempt, (attempt,))
+    return Run(draws, *adapted, program.geometry.to_arrays(), code, attempt, (attempt,))
 
 
 def _verify(rung: Rung, chains: Chains) -> None:
     """Every analysis trusts the NumPy density, so each fit checks it against the one Stan sampled."""
-    sampled, computed = chains.lp[:, -1], rung.program.log_density(chains.z[:, -1])
+    if rung.path == "plain":
+        sampled, computed = PlainProgram(rung.program).densities(chains.z[:, -1])
+    else:
+        sampled, computed = chains.lp[:, -1], rung.program.log_density(chains.z[:, -1])
     if not np.allclose(computed, sampled, rtol=1e-6, atol=0.05):
         raise ToolchainError(
             f"Stan's log density ({sampled}) differs from bglm's own ({computed}), so no result is given",

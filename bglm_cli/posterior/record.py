@@ -69,6 +69,8 @@ def open_fit(model: Model, arrays: Arrays, record: Record) -> Fit:
     sample, parts = _open_draws(arrays), []
     for copy, saved in enumerate(record["parts"]):
         own, partition = _under(f"part{copy}.", arrays), None
+        if "trusted" not in saved and saved["path"] == "plain":  # in format 1, it sampled z as `rough` does
+            saved = saved | {"path": "rough"}
         if "modes" in saved:
             partition = Partition(**_under("partition.", own))
             by_mode = [(_under(f"mode{number}.", own), mode) for number, mode in enumerate(saved["modes"])]

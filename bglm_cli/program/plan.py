@@ -2,7 +2,8 @@
 
 A path names how the likelihood is evaluated and where the geometry comes from:
 
-    plain   every row; typical scales and non-centred effects
+    plain   every row; typical scales and non-centred effects. Stan samples the model's readable program
+            instead, and its draws are mapped to this geometry
     rough   sufficient statistics where there are any; the same geometry
     fast    sufficient statistics likewise; a geometry fitted to the posterior
 

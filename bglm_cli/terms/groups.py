@@ -10,7 +10,7 @@ from scipy import sparse
 from bglm_cli.arrays import Array
 from bglm_cli.data.design import design_matrix
 from bglm_cli.data.grouping import group_codes
-from bglm_cli.errors import InputError, listing
+from bglm_cli.errors import InputError
 from bglm_cli.formula.terms import GroupTerm
 from bglm_cli.priors.keys import Default, Key
 from bglm_cli.stan.syntax import Expr
@@ -90,8 +90,8 @@ class Group:
         block, (names, covariates) = encoder.blocks[self.term.label], _covariates(self.term, frame, encoder)
         codes = group_codes(self.term.grouping, frame, encoder.learned).codes
         count = writer.datum(
-            "int<lower=1>", f"N_{block.label}", len(block.levels), f"levels: {listing(block.levels, 4)}"
-        )
+            "int<lower=1>", f"N_{block.label}", len(block.levels)
+        )  # labels may identify people
         levels = writer.integers(block.label, codes + 1, f"lower=1, upper={count}").text
         effects = [block.readable(writer, varying, count, levels) for varying in self.coefficients]
         return [

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from bglm_cli.analysis.finding import Finding
 from bglm_cli.errors import BglmError
+from bglm_cli.model.readable import ReadableProgram
 from bglm_cli.report.formats import json_bytes, write_csv
 from bglm_cli.spec.text import shown
 from bglm_cli.store.folder import saved_fits
@@ -62,7 +63,7 @@ class ModelFolder:
         fitted, options = self.stored.fitted, self.stored.job.options
         finding, writer = with_convergence(finding, [fitted]), self.writer(analysis, question)
         if analysis == "fit" and fitted.fit.code:
-            writer.write("model.stan", fitted.fit.code)
+            writer.write("model.stan", ReadableProgram(fitted.model).code)
         save_finding(writer, finding, options.formats if plots else (), self.runner.cores)
         return finding
 
@@ -158,7 +159,7 @@ def save_report(folder: ModelFolder, parts: Sequence[ReportPart]) -> Finding:
     if background.pooling:
         save_finding(folder.writer("report", "pooling"), background.pooling)
     if not is_run and fitted.fit.code:
-        folder.writer("fit").write("model.stan", fitted.fit.code, touch=False)
+        folder.writer("fit").write("model.stan", ReadableProgram(fitted.model).code, touch=False)
     finding = Finding(
         "report",
         f"Report of {job.label}",

@@ -9,6 +9,7 @@ from bglm_cli import __version__
 from bglm_cli.analysis.finding import Figure, Finding
 from bglm_cli.analysis.summary.meta_analysis import meta_analysis
 from bglm_cli.analysis.summary.priors import summarise_priors
+from bglm_cli.model.readable import ReadableProgram
 from bglm_cli.report.comparison_report import Compared, comparison_report
 from bglm_cli.report.document import Document, Listing, Picture
 from bglm_cli.report.findings.fit_figures import further_figures
@@ -58,7 +59,7 @@ def report_model(
     pooled = meta_analysis(fitted.fit)
     pooling = meta_analysis_finding(pooled) if pooled else None
     listings = [Listing("The spec, with its parents and flags applied", _spec_text(model.spec))]
-    listings += [Listing("The Stan program", fitted.fit.code)] * bool(fitted.fit.code)
+    listings += [Listing("The Stan program", ReadableProgram(model).code)] if fitted.fit.code else []
     background = Background(
         preparation=list(_preparation(fitted)),
         equations=list(model_equations(model)),

@@ -9,6 +9,8 @@ from tests.evidence.quadrature import any_prior, log_normal, mixed, normal_prior
 ONES = np.ones(30)
 INTERCEPT = 4 * np.ones((30, 30))
 SCALES = {"": 1, "_half": 0.5, "_double": 2, "_tenfold": 10}
+# A plain fit compiles a program for each model, so few tests take that path.
+fast_path = pytest.mark.parametrize("path", ["auto"])
 both_paths = pytest.mark.parametrize("path", ["auto", "plain"])
 
 
@@ -48,7 +50,7 @@ def test_normal_prior_with_sigma_unknown(spec, table, hypotheses, compared, path
     assert found["log_marginal_likelihood"] == close(with_slopes(y, x, 1))
 
 
-@both_paths
+@fast_path
 @pytest.mark.parametrize("response", ["near", "far"])
 def test_null_on_the_bound_of_a_half_normal(spec, table, hypotheses, compared, path, response):
     y, x = table[response].to_numpy(), table.x.to_numpy()
@@ -72,7 +74,7 @@ def test_priors_with_their_own_support(spec, table, hypotheses, prior):
     assert outside["log_bf10"] is None and "outside the range" in outside["note"]
 
 
-@both_paths
+@fast_path
 @pytest.mark.parametrize("response", ["near", "far"])
 def test_prior_on_the_effect_size_leaves_sigma_its_own_prior(spec, table, hypotheses, path, response):
     y, x = table[response].to_numpy(), table.x.to_numpy()
@@ -88,7 +90,7 @@ def test_prior_on_the_effect_size_leaves_sigma_its_own_prior(spec, table, hypoth
     assert_at_all_scales(hypotheses(model, "x = 0")[0], truth)
 
 
-@both_paths
+@fast_path
 @pytest.mark.parametrize("response", ["near", "far"])
 def test_sums_and_joint_nulls(spec, table, hypotheses, path, response):
     y, both = table[response].to_numpy(), table[["x", "w"]].to_numpy()

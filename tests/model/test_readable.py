@@ -282,6 +282,7 @@ def test_sleepstudy_reads_as_its_formula():
     code = ReadableProgram(
         model_of(table, "Reaction ~ Days + (Days | Subject)", priors={"b": "normal(0, 20)"})
     ).code
+    assert "308" not in code  # a subject
     assert len(code.splitlines()) <= 60 and "functions" not in code
     assert "target += normal_lpdf(b_Days | 0, 20);" in code
     assert "target += normal_lpdf(Reaction | mu, sigma);" in code

@@ -187,23 +187,20 @@ def _carries_constant(design: Design) -> list[bool]:
 
     That finds indicators made by hand too. Where no columns add up to a constant, any indicator is a level.
     """
-    matrix = design.matrix
-    is_cell = [
-        all(
-            part.contrast is None if part.vector.kind == "factor" else _Variable(part).ends == (0, 1)
-            for part in parts
-        )
-        for parts in design.parts
-        for _ in range(prod(part.width for part in parts))
-    ]
-    if not is_cell:
-        return []
+    matrix, is_cell, is_coded = design.matrix, [], []
+    for parts in design.parts:
+        width, term = prod(part.width for part in parts), [_Variable(part) for part in parts]
+        picks = all(each.part.contrast is None if each.is_factor else each.ends == (0, 1) for each in term)
+        is_cell += [picks] * width
+        is_coded += [picks and all(each.is_factor for each in term)] * width
+    if any(is_coded) or not is_cell:  # a factor's indicators add up to the constant
+        return is_coded
     sizes = np.sqrt(np.einsum("nk,nk->k", matrix, matrix))
     sizes[sizes == 0] = 1
     shares = np.linalg.lstsq(matrix.T @ matrix / np.outer(sizes, sizes), matrix.sum(axis=0) / sizes)[0]
     if not np.allclose(matrix @ (shares / sizes), 1, atol=1e-6):
         return is_cell
-    return ((np.abs(shares) > 1e-4) | (np.array(is_cell) & ~matrix.any(axis=0))).tolist()
+    return (np.abs(shares) > 1e-4).tolist()
 
 
 def _picks_cell(variable: _Variable, term: frozenset[Node], terms: set[frozenset[Node]]) -> bool:

@@ -6,12 +6,14 @@ import numpy as np
 
 from bglm_cli.analysis.monte_carlo.psis import Smoothed, pareto_k_limit, smooth_ratios
 from bglm_cli.arrays import Array
+from bglm_cli.posterior.bridge import Proposal
 from bglm_cli.posterior.estimate import Estimate as Estimate
 from bglm_cli.posterior.estimate import Unreliable as Unreliable
 from bglm_cli.posterior.estimate import log_mean_exp as log_mean_exp
 from bglm_cli.posterior.estimate import mean_of as mean_of
 from bglm_cli.posterior.estimate import relative_error
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.program.program import Program
 
 FINITE_VARIANCE = 0.5  # the Pareto k beyond which a mean has no standard error
 _HEAVIEST_TAIL = 0.85  # towards a k of 1 there is no mean either
@@ -50,3 +52,15 @@ def sampling_problems(refit: Fit) -> str:
         if attempt.divergences > limits.divergences or attempt.rhat > limits.rhat or attempt.ess < limits.ess:
             problems += attempt.problems
     return " and ".join(problems)
+
+
+_PAIRS = 500
+_LARGEST_ERROR = 0.003  # so strict that only weights within a few per cent of each other pass
+
+
+def importance_evidence(program: Program, rng: np.random.Generator) -> Estimate | None:
+    """The log marginal likelihood, from mirrored pairs of standard normal z; None if weights are uneven."""
+    size = program.geometry.size
+    proposal = Proposal(np.zeros(size), np.ones(size), None)
+    ratios = proposal.log_ratio(program.log_density, rng.standard_normal((_PAIRS, size)))
+    return reweighted_mean(ratios, 1, _LARGEST_ERROR)

@@ -21,6 +21,7 @@ CHUNK_ROWS = 125  # one block of predictions, at the default number of draws
 
 
 def stream_csv(tables: Iterable[pa.Table], path: Path) -> None:
+    """Write draws as CSV, block by block."""
     from pyarrow.csv import WriteOptions, write_csv
 
     with path.open("wb") as stream:
@@ -35,6 +36,7 @@ def long_table(labels: TableColumns, picks: Array, lines: TableColumns) -> pa.Ta
 
 
 def stream_parquet(tables: Iterable[TableColumns], path: Path) -> None:
+    """Write draws as Parquet, block by block."""
     from pyarrow.parquet import ParquetWriter
 
     with ExitStack() as stack:

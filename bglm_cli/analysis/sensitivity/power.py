@@ -22,6 +22,8 @@ NEAR_POWERS = (0.99, 1.01)
 
 @dataclass(frozen=True)
 class Reweighting:
+    """The draws' weights at one power, and whether they can be trusted."""
+
     weights: Array  # (S,)
     pareto_k: float
     is_sound: bool
@@ -72,6 +74,7 @@ def _distance(gaps: Array, weights: Array) -> Array:
 
 
 def diagnosis(prior: float, likelihood: float) -> str | None:
+    """What a pair of sensitivities suggests; None if the prior hardly matters."""
     if prior < THRESHOLD:
         return None
     return "prior-data conflict" if likelihood >= THRESHOLD else "strong prior, weak likelihood"

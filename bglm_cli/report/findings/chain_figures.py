@@ -16,6 +16,7 @@ MOST_PAIR_POINTS = 1000
 
 
 def trace_figures(names: Sequence[str], draws: Array, divergent: Array, note: str) -> Iterator[Figure]:
+    """Each chain's path, thinned, with the divergences marked."""
     step = math.ceil(draws.shape[2] / MOST_TRACE_POINTS)
     data = {
         "positions": np.arange(1, draws.shape[2] + 1, step),
@@ -28,6 +29,7 @@ def trace_figures(names: Sequence[str], draws: Array, divergent: Array, note: st
 
 
 def rank_figure(names: Sequence[str], draws: Array, note: str) -> Figure:
+    """The rank plot of Vehtari et al. (2021)."""
     data = {
         "items": list(zip(names, rank_shares(draws), strict=True)),
         "note": note,
@@ -49,6 +51,7 @@ def rank_shares(draws: Array) -> Array:
 
 
 def autocorrelation_figure(names: Sequence[str], draws: Array, note: str) -> Figure:
+    """Each chain's autocorrelation by lag."""
     data = {
         "items": list(zip(names, autocorrelations(draws), strict=True)),
         "note": note,

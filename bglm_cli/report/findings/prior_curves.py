@@ -22,6 +22,8 @@ Curve = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class PriorCurves:
+    """The prior and posterior densities of one quantity."""
+
     name: str
     text: str
     prior: Curve | None  # None if flat
@@ -39,6 +41,7 @@ def stated_prior(model: Model, quantity: Quantity) -> Prior | None:
 
 
 def bounds_of(model: Model, quantity: Quantity) -> tuple[float, float]:
+    """The range of a quantity, at whose ends its density is reflected."""
     prior = stated_prior(model, quantity)
     if prior is None:
         return -inf, inf
@@ -48,6 +51,7 @@ def bounds_of(model: Model, quantity: Quantity) -> tuple[float, float]:
 
 
 def prior_curves(fit: Fit) -> Iterator[PriorCurves]:
+    """For each quantity that has a prior of its own and is not constant."""
     model, joint = fit.model, fit.model.prior
     # Ordering and shrinkage make a parameter's marginal prior other than its own, so those need draws.
     ordered = {index for members in joint.ordered_sets for index in members}

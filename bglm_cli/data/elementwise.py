@@ -12,6 +12,7 @@ from bglm_cli.data.calls import Arguments, Function
 from bglm_cli.data.levels import NUMERAL, used_levels
 from bglm_cli.data.operators import calculate
 from bglm_cli.data.time_functions import as_times
+from bglm_cli.data.times import DATE_LIKE
 from bglm_cli.data.vectors import Vector, logical, number, on_common_levels, with_levels
 from bglm_cli.errors import suggest
 
@@ -109,12 +110,22 @@ def _ifelse(arguments: Arguments) -> Vector:
     return Vector(kind, data, yes.levels, undefined=undefined)
 
 
+def _positions_of(factor: Vector, arguments: Arguments) -> list[str] | None:
+    """The levels that as.numeric() counts through, or None if they are dates, which count time."""
+    if as_times(factor).unit:
+        return None
+    if factor.levels and all(map(DATE_LIKE.fullmatch, factor.levels)):
+        remedy = 'Give their format, as in as.numeric(as.Date(x, format = "%d/%m/%Y")).'
+        raise arguments.error(f"dates such as '{factor.levels[0]}' would be numbered alphabetically", remedy)
+    return list(factor.levels)
+
+
 def _as_numeric(arguments: Arguments) -> Vector:
     x = arguments.vector()
     if x.kind != "factor":
         return replace(x, kind="number", unit=None)
     # R gives a level's position, which is seldom meant where the labels are numbers themselves.
-    levels = arguments.recall(lambda: None if as_times(x).unit else list(x.levels))
+    levels = arguments.recall(lambda: _positions_of(x, arguments))
     if levels is None:
         return replace(arguments.numeric(), unit=None)
     if any(NUMERAL.fullmatch(level) and float(level) != index + 1 for index, level in enumerate(levels)):

@@ -14,6 +14,14 @@ TimeUnit = Literal["days", "seconds"]
 DAY = 86_400
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+# Any usual way of writing a date or a time, which may be ambiguous.
+DATE_LIKE = re.compile(
+    rf"(\d{{1,4}}[-/.](\d\d?|[^\W\d]{{3}})[-/.]\d{{1,4}}|\d\d? {_MONTH} \d{{4}}"
+    rf"|{_MONTH} \d\d?, \d{{4}})([ T].*)?"
+    r"|\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?",
+    re.IGNORECASE,
+)
 _DATE = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)")
 _CLOCK = re.compile(r"[ T](\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?(Z|UTC|GMT|([-+])(\d\d):?(\d\d)?)?")
 _ELAPSED = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")

@@ -180,7 +180,7 @@ class ModeSampler:
             return enough
         self._failures.append(
             "The posterior has a mode that may hold some of its mass, but that chains leave quickly and "
-            "seldom enter, so it could not be weighed. Run longer chains with `sampler: {thin: 10}`."
+            "seldom enter, so it could not be weighed. Run longer chains with `sampler.thin: 10`."
         )
         return affordable
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from bglm_cli.errors import InputError, listing
 from bglm_cli.model.model import Model
+from bglm_cli.model.propriety import prior_example
 from bglm_cli.posterior.fit import Draws, Fit
 from bglm_cli.spec.schema import SamplerSpec
 from bglm_cli.terms.blocks import draw_effects
@@ -15,8 +16,7 @@ def refuse_flat_priors(model: Model) -> None:
         raise InputError(
             f"nothing can be drawn from the flat prior of {listing(p.name for p in flat)}",
             model.spec.where("priors"),
-            f"Set a proper prior under `priors`, such as `{model.prior_key(flat)}: normal(0, "
-            f"{2.5 * flat[0].unit:.2g})`, or set `default_priors: rstanarm`.",
+            f"Set a proper prior, such as {prior_example(model, flat)}, or set `default_priors: rstanarm`.",
         )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bglm_cli.errors import InputError, Where
 
-NAME = r"(?:[^\W\d_]|\.(?![0-9]))[\w.]*"
+NAME = r"(?:[^\W\d_]|\.(?![0-9]))[\w.\u0300-\u036f]*"  # macOS writes an accent as a mark of its own
 
 _TOKEN = re.compile(
     rf"""(?P<space>\s+|\#[^\n]*)

@@ -1,12 +1,12 @@
 """Refusing, before sampling, parameters that neither the data nor a prior can hold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import inf
 
 import numpy as np
 
 from bglm_cli.arrays import Array
-from bglm_cli.errors import InputError, listing
+from bglm_cli.errors import InputError, listing, setting
 from bglm_cli.families.outcome import OBSERVED, Outcome
 from bglm_cli.model.model import Model
 from bglm_cli.model.rows import Rows
@@ -16,6 +16,7 @@ from bglm_cli.priors.kernels import STUDENT_T
 from bglm_cli.terms.columns import Columns
 from bglm_cli.terms.groups import GroupColumns
 from bglm_cli.terms.nonlinear import predictor_keys
+from bglm_cli.terms.parameters import Parameter
 
 _FAR = 30.0  # on a probability's link scale
 _MOST_MARGIN_CELLS = 5e7
@@ -111,10 +112,14 @@ def _has_free_dispersion(model: Model, submodel: Submodel) -> bool:
     return False
 
 
+def prior_example(model: Model, flat: Sequence[Parameter]) -> str:
+    """A remedy's line that gives the first of these parameters, and its like, a weak proper prior."""
+    return setting(f"priors.{model.prior_key(flat)}", f"normal(0, {2.5 * flat[0].unit:.2g})")
+
+
 def _refuse(model: Model, problem: str, indices: Array, other_remedy: str) -> InputError:
     unheld = [model.parameters[index] for index in indices]
-    example = f"{model.prior_key(unheld)}: normal(0, {2.5 * unheld[0].unit:.2g})"
-    remedy = f"Give a proper prior, such as `{example}` under `priors`, {other_remedy}"
+    remedy = f"Give a proper prior, such as {prior_example(model, unheld)}, {other_remedy}"
     return InputError(problem.format(listing(p.name for p in unheld)), model.spec.where("formula"), remedy)
 
 

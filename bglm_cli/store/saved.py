@@ -256,5 +256,5 @@ def _reading(path: Path) -> Iterator[None]:
     except (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile) as error:
         raise InputError(
             f"The fit in {shown(path)} is damaged: {error}.",
-            remedy="Copy the folder again from where it was made, or sample again with `bglm fit --force`.",
+            remedy="Copy the folder again from where it was made, or fit its spec with `--force`.",
         ) from error

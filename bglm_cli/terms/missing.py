@@ -10,7 +10,7 @@ from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import numbers
 from bglm_cli.errors import InputError
 from bglm_cli.families.response import Response
-from bglm_cli.formula.deparse import label
+from bglm_cli.formula.deparse import deparse, label
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.priors.prior import Prior
 from bglm_cli.stan import Datum, Fragment
@@ -107,7 +107,10 @@ def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Completed
     settings = CallArguments(call, ("x",), 1)
     name = label(settings.nodes["x"])
     if ("mi", settings.nodes["x"]) not in builder.shared:
-        raise settings.error(f"{name} has no model of its own", f"Add a formula such as `{name} | mi() ~ 1`.")
+        raise settings.error(
+            f"{name} has no model of its own",
+            f"Add a formula such as {deparse(settings.nodes['x'])} | mi() ~ 1.",
+        )
     if name == site.scope.response or not site.scope.response:
         raise settings.error(f"{name} would predict itself", "Remove the term.")
     completed: Completed = builder.shared["mi", settings.nodes["x"]]

@@ -11,7 +11,7 @@ from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import constant, evaluate
 from bglm_cli.data.factors import has_stated_order
 from bglm_cli.data.levels import as_factor
-from bglm_cli.errors import InputError, listing
+from bglm_cli.errors import InputError, listing, setting
 from bglm_cli.formula.deparse import deparse, label
 from bglm_cli.formula.syntax import Call, Name, Node
 from bglm_cli.priors.distributions import prior_call
@@ -83,7 +83,8 @@ def _levels(settings: CallArguments, builder: ModelBuilder) -> list[str]:
     values = pd.Series(evaluate(node, builder.frame, builder.learned))
     if isinstance(values.dtype, pd.CategoricalDtype):
         if isinstance(node, Name) and not has_stated_order(node.name, builder.learned):
-            remedy = f"List its levels from lowest to highest under data.factors.{node.name}.levels."
+            example = setting("data.factors", {node.name: {"levels": list(values.cat.categories)}})
+            remedy = f"List its levels from lowest to highest, as in {example}."
             raise settings.error(f"the order of '{node.name}' is not known", remedy)
         levels = list(values.cat.categories)
     else:

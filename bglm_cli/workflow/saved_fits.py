@@ -1,6 +1,7 @@
 """Reuse, refuse or sample. A fit may have taken days, so nothing here discards one by accident."""
 
 import secrets
+import shlex
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -125,6 +126,16 @@ def _is_forced(job: Job) -> bool:
     return job.options.force
 
 
+def _fit_command(job: Job) -> str:
+    """The command that makes this job's fit, quoted for a shell."""
+    options = job.options
+    words = ["bglm", "fit", shown(job.spec.path) if job.spec.path else "SPEC", *["--prior"] * options.prior]
+    for flag in ("out", "name", "draws", "chains", "seed"):
+        if (value := getattr(options, flag)) is not None and not job.source:
+            words += [f"--{flag}", str(value)]
+    return shlex.join([*words, *(word for setting in options.overrides for word in ("--set", setting))])
+
+
 def _current(job: Job, inputs: Inputs, replace_stale: bool) -> SavedFit | None:
     """The current fit, or None if this job may sample one."""
     is_given = bool(job.source and job.source.prior_only == job.options.prior)
@@ -133,7 +144,7 @@ def _current(job: Job, inputs: Inputs, replace_stale: bool) -> SavedFit | None:
     differences = _changes(job, inputs, saved) if saved else ""
     if saved and not differences:
         return saved
-    command = f"`bglm fit{' SPEC' * is_given}{' --prior' * job.options.prior}`"
+    command = f"`{_fit_command(job)}`"
     if saved and (job.options.no_fit or is_given or not replace_stale):
         run = "Run" if MISSED_MODE in differences else "Undo the change, or run"
         raise InputError(

@@ -10,8 +10,10 @@ from scipy.special import softmax
 from bglm_cli.analysis.comparison.matching import ComparedModel
 from bglm_cli.analysis.monte_carlo.estimate import Estimate, Unreliable
 from bglm_cli.analysis.result import Result, record
+from bglm_cli.analysis.summary.diagnostics import MORE_DRAWS
 from bglm_cli.errors import InputError, listing
 from bglm_cli.model.model import Model
+from bglm_cli.model.propriety import prior_example
 from bglm_cli.posterior.bridge import log_marginal_likelihood
 
 
@@ -61,8 +63,7 @@ def check_marginal_likelihoods(models: Mapping[str, Model]) -> None:
                 f"{name} has no marginal likelihood, because the prior of {listing(p.name for p in flat)} "
                 "is flat.",
                 model.spec.where("priors"),
-                f"Set priors.{model.prior_key(flat)} to the sizes that you would expect, or use --method "
-                "loo.",
+                f"Give the sizes you expect, as in {prior_example(model, flat)}, or use --method loo.",
             )
         if len(model.spec.data.paths) > 1:
             raise InputError(
@@ -82,7 +83,7 @@ def compare_marginal_likelihoods(compared: Sequence[ComparedModel]) -> MarginalC
             models.append(ModelEvidence(each.name, own.value, own.error, bridged.spread))
         except Unreliable as reason:
             models.append(ModelEvidence(each.name))
-            failures.append(f"{each.name}: {reason}, so it has no estimate. Add draws: bglm fit --extend N.")
+            failures.append(f"{each.name}: {reason}, so it has no estimate. {MORE_DRAWS}")
     if failures or len(models) == 1:
         return MarginalComparison(models, failures=tuple(failures))
     values = np.array([each.value for each in estimates])

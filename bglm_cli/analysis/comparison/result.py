@@ -1,5 +1,6 @@
 """The comparisons of several methods as one, with what must be said of the rows behind them."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -78,5 +79,5 @@ def _caveats(compared: Sequence[ComparedModel], by_method: ByMethod) -> Iterator
             )
     groupings = [block.label for each in compared for block in each.model.blocks if block.is_grouping]
     if groupings and units == {"row"}:
-        advice = f"For new groups, add --group, as in --group {groupings[0]}."
+        advice = f"For new groups, add --group, as in --group {shlex.quote(groupings[0].strip('`'))}."
         yield f"These scores are for new rows of known groups. {advice}"

@@ -21,7 +21,7 @@ from bglm_cli.analysis.effects.columns import (
 )
 from bglm_cli.arrays import Array
 from bglm_cli.data.levels import level_label
-from bglm_cli.errors import InputError, Where, listing, suggest
+from bglm_cli.errors import InputError, Where, as_yaml, listing, setting, suggest
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.spec.effects import EffectSpec
@@ -103,7 +103,7 @@ def make_grid(model: Model, submodel: Submodel, effect: EffectSpec, name: str) -
     labels = label_columns(model) | (set(group_keys) - set(predictor_columns(submodel)))
     factors = [column for column in columns.free if is_factor(frame[column], labels)]
     if effect.slopes in labels:
-        remedy = f"Compare its levels: {{means: {effect.slopes}, contrast: consecutive}}."
+        remedy = f"Compare its levels: `{as_yaml({'means': effect.slopes, 'contrast': 'consecutive'})}`."
         raise InputError(f"'{effect.slopes}' is a factor, so it has no slope.", where("slopes"), remedy)
     discrete = {*factors, *group_keys, *subgroups, *(key for key in keys if is_factor(frame[key], labels))}
 
@@ -244,7 +244,8 @@ def _observed(model: Model, submodel: Submodel, frame: pd.DataFrame, where: Wher
     if len(model.spec.data.paths) > 1:
         raise InputError("Each imputed copy has observed rows of its own.", where, "Use `average: grid`.")
     if gaps := [c for c in frame if c in predictor_columns(submodel) and frame[c].isna().any()]:
-        remedy = f"Set it with `at: {{{gaps[0]}: ...}}`, or use `average: grid`."
+        seen = frame[gaps[0]].dropna().tolist()[:1]
+        remedy = f"Set it, as in {setting('at', {gaps[0]: seen})}, or use `average: grid`."
         raise InputError(f"'{gaps[0]}' is missing on some of the rows to average over.", where, remedy)
     codes = np.zeros(len(frame), int)
     if model.measurements:  # each row has a true value of its own

@@ -20,7 +20,7 @@ from bglm_cli.analysis.monte_carlo.estimate import Unreliable
 from bglm_cli.analysis.result import Result, Summary, record, summaries
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, rope_share
 from bglm_cli.analysis.summary.coefficients import Rope, ropes
-from bglm_cli.errors import InputError
+from bglm_cli.errors import InputError, setting
 from bglm_cli.formula.deparse import label
 from bglm_cli.model.model import Model
 
@@ -162,8 +162,8 @@ class Tester:
         for factor in unevenly_coded(self.quantities.fit.model, tested):
             yield (
                 f"{factor} is treatment-coded, so its pairs of levels have unequal priors, and Bayes factors "
-                f"depend on which level is the reference. Set data.factors.{factor}.contrasts to equal-prior "
-                "to avoid that."
+                f"depend on which level is the reference. To avoid that, set "
+                f"{setting('data.factors', {factor: {'contrasts': 'equal-prior'}})}."
             )
 
     def parameters(self, statement: Statement) -> list[int]:

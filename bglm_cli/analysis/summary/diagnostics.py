@@ -14,7 +14,7 @@ from bglm_cli.posterior.fit import Fit, Part, Transitions
 from bglm_cli.spec.checks import ConvergenceSpec
 
 LEAST_EBFMI = 0.3  # Betancourt (2016)
-MORE_DRAWS = "Add draws with `bglm fit --extend N`."
+MORE_DRAWS = "To add draws, repeat `bglm fit` with `--extend 2000`."
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def _mode_checks(fit: Fit, limits: ConvergenceSpec) -> Iterator[Check]:
         advice = f"The modes' weights are only as precise as {least:g} draws would make them. {MORE_DRAWS}"
         yield _judge("ESS of the modes' weights", least, limits.ess, least < limits.ess, "failed", advice)
     if fit.sampler.chains < 2 and any(part.trusted is False for part in fit.parts):
-        advice = "This posterior may have other modes, which one chain cannot show. Set sampler.chains to 4."
+        advice = "This posterior may have other modes, which one chain cannot show. Set `sampler.chains: 4`."
         yield Check("Chains that look for other modes", 1, 2, "warning", advice)
 
 
@@ -162,7 +162,11 @@ def _judge(check: str, value: float, limit: float, is_bad: bool, status: str, ad
 
 def _divergences(count: int, total: int, fit: Fit, limits: ConvergenceSpec) -> Check:
     target = max(run.attempt.settings.adapt_delta for run in fit.runs)
-    smaller_steps = f"Set sampler.adapt_delta above {target:g}, or give" if target < 0.999 else "Give"
+    smaller_steps = (
+        f"Set `sampler.adapt_delta: {0.99 if target < 0.99 else 0.999}`, or give"
+        if target < 0.999
+        else "Give"
+    )
     advice = (
         f"{count:,} of {total:,} transitions diverged, so part of the posterior may be "
         f"missing. {smaller_steps} tighter priors, above all to group SDs, or simplify the model."
@@ -232,5 +236,5 @@ def group_effect_warnings(fit: Fit, names: Sequence[str], mixing: Array) -> Iter
         yield (
             f"{poor.any(axis=0).sum():,} of {len(names):,} group effects or imputed values have R-hat above "
             f"{limits.rhat:g} or ESS below {limits.ess:g}: {_named(fit, names, poor)}. They fail no check, "
-            "but to report them, add draws with `bglm fit --extend N`."
+            f"but they need more draws to be reported. {MORE_DRAWS}"
         )

@@ -8,6 +8,7 @@ import numpy as np
 from bglm_cli.analysis.result import Result, record
 from bglm_cli.errors import listing
 from bglm_cli.model.model import Model
+from bglm_cli.model.propriety import prior_example
 from bglm_cli.priors.prior import Prior
 
 
@@ -84,7 +85,7 @@ def summarise_priors(model: Model) -> PriorSummary:
     if flat := [row.name for row in rows if row.flat]:
         notes.append(
             f"Flat: {listing(flat)}. A flat prior gives no Bayes factor and no prior predictive check. Set "
-            f"`priors: {{{model.prior_key(model.prior.flat)}: ...}}` or `default_priors: rstanarm`."
+            f"a proper one, such as {prior_example(model, model.prior.flat)}, or `default_priors: rstanarm`."
         )
     if any(quantity.kind == "centered" for quantity in model.quantities):
         notes.append(

@@ -1,5 +1,6 @@
 """Text cells and value labels as a factor, and the spellings that would split one level in two."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
@@ -94,9 +95,16 @@ def _refuse_spoilt_logicals(column: Column, present: dict[str, str]) -> None:
 def _refuse_twins(column: Column, present: dict[str, str]) -> None:
     seen: dict[str, str] = {}
     for cell, label in present.items():
-        other = seen.setdefault("".join(tidy(label).split()).casefold(), cell)
+        other = seen.setdefault(_skeleton(label), cell)
         if label != present[other]:
             raise _twins(column, other, cell)
+
+
+def _skeleton(label: str) -> str:
+    """What is left of a label without its case, spaces, letters' widths and a full stop after a word."""
+    return re.sub(
+        r"(?<=[^\W\d]{2})\.$", "", "".join(unicodedata.normalize("NFKC", tidy(label)).split()).casefold()
+    )
 
 
 def _twins(column: Column, first: str, second: str) -> InputError:
@@ -109,6 +117,8 @@ def _twins(column: Column, first: str, second: str) -> InputError:
         else "case"
         if tidy(first).lower() == tidy(second).lower()
         else "case and spaces"
+        if tidy(first).lower().replace(" ", "") == tidy(second).lower().replace(" ", "")
+        else "a full stop or the form of a character"
     )
     remedy = f"Correct the file or, if they are different levels, set {column.listed_under('text')}."
     problem = f"{quoted(second)} and {quoted(first)} ({earlier}) differ only in {difference}."

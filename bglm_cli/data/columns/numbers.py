@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from bglm_cli.arrays import Array
 from bglm_cli.data.columns.column import Column, first_index, quoted
 from bglm_cli.data.files.layout import decimal_evidence
-from bglm_cli.data.times import formatted_seconds, parse_iso
+from bglm_cli.data.times import DATE_LIKE, formatted_seconds, parse_iso
 from bglm_cli.errors import setting
 from bglm_cli.formula.deparse import quote_name
 
@@ -30,7 +30,6 @@ _NO_ANSWER = re.compile(
 )
 _PUNCTUATED = re.compile(r"[-+−]?\d[\d.,'’\s]*|[-+−]?[.,]\d+")
 _DECORATED = re.compile(r"[-+−(<>≤≥~=$€£¥'\s]*[.,]?\d[\d.,'’\s]*([-+)%*$€£¥]+|[^\W\d]{1,4}|°\w?)?")
-_DATE = re.compile(r"\d{1,4}[-/.](\d{1,2}|[^\W\d]{3})[-/.]\d{1,4}([ T].*)?|\d{1,2}:\d\d(:[\d.]+)?( ?[AP]M)?")
 
 
 def parse_numbers(column: Column) -> Array | None:
@@ -106,7 +105,7 @@ def refuse_spoilt_numbers(column: Column) -> None:
     counts, sample = tally.field("counts").to_numpy(), [cell.strip() for cell in odd[:1000]]
     mostly_numbers = counts[is_number].sum() >= counts[is_odd].sum() or is_number.sum() > max(len(odd), 2)
     number_like = _most(_PUNCTUATED, sample) or (
-        present.sum() > FEW_LEVELS and (_most(_DECORATED, sample) or _most(_DATE, sample))
+        present.sum() > FEW_LEVELS and (_most(_DECORATED, sample) or _most(DATE_LIKE, sample))
     )
     all_gaps = is_number.any() and all(MISSING_LIKE.fullmatch(cell) or cell[0] in "<>≤≥" for cell in sample)
     if not (column.must_be_numeric or mostly_numbers or number_like or all_gaps):
@@ -123,7 +122,9 @@ def refuse_spoilt_numbers(column: Column) -> None:
         if not odd:
             return
     cell = next((cell for cell in odd if parse_iso([cell.strip()]) is None), odd[0])
-    problem, remedy = _explain(cell.strip(), column, int(counts[is_odd].sum()), int(counts[present].sum()))
+    problem, remedy = _explain(
+        cell.strip(), odd, column, int(counts[is_odd].sum()), int(counts[present].sum())
+    )
     if parse_iso([odd[0].strip()]) and cell != odd[0]:
         problem = f"{quoted(cell.strip())} is not a date or time like {quoted(odd[0].strip())}."
         remedy = f"Correct the cell or, if it means a missing value, set {column.missing_too(cell.strip())}."
@@ -146,22 +147,23 @@ def _most(pattern: re.Pattern[str], cells: Iterable[str]) -> bool:
     return bool(np.mean([len(cell) < 60 and pattern.fullmatch(cell) is not None for cell in cells]) > 0.5)
 
 
-def _explain(cell: str, column: Column, odd_count: int, count: int) -> tuple[str, str]:
+def _explain(cell: str, odd: list[str], column: Column, odd_count: int, count: int) -> tuple[str, str]:
     others = f" ({odd_count:,} of {count:,} cells are not)" if odd_count > 1 else ""
     problem = f"{quoted(cell)} is not a number{others}."
     as_labels = (
         "" if column.must_be_numeric else f" If the cells are labels, set {column.listed_under('text')}."
     )
-    if _DATE.fullmatch(cell) and (conversion := _date_remedy(cell, column)):
-        problem, remedy = f"{quoted(cell)} is a date or time whose parts could be in any order.", conversion
+    missing = column.missing_too(*dict.fromkeys(map(str.strip, odd))) if len(odd) <= 5 else "data.missing"
+    if DATE_LIKE.fullmatch(cell) and (conversion := _date_remedy(cell, column)):
+        problem, remedy = f"{quoted(cell)} is a date or time in a form that needs its format.", conversion
     elif _PUNCTUATED.fullmatch(cell):
         if _decimal(column) is None:
             problem = f"{quoted(cell)} could have a decimal mark or a thousands separator."
         remedy = f"Correct the cell, or say how numbers are written: {_marks_remedy(cell)}."
     elif _DECORATED.fullmatch(cell):
-        remedy = f"Write the number alone, with no unit or limit sign, or set {column.missing_too(cell)}."
+        remedy = f"Write the number alone, with no unit or limit sign, or set {missing}."
     else:
-        remedy = f"Correct the cell or, if it means a missing value, set {column.missing_too(cell)}."
+        remedy = f"Correct the cell or, if it means a missing value, set {missing}."
     return problem, remedy + as_labels
 
 
@@ -191,6 +193,8 @@ def _date_remedy(cell: str, column: Column) -> str:
         for order in (("%d", "%m"), ("%m", "%d"), ("%d", "%b"))
         for year in ("%Y", "%y")
     ]
+    if not mark and re.search(r"\d{4}", cell):
+        mark, dates = " ", ["%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
     clocks = ("%H:%M", "%H:%M:%OS", "%I:%M %p", "%I:%M:%S %p")
     patterns = (
         [*dates, *(f"{date} {clock}" for date in dates for clock in clocks)] if mark else [*clocks, "%M:%OS"]
@@ -202,4 +206,4 @@ def _date_remedy(cell: str, column: Column) -> str:
         f'{"as.POSIXct" if ":" in p else "as.Date"}({quote_name(column.name)}, format = "{p}")'
         for p in fitting
     )
-    return f"Give its format: {' or '.join(setting('data.derive', {column.name: call}) for call in calls)}."
+    return f"Set {' or '.join(setting('data.derive', {column.name: call}) for call in calls)}."

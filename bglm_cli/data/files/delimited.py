@@ -37,7 +37,9 @@ def read_text(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
     if not head.strip():
         remedy = f"data.skip leaves out its first {skipped} lines." if skipped else ""
         raise InputError("The file has no header and no rows.", Where(shown(path)), remedy)
-    if not options.delimiter and _JSON.match(head):
+    if not options.delimiter and (
+        _JSON.match(head) or {".json", ".jsonl", ".ndjson"} & set(path.suffixes[-1:])
+    ):
         return replace(read_json(path, raw[start:].decode(), skipped, options, wanted), notes=notes)
     if options.delimiter:
         table = _read_delimited(path, raw, head, options.delimiter, options, wanted)

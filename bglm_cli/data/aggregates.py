@@ -44,6 +44,8 @@ def _variance(values: Array) -> Array:
 
 
 def quantiles(arguments: Arguments) -> list[float]:
+    """The quantiles that a call asks for, of R's default type 7."""
+
     def learn() -> list[float]:
         probabilities = arguments.numbers("probs") if "probs" in arguments else np.linspace(0, 1, 5)
         if np.any((probabilities < 0) | (probabilities > 1)):

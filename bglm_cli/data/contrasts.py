@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.polynomials import MAX_DEGREE, learn_recurrence, orthogonal_polynomials
+from bglm_cli.data.bases import MAX_DEGREE, learn_recurrence, orthogonal_polynomials
 from bglm_cli.errors import InputError, Where, listing, setting, suggest
 
 # A name; a matrix with a row for each level; or what an R file stored: its `levels`, with a `matrix` and its

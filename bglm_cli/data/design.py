@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.calls import refuse_large_matrix
 from bglm_cli.data.contrasts import Coding, ContrastChoice, contrast_coding, indicators
-from bglm_cli.data.encoder_state import EncoderState
-from bglm_cli.data.expressions import quiet_arithmetic
-from bglm_cli.data.limits import refuse_large_matrix
-from bglm_cli.data.predictors import predictor
-from bglm_cli.data.vectors import Vector
+from bglm_cli.data.encoder_state import EncoderState, FactorLevels
+from bglm_cli.data.evaluator import TableEvaluator
+from bglm_cli.data.expressions import complete, quiet_arithmetic
+from bglm_cli.data.levels import used_levels
+from bglm_cli.data.vectors import Vector, to_factor, with_levels
 from bglm_cli.errors import InputError, listing
-from bglm_cli.formula.deparse import label
+from bglm_cli.formula.deparse import deparse, label
 from bglm_cli.formula.syntax import Node
 from bglm_cli.formula.terms import Term, term_label
 
@@ -160,3 +161,32 @@ def _refuse_overflow(block: Array, term: Term, frame: pd.DataFrame) -> None:
             line = frame.index[np.argmin(np.isfinite(column))]
             problem = f"'{term_label(term)}' is too large to compute on line {line} of the data."
             raise InputError(problem, term[0].where, "Rescale its columns.")
+
+
+def predictor(node: Node, frame: pd.DataFrame, learned: EncoderState) -> Vector:
+    """Numbers, or a factor. Logicals are factors, as in R; unused levels are dropped, as in brms."""
+    vector = complete(node, frame, learned)
+
+    def learn() -> FactorLevels | None:
+        if vector.kind == "number":
+            return None
+        factor = to_factor(vector)
+        return {"levels": used_levels(factor.data, factor.levels), "ordered": factor.ordered}
+
+    fitted = learned.factors.recall(deparse(node), learn)
+    if fitted is None:
+        if vector.kind == "factor":
+            problem = f"'{deparse(node)}' held numbers in the fitted data, and here holds text"
+            raise InputError(f"{problem}: {listing(vector.levels, 4)}.", node.where)
+        return Vector("number", vector.data)
+    if vector.data.ndim == 2:
+        raise InputError(f"'{deparse(node)}' was a factor in the fitted data.", node.where)
+    factor = with_levels(to_factor(vector), fitted["levels"])
+    if np.any(factor.missing):
+        place = TableEvaluator(frame, learned).locate(factor.missing, node)
+        raise InputError(
+            f"'{deparse(node)}' has a level that the model was not fitted to{place}.",
+            node.where,
+            f"The fitted levels are: {listing(factor.levels)}.",
+        )
+    return Vector("factor", factor.data, factor.levels, fitted["ordered"])

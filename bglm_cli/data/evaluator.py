@@ -9,13 +9,12 @@ import pandas as pd
 from bglm_cli.arrays import Array
 from bglm_cli.data import operators
 from bglm_cli.data.aggregates import AGGREGATES, quantiles
+from bglm_cli.data.bases import BASES
 from bglm_cli.data.calls import Arguments, T, bind
 from bglm_cli.data.elementwise import ELEMENTWISE
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.factoring import FACTORING
 from bglm_cli.data.levels import level_label
-from bglm_cli.data.polynomials import POLYNOMIALS
-from bglm_cli.data.splines import SPLINES
 from bglm_cli.data.time_functions import TIME_FUNCTIONS, as_times, in_one_unit
 from bglm_cli.data.vectors import Vector, from_series, logical, number, text
 from bglm_cli.errors import InputError, listing, suggest
@@ -23,8 +22,8 @@ from bglm_cli.formula.deparse import deparse, format_number
 from bglm_cli.formula.syntax import Binary, Call, Logical, Name, Node, Number, Parenthesized, Text, Unary
 from bglm_cli.formula.walk import SHORT_LOGICALS, unwrap, variables
 
-FUNCTIONS = {**ELEMENTWISE, **AGGREGATES, **FACTORING, **POLYNOMIALS, **SPLINES, **TIME_FUNCTIONS}
-LEARNING = frozenset({*AGGREGATES, *POLYNOMIALS, *SPLINES, "cut"})
+FUNCTIONS = {**ELEMENTWISE, **AGGREGATES, **FACTORING, **BASES, **TIME_FUNCTIONS}
+LEARNING = frozenset({*AGGREGATES, *BASES, "cut"})
 MAX_ITEMS = 20_000
 
 _OPERATOR_REMEDIES = {

@@ -19,12 +19,15 @@ _Cell = tuple[str, ...]  # a level of each factor in g1:g2
 
 @dataclass(frozen=True)
 class GroupCodes:
+    """The level of a grouping factor on each row."""
+
     levels: tuple[str, ...]  # the fitted ones; a:b is labelled "a_b"
     codes: Array  # for each row, an index into levels + new_levels
     new_levels: tuple[str, ...]
 
 
 def group_codes(grouping: tuple[Node, ...], frame: pd.DataFrame, learned: EncoderState) -> GroupCodes:
+    """Code the rows by a factor, or by the cells of several, against the fitted levels."""
     codes, cells = _cells([_factor(node, frame, learned) for node in grouping])
     name = ":".join(map(deparse, grouping))
     labels = ["_".join(cell) for cell in cells]

@@ -79,5 +79,6 @@ def recode(codes: Array, old: Sequence[str], new: Sequence[str]) -> Array:
 
 
 def used_levels(codes: Array, levels: Sequence[str]) -> list[str]:
+    """The levels that some row has, in their order."""
     counts = np.bincount(np.ravel(codes) + 1, minlength=len(levels) + 1)[1:]
     return [levels[index] for index in np.flatnonzero(counts).tolist()]

@@ -42,6 +42,7 @@ def calculate(function: Callable[..., Any], *operands: Vector) -> Vector:
 
 
 def undefined_in(*operands: Vector) -> Array | bool:
+    """The rows where a calculation left any operand undefined."""
     return reduce(lambda rows, operand: rows | operand.undefined, operands, np.asarray(False))
 
 
@@ -56,6 +57,7 @@ def conjoin(operator: str, left: Vector, right: Vector) -> Vector:
 
 
 def compare(node: Binary, left: Vector, right: Vector) -> Vector:
+    """Compare numbers by value, text by equality, and ordered factors by rank."""
     missing = left.missing | right.missing
     if "factor" in (left.kind, right.kind):
         if node.operator in ("==", "!="):

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.calls import refuse_large_matrix
+from bglm_cli.data.design import predictor
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import constant, numbers, quiet_arithmetic
-from bglm_cli.data.limits import refuse_large_matrix
-from bglm_cli.data.predictors import predictor
 from bglm_cli.data.thin_plate import Splines, learn_splines
 from bglm_cli.data.vectors import Vector
 from bglm_cli.errors import InputError

@@ -38,6 +38,7 @@ class Splines:
         return values
 
     def combined(self, matrix: Array) -> "Splines":
+        """The linear combinations of these splines that the matrix's columns give."""
         return Splines(self.centre, self.spread, self.knots, self.weights @ matrix, self.line @ matrix)
 
 

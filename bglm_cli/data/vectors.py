@@ -32,18 +32,22 @@ class Vector:
 
 
 def number(data: Array | float, undefined: Array | bool = False) -> Vector:
+    """A vector of numbers."""
     return Vector("number", np.asarray(data, dtype=float), undefined=undefined)
 
 
 def logical(truth: Array | bool, missing: Array | bool = False, undefined: Array | bool = False) -> Vector:
+    """A vector of TRUE, FALSE and NA."""
     return Vector("logical", np.where(missing, np.nan, truth), undefined=undefined)
 
 
 def text(value: str) -> Vector:
+    """One text, as a factor with one level."""
     return Vector("factor", np.array(0), (value,))
 
 
 def to_factor(vector: Vector) -> Vector:
+    """The vector as R's factor() would make it."""
     if vector.kind == "factor":
         return vector
     if vector.kind == "logical" and vector.data.ndim:  # a bare NA brings no levels
@@ -56,6 +60,7 @@ def to_factor(vector: Vector) -> Vector:
 
 
 def with_levels(factor: Vector, levels: list[str] | tuple[str, ...]) -> Vector:
+    """The factor on other levels. A value that is not among them becomes missing."""
     return replace(factor, data=np.asarray(recode(factor.data, factor.levels, levels)), levels=tuple(levels))
 
 
@@ -67,6 +72,7 @@ def on_common_levels(*vectors: Vector) -> list[Vector]:
 
 
 def from_series(series: pd.Series) -> Vector:
+    """A frame's column as a vector."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         levels = tuple(map(str, series.cat.categories.tolist()))
         return Vector("factor", series.cat.codes.to_numpy(dtype=int), levels, bool(series.cat.ordered))
@@ -78,6 +84,7 @@ def from_series(series: pd.Series) -> Vector:
 
 
 def to_pandas(vector: Vector, index: pd.Index, name: str) -> pd.Series | pd.DataFrame:
+    """A vector as a column, or a basis as a frame. A single value is repeated on every row."""
     if vector.data.ndim == 2:
         return pd.DataFrame(vector.data, index, [str(k + 1) for k in range(vector.data.shape[1])])
     data = np.full(len(index), vector.data)

@@ -17,6 +17,8 @@ _Terms = list[int]  # each term is a set of variables, one bit for each
 
 @dataclass(frozen=True)
 class ExpandedTerms:
+    """A right side with its products and nestings multiplied out."""
+
     intercept: bool
     terms: tuple[Term, ...]  # main effects first, then interactions of two, and so on
 
@@ -32,6 +34,7 @@ def multiply_out(node: Node) -> ExpandedTerms:
 
 
 def is_bar(node: Node) -> bool:
+    """Whether this is the `|` or `||` of a group term."""
     return isinstance(node, Binary) and node.operator in ("|", "||")
 
 

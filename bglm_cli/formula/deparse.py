@@ -12,6 +12,7 @@ _UNSPACED = ("^", ":", "/", "%%", "%/%")
 
 
 def deparse(node: Node) -> str:
+    """A syntax tree as R's deparse() prints it."""
     match node:
         case Name(name):
             return quote_name(name)
@@ -42,6 +43,7 @@ def label(node: Node) -> str:
 
 
 def quote_name(name: str) -> str:
+    """A name, in backticks unless it is syntactic."""
     return name if re.fullmatch(NAME, name) and name not in RESERVED else _quote(name, "`")
 
 

@@ -11,6 +11,8 @@ from bglm_cli.formula.walk import depth, operands, variables, walk
 
 @dataclass(frozen=True)
 class Formula:
+    """A model formula: `responses | additions ~ right`."""
+
     responses: tuple[Node, ...]  # mvbind(a, b) gives two
     additions: tuple[Call, ...]  # trials(n), se(x), mi()...
     right: Node
@@ -19,6 +21,7 @@ class Formula:
 
 
 def parse_formula(text: str, where: Where = NOWHERE) -> Formula:
+    """Parse a formula, and split its left side into responses and additions such as trials(n)."""
     node = parse(text, where, long_sums=True)
     tildes = sum(isinstance(part, Binary | Unary) and part.operator == "~" for part in walk(node))
     if not (isinstance(node, Binary) and node.operator == "~" and tildes == 1):

@@ -16,6 +16,8 @@ _INTERCEPT = Name("Intercept")
 
 @dataclass(frozen=True)
 class RightSide:
+    """The right side of a linear formula, sorted into population terms, offsets and group terms."""
+
     intercept: bool  # False under `0 + Intercept`
     literal_intercept: bool  # `0 + Intercept`; it is not among `terms`, and factors keep their contrasts
     terms: tuple[Term, ...]
@@ -35,6 +37,8 @@ class RightSide:
 
 @dataclass(frozen=True)
 class GroupTerm:
+    """A group-level term: `(effects | grouping)`."""
+
     effects: RightSide
     grouping: tuple[Node, ...]  # g1:g2
     correlated: bool
@@ -45,10 +49,12 @@ class GroupTerm:
 
 
 def term_label(term: Term) -> str:
+    """A term as R labels it, such as `a:b`."""
     return ":".join(map(label, term))
 
 
 def expand(right: Node) -> RightSide:
+    """Expand a right side as R's terms() does, and take out its offsets and group terms."""
     expansion = multiply_out(right)
     terms: list[Term] = []
     offsets: list[Node] = []

@@ -29,6 +29,8 @@ _STRAY_REMEDIES = {
 
 @dataclass(frozen=True)
 class Token:
+    """A word or a mark of an expression, and where it starts."""
+
     kind: str  # number, name, quoted, text, symbol or end
     value: str
     position: int
@@ -43,6 +45,7 @@ def syntax_error(problem: str, text: str, position: int, where: Where, remedy: s
 
 
 def tokenize(text: str, where: Where) -> list[Token]:
+    """Split an expression as R would. A character that R has no use for is an error."""
     tokens, position = [], 0
     while position < len(text):
         match = _TOKEN.match(text, position)

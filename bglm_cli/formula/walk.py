@@ -8,6 +8,7 @@ SHORT_LOGICALS = {"T": True, "F": False}
 
 
 def children(node: Node) -> tuple[Node, ...]:
+    """The nodes directly under this one."""
     match node:
         case Binary(_, left, right):
             return left, right
@@ -61,12 +62,14 @@ def operands(node: Node, operator: str) -> list[Node]:
 
 
 def unwrap(node: Node) -> Node:
+    """The node without any parentheses around it."""
     while isinstance(node, Parenthesized):
         node = node.inner
     return node
 
 
 def depth(node: Node) -> int:
+    """The number of levels in the tree."""
     level, count = [node], 0
     while level:
         level, count = [child for parent in level for child in children(parent)], count + 1

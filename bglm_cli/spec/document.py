@@ -35,6 +35,7 @@ class Entry:
 
 
 def parse_yaml(text: str, file: str) -> Entry:
+    """One YAML document, with the line of every value. `file` names it in errors."""
     try:
         return _Builder(yaml.parse(text, yaml.SafeLoader), file).document()
     except yaml.MarkedYAMLError as error:

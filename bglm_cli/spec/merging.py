@@ -6,8 +6,8 @@ from typing import Any
 
 from bglm_cli.errors import InputError, Where, suggest
 from bglm_cli.spec.document import Entry
+from bglm_cli.spec.fields import alternatives, child_of, item_of, section_of, value_of
 from bglm_cli.spec.schema import Keys, Spec
-from bglm_cli.spec.shapes import alternatives, child_of, item_of, section_of, value_of
 
 # What users of brms and readr will type.
 _OTHER_NAMES = {
@@ -54,6 +54,7 @@ def _stands_for_list(value: Any, annotation: Any, keys: Keys) -> bool:
 
 
 def require_key(key: str, known: list[str], keys: Keys, where: Where) -> None:
+    """Refuse a key that its section does not have."""
     if key not in known:
         section = ".".join(part for part in keys if isinstance(part, str)) or None
         raise InputError(f"Unknown key '{key}'.", replace(where, key=section), _remedy(key, known))
@@ -72,6 +73,7 @@ def _remedy(key: str, known: list[str]) -> str:
 
 
 def merge(parent: Entry | None, child: Entry, annotation: Any = Spec) -> Entry:
+    """The parent with the child laid over it."""
     if isinstance(child.value, list):
         return replace(child, value=[merge(None, item, item_of(annotation)) for item in child.value])
     if not isinstance(child.value, dict):
@@ -92,12 +94,14 @@ def merge(parent: Entry | None, child: Entry, annotation: Any = Spec) -> Entry:
 
 
 def plain(entry: Entry) -> Any:
+    """An entry's values without their places."""
     if isinstance(entry.value, dict):
         return {key: plain(child) for key, child in entry.value.items()}
     return [plain(child) for child in entry.value] if isinstance(entry.value, list) else entry.value
 
 
 def places(entry: Entry, keys: Keys = ()) -> Iterator[tuple[Keys, Where]]:
+    """The place of every value, by its keys."""
     yield keys, entry.where
     if isinstance(entry.value, dict | list):
         for key, child in entry.value.items() if isinstance(entry.value, dict) else enumerate(entry.value):

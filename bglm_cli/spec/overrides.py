@@ -7,9 +7,9 @@ from typing import Any
 
 from bglm_cli.errors import InputError, Where
 from bglm_cli.spec.document import Entry, parse_yaml
+from bglm_cli.spec.fields import child_of, item_of, section_of, value_of
 from bglm_cli.spec.merging import require_key
 from bglm_cli.spec.schema import Spec
-from bglm_cli.spec.shapes import child_of, item_of, section_of, value_of
 
 
 def override_entry(setting: str, current: Entry) -> Entry:

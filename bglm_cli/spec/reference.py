@@ -10,9 +10,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from bglm_cli.spec import document, load
-from bglm_cli.spec.fields import Section
+from bglm_cli.spec.fields import Section, alternatives, item_of, section_of, value_of
 from bglm_cli.spec.schema import Spec
-from bglm_cli.spec.shapes import alternatives, item_of, section_of, value_of
 
 _NULL = {"type": "null"}
 _KINDS = {str: "text", int: "whole number", float: "number", bool: "`true`, `false`"}
@@ -57,7 +56,9 @@ codes are kept as typed, so `01`, `1.10` and `null` are labels there. A repeated
 and `null` deletes. `name` is not inherited. A path is relative to the file that writes it.
 
 `--set KEY=VALUE` applies last, by the same rules. The value is YAML, and a path in it is relative to the
-working folder. A name may hold dots: the longest known name wins.
+working folder. A name may hold dots: the longest known name wins. A dotted key may also stand at
+the top level of a spec, as `data.skip: 2`. It applies after that file's other keys, and messages print
+their remedies in this form.
 
 ```sh
 bglm fit model.yaml --set sampler.draws=4000 --set data.filter=null
@@ -76,6 +77,7 @@ def json_schema() -> dict[str, Any]:
         definition["properties"] = {key: _or_null(value) for key, value in definition["properties"].items()}
         if bare:
             schema["$defs"][section.__name__] = {"anyOf": [definition, bare]}
+    schema["patternProperties"] = {rf"^({'|'.join(Spec.model_fields)})\.": {}}  # a dotted key: `data.skip`
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "bglm spec"}
 
 
@@ -89,6 +91,7 @@ def _or_null(field: dict[str, Any]) -> dict[str, Any]:
 
 
 def reference_page() -> str:
+    """The text of docs/spec.md, from the sections' own descriptions."""
     parts = [_INTRODUCTION]
     paths: dict[type[Section], list[str]] = {}
     for path, section in _sections(Spec, ""):

@@ -3,20 +3,81 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PrivateAttr, field_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from bglm_cli.errors import Where
 from bglm_cli.spec.checks import ChecksSpec
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.effects import EffectSpec
-from bglm_cli.spec.evidence import CompareSpec, SensitivitySpec
 from bglm_cli.spec.fields import NOT_LOGICAL, Count, OneOrMore, Real, Section, Share, Words
-from bglm_cli.spec.hypotheses import HypothesisSpec
-from bglm_cli.spec.priors import PriorSpec
 
 Keys = tuple[str | int, ...]
+
+
+class PriorSpec(Section):
+    """The prior of a parameter or a class of parameters."""
+
+    shorthand = "prior"
+
+    prior: Words = Field(description="A distribution, such as `normal(0, 5)`.")
+    lb: Real | None = Field(None, description="A lower bound.")
+    ub: Real | None = Field(None, description="An upper bound.")
+    scale: Words | None = Field(
+        None, description="`sigma` puts the prior on the coefficient divided by sigma."
+    )
+
+    @model_validator(mode="after")
+    def _bounds_in_order(self) -> Self:
+        if self.lb is not None and self.ub is not None and self.lb >= self.ub:
+            raise ValueError(f"needs lb ({self.lb:g}) below ub ({self.ub:g})")
+        return self
+
+
+class HypothesisSpec(Section):
+    """A statement about parameters, or an expression to summarise."""
+
+    shorthand = "test"
+
+    test: Words = Field(description="The statement, such as `x > 0`. The `b_` may be left off.")
+    name: Words | None = Field(None, description="A label for the row.")
+    rope: tuple[Real, Real] | None = Field(
+        None,
+        description="A region of practical equivalence, `[low, high]`, for the left side minus the right.",
+    )
+
+    @field_validator("rope")
+    @classmethod
+    def _low_then_high(cls, rope: tuple[float, float] | None) -> tuple[float, float] | None:
+        if rope and rope[0] >= rope[1]:
+            raise ValueError("needs the lower limit first")
+        return rope
+
+
+class CompareSpec(Section):
+    """How `compare` cross-validates this model."""
+
+    group: Words | None = Field(
+        None, description="The column whose groups are left out whole. It makes `kfold` the default method."
+    )
+    folds: Annotated[Count, Field(ge=2)] | None = Field(
+        None, description="The number of folds. The default is 10, or one for each group if they are fewer."
+    )
+
+
+class SensitivitySpec(Section):
+    """What `sensitivity` varies."""
+
+    priors: OneOrMore[Words] = Field(
+        (), description="The priors to power-scale and rescale, by key or by parameter. The default is all."
+    )
+    scales: OneOrMore[Annotated[Real, Field(ge=1e-6, le=1e6)]] = Field(
+        (), description="Refit with the priors' scales multiplied by each of these, such as `[0.5, 2]`."
+    )
+    alternatives: dict[str, dict[str, PriorSpec]] = Field(
+        {}, description="Refit under each named set of priors, which is laid over the spec's own."
+    )
 
 
 class SamplerSpec(Section):
@@ -70,6 +131,7 @@ class Origin:
     places: Mapping[Keys, Where] = field(default_factory=dict)
 
     def where(self, *keys: str | int) -> Where:
+        """The place of a key or, if it was not written, of the nearest key above it."""
         known = (self.places[keys[:n]] for n in range(len(keys), -1, -1) if keys[:n] in self.places)
         nearest = next(known, Where())
         return Where(nearest.file, nearest.line, ".".join(k for k in keys if isinstance(k, str)) or None)

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from bglm_cli.errors import InputError, suggest
+from bglm_cli.spec.fields import alternatives, child_of
 from bglm_cli.spec.schema import Keys, Origin, Spec
-from bglm_cli.spec.shapes import alternatives, child_of
 
 _EXPECTED = {
     "string_type": "should be text",
@@ -27,6 +27,7 @@ _EXPECTED = {
 
 
 def validate(mapping: Any, origin: Origin) -> Spec:
+    """A spec from plain values. An error names its key and its line."""
     try:
         spec = Spec.model_validate(mapping)
     except ValidationError as error:

@@ -32,7 +32,7 @@ def test_divergences_fail_past_the_specs_limit(healthy):
     healthy.sample.transitions.divergent[1, :2] = 1
     assert statuses(healthy, divergences=2) == {}
     (failure,) = diagnose(healthy, ConvergenceSpec()).failures
-    assert "2 of 4,000" in failure and "adapt_delta above 0.9" in failure
+    assert "2 of 4,000" in failure and "adapt_delta: 0.99" in failure
 
 
 def test_deep_trees_and_sticky_energy_only_warn(healthy):

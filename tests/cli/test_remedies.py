@@ -24,7 +24,11 @@ NUMBERS = [str(n * 1.5) for n in range(23)]
 
 
 def pasted(message):
-    return re.findall(r"`((?:\"?(?:data|priors)\.|'priors\.).+?)`(?=[ ,.]|$)", message, re.MULTILINE)
+    return re.findall(
+        r"`((?:\"?(?:data|priors)\.|'priors\.).+?)`(?=\.$|\. [A-Z]|,? or | if | for | to )",
+        message,
+        re.MULTILINE,
+    )
 
 
 def write(tmp_path, name, cells, formula="y ~ {}", more=""):

@@ -32,8 +32,8 @@ from bglm_cli.formula.syntax import Call
 from bglm_cli.formula.terms import expand
 from bglm_cli.model.build import build_model
 from bglm_cli.priors.distributions import read_prior, widened
-from bglm_cli.spec.hypotheses import HypothesisSpec
 from bglm_cli.spec.load import spec_from_mapping
+from bglm_cli.spec.schema import HypothesisSpec
 
 WHERE = Where("spec.yaml", 3)
 TABLE = pd.DataFrame(

@@ -33,7 +33,7 @@ def test_an_improper_posterior_is_refused_and_the_advice_mends_it(formula, famil
     with pytest.raises(InputError) as refusal:
         model_of(TABLE, formula, family=family)
     assert named in refusal.value.problem
-    advised, prior = refusal.value.remedy.split("`")[1].split(": ")
+    advised, prior = refusal.value.remedy.split("`")[1].removeprefix("priors.").replace('"', "").split(": ")
     assert advised.startswith(key)
     assert model_of(TABLE, formula, family=family, priors={advised: prior}).parameters
 

@@ -6,7 +6,7 @@ from bglm_cli.analysis.hypotheses.names import Vocabulary
 from bglm_cli.analysis.hypotheses.statement import Statement, read_statement
 from bglm_cli.errors import InputError, Where
 from bglm_cli.model.model import Model
-from bglm_cli.spec.hypotheses import HypothesisSpec
+from bglm_cli.spec.schema import HypothesisSpec
 
 
 def declared_hypotheses(model: Model) -> list[Statement]:

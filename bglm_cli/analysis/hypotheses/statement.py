@@ -13,7 +13,7 @@ from bglm_cli.errors import InputError, Where
 from bglm_cli.formula.parser import COMPARISONS, parse
 from bglm_cli.formula.syntax import Binary, Call, Node, Parenthesized, Unary
 from bglm_cli.formula.walk import chain, unwrap
-from bglm_cli.spec.hypotheses import HypothesisSpec
+from bglm_cli.spec.schema import HypothesisSpec
 
 MAX_CHARACTERS = 5000
 HypothesisKind = Literal["estimate", "point", "direction", "interval", "order", "joint"]

@@ -8,7 +8,7 @@ from bglm_cli.errors import InputError, listing, suggest
 from bglm_cli.model.build import build_model
 from bglm_cli.model.model import Model
 from bglm_cli.priors.distributions import widened
-from bglm_cli.spec.priors import PriorSpec
+from bglm_cli.spec.schema import PriorSpec
 
 BASELINE = "as fitted"
 

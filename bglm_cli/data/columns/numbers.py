@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from bglm_cli.arrays import Array
 from bglm_cli.data.columns.column import Column, first_index, quoted
 from bglm_cli.data.files.layout import decimal_evidence
+from bglm_cli.data.files.table import Table
 from bglm_cli.data.times import DATE_LIKE, formatted_seconds, parse_iso
 from bglm_cli.errors import setting
 from bglm_cli.formula.deparse import quote_name
@@ -159,7 +160,7 @@ def _explain(cell: str, odd: list[str], column: Column, odd_count: int, count: i
     elif _PUNCTUATED.fullmatch(cell):
         if _decimal(column) is None:
             problem = f"{quoted(cell)} could have a decimal mark or a thousands separator."
-        remedy = f"Correct the cell, or say how numbers are written: {_marks_remedy(cell)}."
+        remedy = f"Correct the cell, or say how numbers are written: {_marks_remedy(cell, column.table)}."
     elif _DECORATED.fullmatch(cell):
         remedy = f"Write the number alone, with no unit or limit sign, or set {missing}."
     else:
@@ -167,13 +168,19 @@ def _explain(cell: str, odd: list[str], column: Column, odd_count: int, count: i
     return problem, remedy + as_labels
 
 
-def _marks_remedy(cell: str) -> str:
+def _marks_remedy(cell: str, table: Table) -> str:
     """The settings under which this cell is a number."""
     marks = re.findall(r"[.,' ]", cell.replace("’", "'").replace("\u00a0", " ").replace("\u202f", " ")) or [
         ","
     ]
     grouped, decimal = setting("data.thousands", marks[0]), setting("data.decimal", marks[0])
-    if len(marks) > 1 or marks[0] in "' ":
+    others = (table.cells(position) for position in range(min(len(table.names), 50)))
+    texts = [each.values[:PROBE_ROWS] for each in others if each.values.type == pa.string()]
+    commas, points = decimal_evidence(texts)
+    is_ruled_out = (points if marks[0] == "," else commas) and re.search(
+        r"\D\d{3}$", cell
+    )  # as a decimal mark
+    if len(marks) > 1 or marks[0] in "' " or is_ruled_out:
         return grouped
     return (
         f"{decimal} for a fraction, or {grouped} for thousands" if re.search(r"\D\d{3}$", cell) else decimal

@@ -51,6 +51,7 @@ class PredictiveSpec(Section):
 
     @property
     def kind(self) -> str:
+        """The type without `_grouped`."""
         return self.type.removesuffix(GROUPED)
 
     @model_validator(mode="after")

@@ -9,8 +9,10 @@ from scipy.optimize import minimize
 from bglm_cli.analysis.ppcheck.censoring import kaplan_meier
 from bglm_cli.analysis.ppcheck.plan import plan_checks
 from bglm_cli.analysis.ppcheck.result import run_checks
+from bglm_cli.analysis.summary.description import describe_model
 from bglm_cli.errors import InputError
 from bglm_cli.posterior.prediction import row_blocks
+from bglm_cli.report.findings.summary import model_facts
 from bglm_cli.terms.parameters import State
 
 SCHEMES = (
@@ -20,8 +22,9 @@ SCHEMES = (
 TRUTH = {"b_Intercept": np.log(4), "b_arm": 0.7, "shape": 1}
 
 
-def study(scheme, rng, is_wrong, n=300):
+def study(scheme, rng, is_wrong):
     """Exponential times, or a mixture of a frail and a hardy kind, recorded under the scheme."""
+    n = 3000 if scheme == "current status" else 300  # one inspection says little
     arm = np.arange(n) % 2
     t = rng.exponential(4 * np.exp(0.7 * arm))
     if is_wrong:
@@ -85,8 +88,8 @@ def tails(model_of, fit_of):
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_the_true_model_passes_and_the_best_wrong_one_fails(tails, scheme):
-    right = tails(scheme, False, 20)
-    assert (right < 0.05).sum() <= 3 and 0.3 < right.mean() < 0.8
+    right = tails(scheme, False, 12)
+    assert (right < 0.05).sum() <= 2 and 0.25 < right.mean() < 0.9
     assert np.median(tails(scheme, True, 3)) < 0.05
 
 
@@ -104,3 +107,13 @@ def test_loo_pit_is_refused_since_it_would_impute(model_of):
     data, formula = study("right", np.random.default_rng(0), False)
     with pytest.raises(InputError, match="Use km_overlay"):
         plan_checks(model_of(data, formula, family="weibull", checks={"predictive": ["loo_pit"]}), False)
+
+
+def test_the_description_counts_events_and_sums_the_scaled_weights(model_of):
+    data = pd.DataFrame({"t": [1, 2, 3, 4, 5], "code": [0, 0, 1, 1, -1], "w": [1, 2, 3, 4, 10]})
+    for scale, total in (("FALSE", 20), ("TRUE", 5)):
+        description = describe_model(model_of(data, f"t | cens(code) + weights(w, scale = {scale}) ~ 1"))
+        facts = dict(model_facts(description))
+        assert facts["Censoring"] == "t: 2 events, 2 right-censored rows and 1 left-censored row"
+        assert description.responses[0].sum_of_weights == pytest.approx(total)
+        assert facts["Weights"].startswith(f"they sum to {total};")

@@ -45,6 +45,9 @@ PRIORS = {"b_a": "normal(1, 0.1)", "b_k": "normal(0, 0.1)"}
 MODELS = {name: (f"{left_side(f)} ~ x + (1 | g)", {"family": name}) for name, f in all_families().items()} | {
     "right-censored": ("share | cens(hit) ~ x + (1 | g)", {"family": "weibull"}),
     "censored both ways": ("share | cens(count - 1, share + 1) ~ x", {}),
+    "current status": ("share | cens(2 * hit - 1) + weights(x) ~ x", {"family": "lognormal"}),
+    "delayed entry": ("share | cens(hit) + trunc(lb = share / 2) ~ x", {"family": "weibull"}),
+    "censored counts": ("count | cens(count == 3) ~ x", {"family": "poisson"}),
     "truncated": ("count | trunc(ub = 6) ~ x + (1 | g)", {"family": "poisson"}),
     "meta-analysis": ("other | se(share) ~ x + (1 | g)", {}),
     "weights": ("other | weights(share) ~ x * g", {}),

@@ -230,3 +230,11 @@ def test_a_held_out_group_takes_its_incomplete_rows_with_it(spec, table, project
         scores.append(rows.elpd[rows.fold == rows.fold[0]].sum())
         assert len(rows) == 18
     assert scores[0] == pytest.approx(scores[1], abs=0.3)
+
+
+def test_a_held_out_row_draws_its_true_value_from_its_measurement_alone(spec, table, project, compared):
+    """With every parameter fixed, y given a measurement w is normal(w, 1 + 2) and no refit learns more."""
+    fixed = {"Intercept": 0, "b": 2, "sigma": 1, "meanme": 0, "sdme": 1}
+    compared(spec("far ~ me(w, 1)", **{key: f"constant({v})" for key, v in fixed.items()}), "--folds", "2")
+    expected = stats.norm.logpdf(table.far, table.w, np.sqrt(3))
+    assert pointwise(project, "kfold").elpd.sum() == pytest.approx(expected.sum(), abs=0.5)

@@ -29,14 +29,17 @@ class Observed:
 
     @property
     def outcome(self) -> Outcome:
+        """What was observed on those rows."""
         return self.model.rows.outcomes[self.submodel.name].take(self.positions)
 
     @property
     def frame(self) -> pd.DataFrame:
+        """Those rows of the table."""
         return self.model.dataset.frame.iloc[self.positions]
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The columns of the file that the response is made from."""
         sources = source_columns(self.model.spec, variables(self.submodel.response.node))
         return tuple(name for name in sources if name in self.model.dataset.frame)
 

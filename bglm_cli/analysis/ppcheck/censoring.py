@@ -22,6 +22,24 @@ def recorded_values(outcome: Outcome) -> Array:
     return outcome.y if outcome.y_upper is None else (outcome.y + outcome.y_upper) / 2
 
 
+def is_current_status(outcome: Outcome) -> bool:
+    """Whether each row was inspected once, and is known only to lie below or above that point."""
+    return outcome.censoring is not None and set(np.unique(outcome.censoring)) == {LEFT, RIGHT}
+
+
+def bin_tops(values: Array, count: int) -> Array:
+    """The edges between up to `count` bins of about equal size. Equal values share a bin."""
+    return np.unique(np.quantile(values, np.arange(1, count + 1) / count, method="inverted_cdf"))[:-1]
+
+
+def current_status_cdf(times: Array, codes: Array, weights: Array | None) -> tuple[Array, Array]:
+    """The mean time of each bin of inspections, and the (S, bins) shares found at or below their time."""
+    bins = bin_tops(times, int(np.clip(len(times) // 30, 1, 10))).searchsorted(times)
+    loads = np.eye(bins.max() + 1)[bins] * (1 if weights is None else weights[:, None])
+    loads /= loads.sum(axis=0)
+    return times @ loads, (codes == LEFT) @ loads
+
+
 def kaplan_meier(
     times: Array, is_event: Array, weights: Array, entry: Array | None = None, fewest: float = 0
 ) -> tuple[Array, Array]:
@@ -43,7 +61,7 @@ def estimate_censor(outcome: Outcome, weights: Array, strata: Sequence[Array]) -
     """Learn how the data were censored, within strata of rows that may have been followed differently."""
     assert outcome.censoring is not None
     y, codes = outcome.y, outcome.censoring
-    if set(np.unique(codes)) == {LEFT, RIGHT}:  # current status: each row was inspected once, at a known time
+    if is_current_status(outcome):
         return lambda values, _: (np.broadcast_to(y, values.shape), np.where(values > y, RIGHT, LEFT))
     if INTERVAL in codes:
         schedules = [_Inspections.of(outcome.take(rows), weights[rows]) for rows in strata]

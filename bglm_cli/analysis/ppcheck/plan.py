@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.analysis.ppcheck import statistics
+from bglm_cli.analysis.ppcheck.censoring import is_current_status
 from bglm_cli.analysis.ppcheck.statistics import Statistic, statistic_named
 from bglm_cli.data.levels import as_factor
 from bglm_cli.errors import InputError, Where
@@ -133,6 +134,8 @@ def _defaults(model: Model, submodel: Submodel, prior: bool) -> list[PredictiveS
         names = ["zeros", *(["ones"] if support.includes_upper else ["max"]), "sd"]
     if censoring:
         plot, names = "km_overlay" if censoring == {RIGHT} else "ecdf_overlay", ["q10", "median"]
+    if is_current_status(model.rows.outcomes[submodel.name]):  # the recorded values are only times of visits
+        return [PredictiveSpec(type=plot)]
     if prior and kind not in ("categorical", "multinomial", "circular"):
         names = ["mean"] if kind == "binary" else ["mean", "sd"]
     return [PredictiveSpec(type=plot), *(PredictiveSpec(type="stat", stat=(name,)) for name in names)]
@@ -159,6 +162,11 @@ def _require_suitable(model: Model, check: Check, prior: bool) -> None:
             kind == "loo_pit" and bool(censoring),
             "a censored row has no place in its distribution, unless the model itself supplies one",
             "km_overlay" if censoring == {RIGHT} else "ecdf_overlay",
+        ),
+        (
+            kind != "ecdf_overlay" and is_current_status(model.rows.outcomes[check.submodel.name]),
+            "no value of it was observed, only the side that it lies on",
+            "ecdf_overlay",
         ),
         (kind == "loo_pit" and prior, "the prior has no rows to leave out", "intervals"),
         (

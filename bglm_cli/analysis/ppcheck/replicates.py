@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bglm_cli.analysis.ppcheck.censoring import Censor, estimate_censor, recorded_values
+from bglm_cli.analysis.ppcheck.censoring import Censor, bin_tops, estimate_censor, recorded_values
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.families.outcome import OBSERVED, Outcome
@@ -66,11 +66,6 @@ class Sample:
         return estimate_censor(
             self.outcome, np.ones(len(means)) if self.weights is None else self.weights, strata
         )
-
-
-def bin_tops(values: Array, count: int) -> Array:
-    """The edges between up to `count` bins of about equal size. Equal values share a bin."""
-    return np.unique(np.quantile(values, np.arange(1, count + 1) / count, method="inverted_cdf"))[:-1]
 
 
 def make_sample(fit: Fit, response: str) -> Sample:

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from bglm_cli.analysis.ppcheck.censoring import kaplan_meier
-from bglm_cli.analysis.ppcheck.replicates import Part, Sample, bin_tops
+from bglm_cli.analysis.ppcheck.censoring import bin_tops, current_status_cdf, is_current_status, kaplan_meier
+from bglm_cli.analysis.ppcheck.replicates import Part, Sample
 from bglm_cli.arrays import Array
 from bglm_cli.families.outcome import LEFT, RIGHT
 from bglm_cli.posterior.prediction import spaced_draws
@@ -23,10 +23,10 @@ class Shape(Protocol):
         """The distance's name."""
 
     def measure(self, y: Array, part: Part) -> Array:
-        """(draws, numbers)"""
+        """The vector of each data set, as (draws, numbers)."""
 
     def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
-        """Of each data set from the replicates' average."""
+        """How far each data set is from the replicates' average."""
 
 
 def make_shape(kind: str, part: Part) -> Shape:
@@ -59,6 +59,8 @@ class Distribution:
     label = "largest CDF gap"
 
     def measure(self, y: Array, part: Part) -> Array:
+        if is_current_status(part.batch.sample.outcome):
+            return current_status_cdf(y[0], part.censoring, part.weights)[1]
         total = y.shape[1] if part.weights is None else part.weights.sum()
         sides = [y]
         if part.batch.sample.is_censored:  # the shares known to lie at or below, and not known to lie above

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bglm_cli.analysis.predict.request import Query
 from bglm_cli.analysis.result import Result
@@ -111,15 +112,18 @@ class Predictor:
         return self.queries[0]
 
     @cached_property
+    def _written(self) -> pd.DataFrame | InputError:
+        try:
+            return self.query.dataset.written()
+        except InputError as error:  # a saved fit outlives its data file, and holds the model's columns
+            return error
+
+    @cached_property
     def inputs(self) -> dict[str, Array]:
         """Each row's line, and its cells as written. A column named like a result gives way to it."""
         dataset = self.query.dataset
-        unit, table = str(dataset.frame.index.name or "line"), dataset.frame
-        if self.query.request.new_data or dataset.source.exists():
-            try:
-                table = dataset.written()
-            except InputError:  # a saved fit outlives its data file, and holds the model's columns
-                table = dataset.frame
+        unit = str(dataset.frame.index.name or "line")
+        table = dataset.frame if isinstance(self._written, InputError) else self._written
         taken: Collection[str] = (unit, *_OWN_FIELDS)
         cells = {
             f"{n} (data)" if n in taken else str(n): table[n].to_numpy(object, na_value=None) for n in table
@@ -203,12 +207,12 @@ class Predictor:
             if dataset.dropped:
                 counts = listing(f"{name} {count:,}" for name, count in dataset.dropped.items())
                 yield f"{dataset.rows_dropped:,} incomplete row(s) are left out. Missing: {counts}."
-        for target in (
-            target for target in self.query.targets if target.is_mean and not self.copies[0].prior_only
-        ):
+        if isinstance(error := self._written, InputError):
+            yield f"{error.where}: {error.problem} Only the columns of the model are shown."
+        for target in () if self.copies[0].prior_only else self.query.targets:
             name, end = target.submodel.name, end_of_follow_up(self.copies[0].model, target.submodel)
             own = columns["response"] == name if "response" in columns else slice(None)
-            if end is not None and (count := int((columns["median"][own] > end).sum())):
+            if target.is_mean and end is not None and (count := int((columns["median"][own] > end).sum())):
                 yield (
                     f"{count:,} prediction(s) of {name} lie after the end of follow-up at {end:g}. They are "
                     "extrapolated by the family's tail, which the data cannot check."

@@ -132,7 +132,8 @@ def _plan_figures(fit: Fit, plan: Plan, stem: str) -> Iterator[Figure]:
     title, count = f"{title[0].upper()}{title[1:]}", len(plan.rows)
     if on_axis:
         data = _along_axis(fit, _finer(estimand) if is_curve else _side_by_side(estimand), is_curve, levels)
-        yield Figure(stem, "effects.curves" if is_curve else "effects.points", title, shared | data)
+        if any(np.isfinite(line["median"]).any() for panel in data["panels"] for line in panel["lines"]):
+            yield Figure(stem, "effects.curves" if is_curve else "effects.points", title, shared | data)
     elif not np.isnan(draws[:count]).all():
         data = _intervals(plan, plan.rows, draws, levels) | {"label": estimand.label}
         yield Figure(stem, "effects.intervals", title, shared | data)
@@ -163,11 +164,11 @@ def _intervals(plan: Plan, rows: list[Row], draws: Array, levels: Sequence[float
         labels.append(" at ".join(filter(None, (row.get("contrast"), place))) or plan.estimand.name)
     omitted = f"The first {len(labels)} of {len(rows):,} rows." if len(labels) < len(rows) else ""
     draws = draws[: len(labels)]
-    return {"labels": labels, "omitted": omitted + _gaps(draws), **_bands(draws, levels)}
+    return {"labels": labels, "omitted": _gaps(draws) + omitted, **_bands(draws, levels)}
 
 
 def _gaps(draws: Array) -> str:
-    return " What the data cannot estimate is left out." * bool(np.isnan(draws).all(axis=-1).any())
+    return "What the data cannot estimate is left out. " * bool(np.isnan(draws).all(axis=-1).any())
 
 
 def _side_by_side(estimand: Estimand) -> Estimand:
@@ -235,8 +236,8 @@ def _along_axis(fit: Fit, estimand: Estimand, is_curve: bool, levels: Sequence[f
         "legend": estimand.target.submodel.name if categories else colour or "",
         "series": names,
         "panels": panels,
-        "omitted": f"The first {MOST_PANELS} of {len(shown):,} panels." * (len(shown) > MOST_PANELS)
-        + _gaps(draws),
+        "omitted": _gaps(draws)
+        + f"The first {MOST_PANELS} of {len(shown):,} panels." * (len(shown) > MOST_PANELS),
     }
 
 

@@ -9,7 +9,12 @@ from scipy import special
 
 from bglm_cli.analysis.density import density_curve
 from bglm_cli.analysis.finding import Figure, Finding, Table, columns_of, file_stems
-from bglm_cli.analysis.ppcheck.censoring import kaplan_meier, recorded_values
+from bglm_cli.analysis.ppcheck.censoring import (
+    current_status_cdf,
+    is_current_status,
+    kaplan_meier,
+    recorded_values,
+)
 from bglm_cli.analysis.ppcheck.loo_pit import kolmogorov_scale
 from bglm_cli.analysis.ppcheck.plan import Check
 from bglm_cli.analysis.ppcheck.probes import Probe
@@ -156,14 +161,20 @@ def _steps(values: Array) -> Curve:
 
 
 def _overlay(probe: Probe) -> list[Panel]:
+    if is_current_status(probe.sample.outcome):
+        times = _own(probe, probe.sample.outcome.y)
+        weights = None if probe.sample.weights is None else _own(probe, probe.sample.weights)
+        x = current_status_cdf(times, np.zeros(len(times)), weights)[0]
+        observed, replicated = probe.observed[0][:1], probe.replicated[0][: len(probe.kept)]
+        return [{"observed": [(x, y) for y in observed], "replicated": [(x, y) for y in replicated]}]
     support, sets = probe.sample.submodel.response.family.support, _data_sets(probe)
 
     def curve(values: Array) -> Curve:
         is_density = probe.check.spec.kind == "dens_overlay"
         return density_curve(values, support.lower, support.upper) if is_density else _steps(values)
 
-    observed = [curve(sets[i][0]) for i in spaced_draws(len(sets), min(len(probe.members), MOST_COPIES))]
-    return [{"observed": observed, "replicated": [curve(drawn) for _, drawn in sets]}]
+    shown = [curve(sets[i][0]) for i in spaced_draws(len(sets), min(len(probe.members), MOST_COPIES))]
+    return [{"observed": shown, "replicated": [curve(drawn) for _, drawn in sets]}]
 
 
 def _survival(probe: Probe) -> list[Panel]:

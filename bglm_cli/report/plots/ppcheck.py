@@ -41,6 +41,7 @@ def _replicates(figure: Figure) -> str:
 
 
 def overlay(figure: Figure) -> Sheet:
+    """The data's density, distribution function or survival curve among the replicates'."""
     sheet, kind = _sheet(figure), figure.data["type"]
     for ax, panel in _each(sheet, figure):
         observed, replicated = ([c for c in panel[key] if len(c[0])] for key in ("observed", "replicated"))
@@ -70,6 +71,7 @@ def overlay(figure: Figure) -> Sheet:
 
 
 def histograms(figure: Figure) -> Sheet:
+    """A histogram of each data set, or of its errors."""
     sheet = _sheet(figure, "" if figure.data["columns"] else "xy")
     for ax, panel in _each(sheet, figure):
         colour = tint(OBSERVED, 0.8) if panel["is_data"] else REPLICATED
@@ -78,6 +80,7 @@ def histograms(figure: Figure) -> Sheet:
 
 
 def bars(figure: Figure) -> Sheet:
+    """The data's frequencies as bars, with the replicates' intervals."""
     sheet = _sheet(figure)
     for ax, panel in _each(sheet, figure):
         x = np.arange(len(panel["labels"]))
@@ -100,6 +103,7 @@ def bars(figure: Figure) -> Sheet:
 
 
 def calibration(figure: Figure) -> Sheet:
+    """Observed against predicted shares, bin by bin."""
     sheet = _sheet(figure, "xy", "Rows are binned by their predicted probability.")
     for ax, panel in _each(sheet, figure):
         label = f"replicates: {100 * figure.data['interval']:g}% interval"
@@ -110,6 +114,7 @@ def calibration(figure: Figure) -> Sheet:
 
 
 def statistic(figure: Figure) -> Sheet:
+    """A statistic's histogram over the replicates, with the data's value."""
     sheet = _sheet(figure, height=2)
     for ax, panel in _each(sheet, figure):
         ax.stairs(panel["replicated"], panel["edges"], fill=True, color=REPLICATED, label="replicates")
@@ -122,6 +127,7 @@ def statistic(figure: Figure) -> Sheet:
 
 
 def statistic_pair(figure: Figure) -> Sheet:
+    """Two statistics of each replicate, and of the data."""
     sheet = _sheet(figure)
     for ax, panel in _each(sheet, figure):
         ax.plot(
@@ -149,6 +155,7 @@ def _data_points(ax: Axes, panel: Panel, alpha: float, label: str = "") -> None:
 
 
 def scatter(figure: Figure) -> Sheet:
+    """Responses or errors against predictions."""
     sheet = _sheet(figure, "xy")
     for ax, panel in _each(sheet, figure):
         _data_points(ax, panel, float(np.clip(8 / np.sqrt(len(panel["x"])), 0.2, 0.7)))
@@ -160,6 +167,7 @@ def scatter(figure: Figure) -> Sheet:
 
 
 def intervals(figure: Figure) -> Sheet:
+    """Each row's value within its predictive intervals."""
     sheet = _sheet(figure, "y", "Each panel shows up to 100 rows, chosen at random.")
     for ax, panel in _each(sheet, figure):
         label = f"replicates: 50% and {100 * figure.data['interval']:g}% intervals"
@@ -172,6 +180,7 @@ def intervals(figure: Figure) -> Sheet:
 
 
 def pit(figure: Figure) -> Sheet:
+    """How far the transformed values' distribution function is from uniform."""
     sheet = _sheet(figure, "xy")
     for ax, panel in _each(sheet, figure):
         ax.axhspan(-panel["band"], panel["band"], color=FAINT, linewidth=0, label="95% simultaneous band")

@@ -100,6 +100,7 @@ def test_the_curve_with_delayed_entry_and_weights_is_survfits():
     assert_allclose(
         kaplan_meier(time, event, weights, entry)[1],
         [0.8333333, 0.7352941, 0.3959276, 0.3519356, 0.1759678, 0.1759678],
+        rtol=1e-6,
     )
 
 

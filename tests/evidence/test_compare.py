@@ -1,5 +1,7 @@
 """`bglm compare`. With sigma known, every held-out density has a closed form."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -220,6 +222,7 @@ def test_a_held_out_group_takes_its_incomplete_rows_with_it(spec, table, project
     gappy = table.assign(w=table.w.where(np.arange(30) % 5 > 1))
     formula, scores = '["grouped ~ mi(w) + (1 | g)", "w | mi() ~ 1"]', []
     for shift in (0, 8):
+        shutil.rmtree(project / "results", ignore_errors=True)
         moved = gappy.grouped + shift * (gappy.w.isna() & (gappy.g == 0))
         gappy.assign(grouped=moved).to_csv(project / "gappy.csv", index=False)
         priors = {"sd": "exponential(1)", "bsp": "normal(0, 1)"}

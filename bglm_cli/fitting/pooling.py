@@ -258,7 +258,10 @@ def confine(model: Model, run: Run, cells: Array) -> Run:
     kept = np.resize(inside, (chains, max(1, len(inside) // chains))) if len(inside) < cells.size else None
     run = replace(run, kept=kept)
     own = cells if kept is None else cells.ravel()[kept]
-    sizes = ess_mean((own == np.reshape(run.cells, (-1, 1, 1))).astype(float))  # of the share of each cell
+    # Each cell's share must be as well known as a tail probability of 5%, and so a slighter one less well.
+    members = (own == np.reshape(run.cells, (-1, 1, 1))).astype(float)
+    shares = members.mean(axis=(1, 2))
+    sizes = ess_mean(members) * 0.05 / np.clip(np.minimum(shares, 1 - shares), 0.005, 0.05)
     return replace(run, attempt=judge(model, run.own_draws, run.attempt, sizes[np.isfinite(sizes)].tolist()))
 
 

@@ -23,7 +23,7 @@ from bglm_cli.analysis.comparison.matching import ComparedModel, complete_rows, 
 from bglm_cli.analysis.comparison.measure import log_jacobians
 from bglm_cli.analysis.comparison.predictive import Pointwise, PredictiveComparison, compare_predictions
 from bglm_cli.analysis.comparison.result import ByMethod, Comparison, join_comparisons
-from bglm_cli.analysis.comparison.scores import Scores, Scoring, over_imputations, score_rows
+from bglm_cli.analysis.comparison.scores import Scores, Scoring, over_imputations, score_fit
 from bglm_cli.analysis.monte_carlo.estimate import sampling_problems
 from bglm_cli.analysis.monte_carlo.psis import pareto_k_limit
 from bglm_cli.analysis.result import Result
@@ -228,9 +228,7 @@ def _score_by_waic(runner: Runner, compared: ComparedModel, scored: Array) -> tu
 
 def _within_sample(runner: Runner, compared: ComparedModel, scored: Array, scoring: Scoring) -> list[Scores]:
     pairs = zip(compared.models, compared.fits, strict=True)
-    return [
-        score_rows(model, fit.state, compared.shared[scored], scoring, runner.cores) for model, fit in pairs
-    ]
+    return [score_fit(model, fit, compared.shared[scored], scoring, runner.cores) for model, fit in pairs]
 
 
 def _overwrite(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.analysis.comparison.scores import Scores, score_fit
-from bglm_cli.analysis.monte_carlo.estimate import sampling_problems
+from bglm_cli.analysis.summary.diagnostics import sampling_problems
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, Where
 from bglm_cli.formula.syntax import Name

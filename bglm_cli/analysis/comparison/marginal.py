@@ -8,13 +8,13 @@ import numpy as np
 from scipy.special import softmax
 
 from bglm_cli.analysis.comparison.matching import ComparedModel
-from bglm_cli.analysis.monte_carlo.estimate import Estimate, Unreliable
 from bglm_cli.analysis.result import Result, record
 from bglm_cli.analysis.summary.diagnostics import MORE_DRAWS
 from bglm_cli.errors import InputError, listing
 from bglm_cli.model.model import Model
 from bglm_cli.model.propriety import prior_example
 from bglm_cli.posterior.bridge import log_marginal_likelihood
+from bglm_cli.posterior.estimate import Estimate, Unreliable
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from bglm_cli.analysis.monte_carlo.estimate import log_mean_exp
 from bglm_cli.analysis.monte_carlo.psis import smooth_ratios
 from bglm_cli.analysis.summary.r_squared import has_r2
 from bglm_cli.arrays import Array
@@ -15,6 +14,7 @@ from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
 from bglm_cli.model.rows import distinct_rows
 from bglm_cli.model.submodel import Submodel
+from bglm_cli.posterior.estimate import log_mean_exp
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.prediction import Block, row_blocks
 from bglm_cli.terms.parameters import State

@@ -13,7 +13,7 @@ from bglm_cli.analysis.hypotheses.point import (
 )
 from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement
-from bglm_cli.analysis.monte_carlo.estimate import Estimate, Unreliable, mean_of
+from bglm_cli.posterior.estimate import Estimate, Unreliable, mean_of
 from bglm_cli.terms.parameters import Quantity
 from bglm_cli.terms.variables import Correlation
 

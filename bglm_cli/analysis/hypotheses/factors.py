@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bglm_cli.analysis.monte_carlo.estimate import Estimate
+from bglm_cli.posterior.estimate import Estimate
 
 # Jeffreys's grades, in Lee and Wagenmakers's words.
 _GRADES = ((100, "extreme"), (30, "very strong"), (10, "strong"), (3, "moderate"), (1, "anecdotal"))

@@ -9,9 +9,9 @@ from bglm_cli.analysis.hypotheses.null import NoBayesFactor, refuse_centred, ref
 from bglm_cli.analysis.hypotheses.prior_sums import exact_prior
 from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement, holds
-from bglm_cli.analysis.monte_carlo.estimate import Estimate
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.convergence import ess_bulk, ess_mean
+from bglm_cli.posterior.estimate import Estimate
 
 _FEWEST_PRIOR_DRAWS = 25  # on the rarer side, for an error of 0.2 in the log odds
 _ROUNDING_FLIPS = 0.02  # of those draws: overflow in a heavy tail can flip a few

@@ -12,10 +12,10 @@ import numpy as np
 
 from bglm_cli.analysis.hypotheses.expression import LinearForm
 from bglm_cli.analysis.hypotheses.prior_sums import dependent_parameters, log_density_of_sums
-from bglm_cli.analysis.monte_carlo.estimate import Estimate
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing
 from bglm_cli.model.model import Constraint, Model
+from bglm_cli.posterior.estimate import Estimate
 from bglm_cli.priors.prior import fixed_at
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bglm_cli.analysis.hypotheses.expression import LinearForm
-from bglm_cli.analysis.monte_carlo.estimate import Estimate, log_mean_exp
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
+from bglm_cli.posterior.estimate import Estimate, log_mean_exp
 from bglm_cli.priors.kernels import NORMAL
 from bglm_cli.priors.prior import Prior
 

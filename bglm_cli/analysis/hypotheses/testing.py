@@ -16,13 +16,13 @@ from bglm_cli.analysis.hypotheses.null import NoBayesFactor
 from bglm_cli.analysis.hypotheses.point import Baseline
 from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement
-from bglm_cli.analysis.monte_carlo.estimate import Unreliable
 from bglm_cli.analysis.result import Result, Summary, record, summaries
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, rope_share
 from bglm_cli.analysis.summary.coefficients import Rope, ropes
 from bglm_cli.errors import InputError, setting
 from bglm_cli.formula.deparse import label
 from bglm_cli.model.model import Model
+from bglm_cli.posterior.estimate import Unreliable
 
 FIELDS = (
     *("hypothesis", "name", "kind", "h1", "h0", "estimand", *SUMMARY_FIELDS),

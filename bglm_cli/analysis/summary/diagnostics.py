@@ -113,6 +113,17 @@ def diagnose(fit: Fit, limits: ConvergenceSpec) -> Diagnosis:
     return Diagnosis(main, mixing, checks, details)
 
 
+def sampling_problems(refit: Fit) -> str:
+    """What the sampler could not mend in a refit, unless the spec's limits allow it. Empty if nothing."""
+    limits = refit.model.spec.checks.convergence
+    is_unweighed = any(check.status == "failed" for check in _mode_checks(refit, limits))
+    problems = ["modes that could not be weighed"] * is_unweighed
+    for attempt in (run.attempt for run in refit.runs):
+        if attempt.divergences > limits.divergences or attempt.rhat > limits.rhat or attempt.ess < limits.ess:
+            problems += attempt.problems
+    return " and ".join(problems)
+
+
 def _mode_checks(fit: Fit, limits: ConvergenceSpec) -> Iterator[Check]:
     unweighed = [
         f"The mass{label} is not known, because {run.unweighed}. {MORE_DRAWS}"

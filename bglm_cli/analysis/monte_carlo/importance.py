@@ -1,4 +1,4 @@
-"""Means of importance ratios, and whether they and the refits that replace them can be trusted."""
+"""Importance sampling: means of ratios, marginal likelihoods, and whether they can be trusted."""
 
 import math
 
@@ -7,18 +7,15 @@ import numpy as np
 from bglm_cli.analysis.monte_carlo.psis import Smoothed, pareto_k_limit, smooth_ratios
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.bridge import Proposal
-from bglm_cli.posterior.estimate import Estimate as Estimate
-from bglm_cli.posterior.estimate import Unreliable as Unreliable
-from bglm_cli.posterior.estimate import log_mean_exp as log_mean_exp
-from bglm_cli.posterior.estimate import mean_of as mean_of
-from bglm_cli.posterior.estimate import relative_error
-from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.estimate import Estimate, relative_error
 from bglm_cli.program.program import Program
 
 FINITE_VARIANCE = 0.5  # the Pareto k beyond which a mean has no standard error
 _HEAVIEST_TAIL = 0.85  # towards a k of 1 there is no mean either
 LARGEST_ERROR = 0.015  # of a reweighted mean, on the log scale; past it, sampling afresh is worth its cost
 _EVEN = 2.0  # when no weight passes this multiple of the mean, the shape of their tail is of no account
+_PAIRS = 500
+_LARGEST_ERROR = 0.003  # of a marginal likelihood; only weights within a few per cent of each other pass
 
 
 def weights_are_sound(smoothed: Smoothed, limit: float = 0.7) -> Array:
@@ -40,22 +37,6 @@ def reweighted_mean(log_ratios: Array, chains: int, tolerance: float = LARGEST_E
         # A heavy tail that holds little weight: what lies beyond the largest ratio counts as error.
         error = math.hypot(error, smoothed.weights.max() * shape / (1 - shape))
     return Estimate(float(smoothed.log_mean[0]), error) if error <= tolerance else None
-
-
-def sampling_problems(refit: Fit) -> str:
-    """What the sampler could not mend in a refit, unless the spec's limits allow it. Empty if nothing."""
-    limits, (part,) = refit.model.spec.checks.convergence, refit.parts
-    problems = ["modes that could not be weighed"] * bool(
-        part.failures or any(r.unweighed for r in part.runs)
-    )
-    for attempt in (run.attempt for run in part.runs):
-        if attempt.divergences > limits.divergences or attempt.rhat > limits.rhat or attempt.ess < limits.ess:
-            problems += attempt.problems
-    return " and ".join(problems)
-
-
-_PAIRS = 500
-_LARGEST_ERROR = 0.003  # so strict that only weights within a few per cent of each other pass
 
 
 def importance_evidence(program: Program, rng: np.random.Generator) -> Estimate | None:

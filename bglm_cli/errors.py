@@ -2,9 +2,14 @@
 
 import json
 import re
+import traceback
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+
+# The exit statuses
+DONE, BROKEN, WRONG_INPUT, CHECK_FAILED = 0, 1, 2, 3
+_RISING_GRAVITY = (DONE, CHECK_FAILED, BROKEN, WRONG_INPUT)
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ NOWHERE = Where()
 class BglmError(Exception):
     """A failure that is printed without a traceback."""
 
-    exit_status = 1
+    exit_status = BROKEN
 
     def __init__(self, problem: str, where: Where = NOWHERE, remedy: str = "") -> None:
         super().__init__(problem, where, remedy)
@@ -42,11 +47,28 @@ class BglmError(Exception):
 class InputError(BglmError):
     """The spec, the data or the call is wrong."""
 
-    exit_status = 2
+    exit_status = WRONG_INPUT
 
 
 class ToolchainError(BglmError):
     """The compiler, the sampler or the machine failed."""
+
+
+def gravest(statuses: Iterable[int]) -> int:
+    """The exit status of several models together."""
+    return max(statuses, key=_RISING_GRAVITY.index, default=DONE)
+
+
+def explain(error: BaseException) -> tuple[int, str]:
+    """The exit status and the message."""
+    if isinstance(error, BglmError):
+        return error.exit_status, str(error)
+    if isinstance(error, MemoryError):
+        return BROKEN, f"Out of memory. {error}\nAsk for more memory, or for fewer draws."
+    if isinstance(error, OSError):
+        return BROKEN, str(error)
+    trace = "".join(traceback.format_exception(error))
+    return BROKEN, f"This is a fault in bglm, not in your input. Please report it with these lines.\n{trace}"
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:

@@ -9,8 +9,8 @@ import click
 
 from bglm_cli.cli.console import as_text, present, print_result, say
 from bglm_cli.cli.options import PATH, POSITIVE, fit_options, spec_argument, specs_argument
+from bglm_cli.errors import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT
 from bglm_cli.workflow.options import Options
-from bglm_cli.workflow.status import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT
 
 if TYPE_CHECKING:
     from bglm_cli.analysis.finding import Finding

@@ -13,9 +13,8 @@ import click
 from bglm_cli import __version__
 from bglm_cli.cli import analyse, prepare
 from bglm_cli.cli.console import discard, say
-from bglm_cli.errors import suggest
+from bglm_cli.errors import BROKEN, explain, suggest
 from bglm_cli.workflow.options import Options
-from bglm_cli.workflow.status import BROKEN, explain
 
 WITH_FIT = (
     analyse.fit, analyse.ppcheck, analyse.hypothesis, analyse.compare, analyse.effects, analyse.predict,
@@ -84,7 +83,7 @@ def _withdraw_marks(command: click.Command, words: list[str]) -> None:
     """A failed call leaves no `.ok` file. Its words are read again, without the checks that they failed."""
     if command not in WITH_FIT:
         return
-    from bglm_cli.workflow.job import withdraw_marks
+    from bglm_cli.workflow.folders import withdraw_marks
 
     unchecked: list[click.Parameter] = [
         click.Option([*each.opts, str(each.name)], is_flag=each.is_flag, multiple=each.multiple)

@@ -10,7 +10,7 @@ import click
 
 from bglm_cli.cli.console import present, print_result, say
 from bglm_cli.cli.options import PATH, cores_option, json_option, set_option, spec_argument, specs_argument
-from bglm_cli.workflow.status import BROKEN, DONE, explain, gravest
+from bglm_cli.errors import BROKEN, DONE, explain, gravest
 
 
 @click.command()

@@ -219,6 +219,14 @@ def receipts(folder: Path) -> dict[Path, Receipt]:
     return found
 
 
+def read_result(folder: Path, name: str) -> str:
+    """The text of a result, or nothing if bglm did not write the file of that name."""
+    with suppress(OSError):
+        if _receipt_path(folder, name, folder / name).exists():
+            return (folder / name).read_text(encoding="utf-8")
+    return ""
+
+
 def complete_receipts(folder: Path, inner: Iterable[Receipt], complete: Callable[[str], Receipt]) -> None:
     """Add what version 0.2.0 did not record: its files' bases, and receipts for the folders inside."""
     for path, receipt in receipts(folder).items():

@@ -14,24 +14,16 @@ from urllib.parse import quote
 from bglm_cli.analysis.finding import Finding, Table, columns_of
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.levels import as_factor
-from bglm_cli.errors import InputError, Where
+from bglm_cli.errors import CHECK_FAILED, DONE, InputError, Where, explain, gravest
 from bglm_cli.model.build import load_dataset
 from bglm_cli.report.formats import json_bytes
 from bglm_cli.spec.text import shown
 from bglm_cli.store.results import FolderState, ResultWriter, read_state, set_aside, unmark
 from bglm_cli.workflow.analyses import ANALYSES
 from bglm_cli.workflow.commands import analyse_all, save_document, save_report, save_table
-from bglm_cli.workflow.job import (
-    Job,
-    enclose,
-    open_job,
-    record_run,
-    require_own_folders,
-    subset_shelf,
-    withdraw_marks,
-)
+from bglm_cli.workflow.folders import enclose, record_run, subset_shelf, withdraw_marks
+from bglm_cli.workflow.job import Job, open_job, require_own_folders
 from bglm_cli.workflow.options import Options
-from bglm_cli.workflow.status import CHECK_FAILED, DONE, explain, gravest
 
 MOST_SUBSETS = 10_000
 LONGEST_FOLDER_NAME = 120  # bytes
@@ -117,8 +109,7 @@ def run_job(job: Job) -> RunOutcome:
 
 def _failed(job: Job, error: Exception) -> RunOutcome:
     with suppress(Exception):  # the first error is the one to tell
-        if read_state(job.folder):
-            record_run(job.folder, None, job.options)
+        record_run(job.folder, None, job.options)
     return RunOutcome(job.label, job.folder, *explain(error), state=read_state(job.folder))
 
 
@@ -156,7 +147,7 @@ def run_specs(
         if isinstance(job, Job) and isinstance(part[0], Job) and part[0].subset:
             tables.append(_combine(job, [unit for unit in part if isinstance(unit, Job)], own))
     home = opened[0].folder if len(opened) == 1 and isinstance(opened[0], Job) else options.root
-    if not any(outcome.fit for outcome in outcomes) and not (home / "index.html").exists():
+    if not any(outcome.fit for outcome in outcomes) and not home.is_dir():
         return Batch(outcomes, tables)
     return Batch(outcomes, tables, _write_index(_writer(home, "index", outcomes, options), outcomes))
 
@@ -166,7 +157,9 @@ def _open(path: Path, options: Options) -> Job | RunOutcome:
         job = open_job(path, options)
         unmark(job.folder, "run")
     except Exception as error:
-        withdraw_marks("run", [path], options)
+        with suppress(Exception):  # the first error is the one to tell
+            for folder in withdraw_marks("run", [path], options):
+                record_run(folder, None, options)
         return RunOutcome(shown(path), None, *explain(error))
     return job
 
@@ -269,8 +262,8 @@ def _combine(job: Job, subsets: Sequence[Job], outcomes: Sequence[RunOutcome]) -
 
 def _write_index(writer: ResultWriter, outcomes: Sequence[RunOutcome]) -> Path:
     from bglm_cli.report.coefficient_table import coefficient_columns, coefficient_grid
+    from bglm_cli.report.index import Listed, index_page
     from bglm_cli.report.latex import latex_table
-    from bglm_cli.workflow.index import Listed, index_page
 
     # A model that was refused or broke may have the report of an earlier run, which is not this one's.
     listed = [

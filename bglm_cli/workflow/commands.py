@@ -23,16 +23,8 @@ from bglm_cli.workflow.analyses import (
     with_convergence,
 )
 from bglm_cli.workflow.fitted import FittedModel, Inputs, Runner
-from bglm_cli.workflow.job import (
-    SECTIONS,
-    Job,
-    adopt,
-    comparison_folder,
-    enclose,
-    open_job,
-    require_own_folders,
-    result_basis,
-)
+from bglm_cli.workflow.folders import adopt, comparison_folder, enclose, result_basis
+from bglm_cli.workflow.job import SECTIONS, Job, open_job, require_own_folders
 from bglm_cli.workflow.options import Options
 from bglm_cli.workflow.saved_fits import StoredModel, inputs_of, obtain, obtain_longer, runner_of
 
@@ -198,8 +190,8 @@ def compare(paths: Sequence[Path], options: Options, request: "CompareRequest") 
                 adopt(each.job, each.saved)
         else:
             adopt(each.job, each.saved)
-        state = read_state(each.job.folder)
-        basis |= result_basis(each.job, each.saved, ["compare"]) if state else {}
+        is_known = read_state(each.job.folder).get("fit") == each.saved.token
+        basis |= result_basis(each.job, each.saved, ["compare"]) if is_known else {}
     fits, runner = [each.fitted for each in stored], runner_of(options)
     finding = with_convergence(comparison_finding(comparison.result(fits, runner)), fits)
     writer = ResultWriter(folder, basis, " ".join(comparison.methods), command="compare", say=options.say)

@@ -18,17 +18,15 @@ from bglm_cli.store.folder import Flags, claim, publish, sampling_turn, saved_fi
 from bglm_cli.store.results import OUT_REMEDY
 from bglm_cli.store.saved import SavedFit, read_fit, write_fit
 from bglm_cli.workflow.fitted import FittedModel, Inputs, Runner, extend, load_inputs, sample
+from bglm_cli.workflow.folders import adopt, enclose, upgrade_folder
 from bglm_cli.workflow.job import (
     Job,
-    adopt,
-    enclose,
     is_detached,
     open_job,
     portable,
     sampler_flags,
     spec_state,
     spec_with,
-    upgrade_folder,
 )
 from bglm_cli.workflow.options import Options
 
@@ -76,7 +74,7 @@ def obtain(job: Job, inputs: Inputs, replace_stale: bool = False) -> StoredModel
     if not saved:
         claim(job.home, job.spec.path)
         with sampling_turn(job.folder, job.options.say):
-            upgrade_folder(job.folder, job)
+            upgrade_folder(job.folder, job.options)
             # The job that this one waited for may have made the very fit.
             if not _is_forced(job):
                 saved = _current(job, inputs, replace_stale) or _bring_back(job, inputs)
@@ -90,7 +88,7 @@ def obtain_longer(job: Job, inputs: Inputs, more: int) -> StoredModel:
         raise InputError(f"There is no fit in {shown(job.folder)} to extend.", remedy="Leave out --extend.")
     with sampling_turn(job.folder, job.options.say):
         current = obtain(job, inputs)
-        upgrade_folder(job.folder, job)
+        upgrade_folder(job.folder, job.options)
         longer = extend(current.fitted, more, runner_of(job.options), _checkpoints(job))
         saved = _publish(job, longer, current.saved.manifest["flags"], extends=True)
     return _restore(replace(job, source=job.source and saved), inputs, saved)
@@ -104,7 +102,7 @@ def save(fitted: FittedModel, folder: str | Path) -> SavedFit:
         enclose(job, "prior", {"prior": "prior"})
     claim(job.home, spec.path)
     with sampling_turn(job.folder, options.say):
-        upgrade_folder(job.folder, job)
+        upgrade_folder(job.folder, job.options)
         saved = _publish(job, fitted, {})
         adopt(job, saved)
     return saved

@@ -17,11 +17,10 @@ from submitit.core.utils import FailedJobError, pickle_load
 from threadpoolctl import threadpool_limits
 
 from bglm_cli.engine.folders import writing_to
-from bglm_cli.errors import BglmError, InputError, ToolchainError
+from bglm_cli.errors import BglmError, InputError, ToolchainError, explain
 from bglm_cli.spec.text import shown
 from bglm_cli.store.results import OUT_REMEDY, PRIVATE
 from bglm_cli.workflow.options import Options
-from bglm_cli.workflow.status import explain
 
 MOST_REQUEUES = 20
 LARGEST_ARRAY = 1000  # within Slurm's default MaxArraySize

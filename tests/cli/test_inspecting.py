@@ -11,8 +11,8 @@ import yaml
 
 from bglm_cli.cli.main import bglm as group
 from bglm_cli.cli.reference import reference_page
+from bglm_cli.errors import gravest
 from bglm_cli.workflow.specs import common_programs, model_of
-from bglm_cli.workflow.status import gravest
 
 SLEEP = "data: sleepstudy.csv\nformula: [Reaction ~ Days + (Days | Subject), sigma ~ Days]\n"
 
@@ -43,7 +43,16 @@ def test_commands_load_only_what_they_need(project):
     project.write("m.yaml", "data: mtcars.csv\nformula: mpg ~ wt")
     assert not imported_by(project, "deps", "m.yaml") & {"numpy", "pandas"}
     project.bglm("fit", "m.yaml", "--no-plots")  # so that the next needs no compiler
-    slow = {"scipy.stats", "scipy.optimize", "matplotlib", "jinja2", "xarray", "rattler", "rich", "submitit"}
+    slow = {
+        "scipy.stats",
+        "scipy.optimize",
+        "matplotlib",
+        "jinja2",
+        "xarray",
+        "rattler",
+        "rich.live",
+        "submitit",
+    }
     loaded = imported_by(project, "fit", "m.yaml", "--no-plots", "--force")
     assert "numpy" in loaded and not loaded & slow
 

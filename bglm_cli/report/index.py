@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bglm_cli.errors import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT
 from bglm_cli.report.coefficient_table import coefficient_grid
 from bglm_cli.report.document import Cell, Document, DocumentSection, Message, TableElement, Tone
 from bglm_cli.report.prose.wording import counted, in_words
-from bglm_cli.workflow.status import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT
 
 _OUTCOMES: dict[int, tuple[str, Tone]] = {
     DONE: ("passed", "good"),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
+from scipy.optimize import brentq
 from scipy.special import gammaln, logsumexp
 
 Random = np.random.Generator
@@ -59,15 +60,29 @@ def _log_half_t(scale: np.ndarray) -> np.ndarray:
 _HALF_T = "student_t(3, 0, 2.5)"
 
 
+def _balanced(
+    log_mass: Callable[[float], np.ndarray], side: np.ndarray, low: float, high: float, random: Random
+) -> float:
+    """A prior's setting in this range: at random, or as often one that splits the mass between two sides."""
+    log_odds, setting = random.uniform(-3.5, 3.5), random.uniform(low, high)
+
+    def excess(setting: float) -> float:
+        found = log_mass(setting)
+        return float(logsumexp(found[side]) - logsumexp(found[~side]) - log_odds)
+
+    is_split = random.random() < 0.5 and excess(low) * excess(high) < 0
+    return float(brentq(excess, low, high, xtol=1e-4) if is_split else setting)
+
+
 def contaminated(random: Random) -> Problem:
     """A Student t regression with a cluster of outliers, or with a second line."""
     n = int(random.integers(20, 70))
-    x, count = random.normal(size=n), int(n * random.uniform(0.05, 0.45))
+    x = random.normal(size=n)
     slope = random.uniform(1, 3)
-    y = slope * x + random.uniform(0.5, 1) * random.normal(size=n)
-    kind = random.integers(3)
+    y = slope * x + random.uniform(0.3, 0.8) * random.normal(size=n)
+    kind = random.choice([0, 0, 1, 2])
     if kind == 0:  # of high leverage
-        count = max(2, count // 2)
+        count = max(2, int(n * random.uniform(0.08, 0.25)))
         x[:count] = random.uniform(4, 9) + 0.3 * random.normal(size=count)
         y[:count] = random.uniform(-4, 3) + 0.5 * random.normal(size=count)
     else:
@@ -91,8 +106,11 @@ def contaminated(random: Random) -> Problem:
             len(b), -1
         )
         log_mass[index] = terms.max(axis=1) + np.log(np.exp(terms - terms.max(axis=1)[:, None]).sum(axis=1))
-    log_mass += stats.norm.logpdf(a, 3, 4)[:, None] + stats.norm.logpdf(b, 0, 3)
-    priors = {"Intercept": "normal(3, 4)", "b": "normal(0, 3)", "sigma": _HALF_T}
+    log_mass += stats.norm.logpdf(a, 3, 4)[:, None]
+    by_slope = logsumexp(log_mass, axis=0)
+    mean = _balanced(lambda mean: by_slope + stats.norm.logpdf(b, mean, 1.5), b > slope / 2, -4, 5, random)
+    log_mass += stats.norm.logpdf(b, mean, 1.5)
+    priors = {"Intercept": "normal(3, 4)", "b": f"normal({mean}, 1.5)", "sigma": _HALF_T}
     priors["nu"] = f"constant({nu[0]})" if is_fixed else "gamma(2, 0.1)"
     exact = {"Intercept_centered": Marginal.of(a, log_mass), "b_x": Marginal.of(b, log_mass, 1)}
     return Problem(
@@ -189,20 +207,21 @@ def conflict(random: Random) -> Problem:
     is_large = random.permutation(np.append(True, random.random(width) < 0.6))
     truth = np.where(is_large, 10 ** random.uniform(0.8, random.uniform(1, 3), width + 1), 0.5)
     y = design @ truth + random.normal(size=n)
-    cost = (
-        n / 2 * np.log(truth @ truth) * random.choice([random.uniform(0.3, 1.5), random.uniform(0.9, 1.15)])
-    )
-    scales = np.where(
-        is_large,
-        truth / np.sqrt(2 * cost * random.dirichlet(np.full(width + 1, 3.0)) * (width + 1) / is_large.sum()),
-        2,
-    )
+    shares = random.dirichlet(np.full(width + 1, 3.0)) * (width + 1) / is_large.sum()
+    even = truth / np.sqrt(n * np.log(truth @ truth) * shares)
     sigma = np.geomspace(0.1, 1e4, 2500)
-    precision = design.T @ design / sigma[:, None, None] ** 2 + np.diag(scales**-2)
-    covariance = np.linalg.inv(precision)
-    means = covariance @ (design.T @ y) / sigma[:, None] ** 2
-    squares = ((y - means @ design.T) ** 2).sum(axis=1) / sigma**2 + ((means / scales) ** 2).sum(axis=1)
-    log_mass = _log_half_t(sigma) - n * np.log(sigma) - 0.5 * (np.linalg.slogdet(precision)[1] + squares)
+
+    def given_sigma(factor: float) -> tuple[np.ndarray, ...]:
+        scales = np.where(is_large, factor * even, 2)
+        precision = design.T @ design / sigma[:, None, None] ** 2 + np.diag(scales**-2)
+        covariance = np.linalg.inv(precision)
+        means = covariance @ (design.T @ y) / sigma[:, None] ** 2
+        squares = ((y - means @ design.T) ** 2).sum(axis=1) / sigma**2 + ((means / scales) ** 2).sum(axis=1)
+        log_mass = _log_half_t(sigma) - n * np.log(sigma) - 0.5 * (np.linalg.slogdet(precision)[1] + squares)
+        return log_mass, scales, means, covariance
+
+    factor = _balanced(lambda factor: given_sigma(factor)[0], sigma < 3, 0.6, 1.8, random)
+    log_mass, scales, means, covariance = given_sigma(factor)
     columns = [f"x{number}" for number in range(width)]
     keys = ["Intercept", *(f"b_{column}" for column in columns)]
     priors = {key: f"normal(0, {scale})" for key, scale in zip(keys, scales, strict=True)} | {
@@ -219,14 +238,20 @@ def conflict_in_groups(random: Random) -> Problem:
     groups, size = int(random.integers(5, 30)), int(random.integers(2, 7))
     shift, spread = 10 ** random.uniform(1, 2.5), 10 ** random.uniform(-0.5, 1.3)
     y = shift + spread * random.normal(size=(groups, 1)) + random.normal(size=(groups, size))
-    scale = shift / np.sqrt(2 * groups * np.log(2 + shift / spread) * random.uniform(0.5, 1.8))
+    even = shift / np.sqrt(2 * groups * np.log(2 + shift / spread))
     sd_scale = float(random.choice([1.0, 10.0, 300.0]))
     sigma, sd = np.geomspace(0.1, 3e3, 700), np.geomspace(1e-4, 3e3, 1100)[:, None]
     means, variance = y.mean(axis=1), sd**2 + sigma**2 / size
     log_mass = -groups * (size - 1) * np.log(sigma) - ((y - means[:, None]) ** 2).sum() / (2 * sigma**2)
     log_mass = log_mass - (groups - 1) / 2 * np.log(variance) - groups * means.var() / (2 * variance)
-    log_mass += stats.norm.logpdf(means.mean(), 0, np.sqrt(scale**2 + variance / groups))
     log_mass += _log_half_t(sigma) + stats.norm.logpdf(sd, 0, sd_scale) + np.log(sd)
+
+    def with_prior(scale: float) -> np.ndarray:
+        total = scale**2 + variance / groups
+        return np.asarray(log_mass - 0.5 * (np.log(total) + means.mean() ** 2 / total))
+
+    scale = _balanced(with_prior, variance < (shift / 3) ** 2, 0.4 * even, 1.5 * even, random)
+    log_mass = with_prior(scale)
     priors = {"Intercept": f"normal(0, {scale})", "sd": f"normal(0, {sd_scale})", "sigma": _HALF_T}
     table = pd.DataFrame({"g": np.repeat([f"g{number}" for number in range(groups)], size), "y": y.ravel()})
     exact = {"sd_g__Intercept": Marginal.of(sd[:, 0], log_mass), "sigma": Marginal.of(sigma, log_mass, 1)}

@@ -1,9 +1,10 @@
 """The modes of a posterior that may hold some of its mass, each with a program to sample it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 from bglm_cli.arrays import Array
@@ -49,27 +50,19 @@ class ModeSearch:
 def find_modes(model: Model, path: Path) -> ModeSearch:
     """Search the posterior for its modes. The result is the same on every run and any number of cores."""
     with threadpool_limits(1), np.errstate(all="ignore"):
-        found, has_rivals, trusted = (
-            _search(stand_in(model)) if len(shrunken(model)) <= _MOST_SHRUNKEN else ([], False, False)
-        )
+        is_affordable = len(shrunken(model)) <= _MOST_SHRUNKEN
+        found, has_rivals, trusted = _search(stand_in(model)) if is_affordable else ([], False, False)
         if not found or (model.shrinkages and not has_rivals):
             program, taken = noncentred_program(model, path)
             return ModeSearch((Mode(program, taken, program.centre.values[0], 0.0),), trusted)
-        # A stand-in's masses are wrong by about as much as its own priors are strained.
-        doubts = [
-            strains(mode.program.model, mode.values)[shrunken(model)].sum() if model.shrinkages else 0
-            for mode in found
-        ]
-        kept = [
-            m
-            for m, doubt in zip(found, doubts, strict=True)
-            if m.log_mass + doubt + doubts[0] > found[0].log_mass - NEGLIGIBLE
-        ]
-        modes = [
-            _with_shrinkage(model, mode) if has_rivals else replace(mode, sds=None)
-            for mode in kept[:_MOST_MODES]
-        ]
-    return ModeSearch(tuple(plan_at(mode, path) for mode in modes), trusted and len(kept) <= _MOST_MODES)
+        if model.shrinkages:
+            kept = _with_shrinkage(model, found)
+        else:
+            kept = [mode for mode in found if mode.log_mass > found[0].log_mass - NEGLIGIBLE]
+    modes = tuple(
+        plan_at(mode if has_rivals else replace(mode, sds=None), path) for mode in kept[:_MOST_MODES]
+    )
+    return ModeSearch(modes, trusted and _few_matter([mode.log_mass for mode in kept], _MOST_MODES))
 
 
 def make_program(model: Model, plain: bool = False) -> Program:
@@ -166,6 +159,7 @@ def _search(model: Model) -> tuple[list[Mode], bool, bool]:
             search = Multistart(surface)
             trusted &= search.run(surface.project(thetas, origin), is_rugged)
             if is_exact and search.maxima:
+                trusted &= _few_matter([each.log_mass for each in search.maxima], _MOST_MODES)
                 return _exact_modes(search, first), len(search.maxima) > 1, trusted
             if len(search.maxima) > 1 or not found or (model.blocks and not effects.any()):
                 best = search.maxima[:_MOST_REFITTED]
@@ -208,7 +202,7 @@ def _surfaces(model: Model, first: Program | None, is_rugged: bool) -> Iterator[
 def _exact_modes(search: Multistart, first: Program | None) -> list[Mode]:
     """A geometry is fitted only to the maxima that matter."""
     model, space, modes = search.surface.model, search.surface.space, []
-    for maximum in search.leading[: _MOST_MODES + 1]:
+    for maximum in search.leading[:_MOST_MODES]:
         values = space.constrain(maximum.theta[None])[0][0]
         program = (
             first if first and maximum.distance(first.geometry.centre) < 1 else fitted_program(model, values)
@@ -233,13 +227,22 @@ def _is_near(mode: Mode, values: Array) -> bool:
     return bool((np.abs(there - here) <= _APART * mode.sds)[mode.program.space.is_sampled].all())
 
 
-def _with_shrinkage(model: Model, mode: Mode) -> Mode:
-    """A mode of the stand-in as one of the model. Its scales may vary only as much as the coefficients do."""
-    if not model.shrinkages:
-        return mode
-    assert mode.sds is not None
-    values, sds, coefficients = with_hyperparameters(model, mode.values), mode.sds.copy(), shrunken(model)
-    sds[hyperparameters(model)] = min(1.0, (sds[coefficients] / np.abs(values[coefficients])).min())
-    sds[coefficients] /= model.prior.scales(values[None])[0, coefficients]
-    program, path = noncentred_program(model, "rough", values, sds)
-    return Mode(program, path, values, mode.log_mass, sds)
+def _few_matter(log_masses: Sequence[float], count: int) -> bool:
+    """Whether the first `count` modes hold all but a thousandth of the mass."""
+    return bool(softmax(log_masses)[count:].sum() < 1e-3)
+
+
+def _with_shrinkage(model: Model, found: Sequence[Mode]) -> list[Mode]:
+    """The stand-in's modes as those of the model. Its masses err by about the strain on its own priors."""
+    coefficients, modes = shrunken(model), []
+    doubts = [strains(mode.program.model, mode.values)[coefficients].sum() for mode in found]
+    for mode, doubt in zip(found, doubts, strict=True):
+        if mode.sds is None or mode.log_mass + doubt + doubts[0] < found[0].log_mass - NEGLIGIBLE:
+            continue
+        values, sds = with_hyperparameters(model, mode.values), mode.sds.copy()
+        # The scales multiply the coefficients, and so may start only as far off as those do.
+        sds[hyperparameters(model)] = min(1.0, (sds[coefficients] / np.abs(values[coefficients])).min())
+        sds[coefficients] /= model.prior.scales(values[None])[0, coefficients]
+        log_mass = max(mode.log_mass, found[0].log_mass - NEGLIGIBLE)  # too doubtful to be ignored
+        modes.append(Mode(*noncentred_program(model, "rough", values, sds), values, log_mass, sds))
+    return modes

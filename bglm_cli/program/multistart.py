@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bglm_cli.arrays import Array
-from bglm_cli.program.starts import Starts, draw_starts
+from bglm_cli.program.starts import Starts, draw_starts, scan_starts
 from bglm_cli.program.surface import Surface
 
-NEGLIGIBLE = 12.0  # a log ratio of masses; generous, since Laplace's approximation can be far out
+NEGLIGIBLE = 10.0  # a log ratio of masses; generous, since Laplace's approximation can be far out
 
 _MOST_STEPS = 80
 _HELD_STEPS = 4
@@ -16,6 +16,7 @@ _USUAL_STEPS = 15
 _CONVERGED = 0.005  # a gain in log density
 _FIRST_WORK, _MOST_WORK = 4e6, 1.5e8  # in densities of a row, of which a second holds some 2e7
 _FEWEST_STARTS, _FIRST_STARTS, _MOST_STARTS = 8, 64, 1024
+_MOST_SCANS, _SCAN_DEPTH = 24, 100.0  # a fall in log density
 _ALONG = np.array([0.03, 0.11, 0.29, 0.47, 0.71, 0.89, 0.97])[:, None]  # unevenly, for periodic formulas
 
 
@@ -63,6 +64,7 @@ class Multistart:
             return False
         full_round = int(np.clip(_FIRST_WORK / cost, 4 * _FEWEST_STARTS, _FIRST_STARTS))
         count, rounds = full_round if is_rugged else _FEWEST_STARTS, 0
+        scanned: list[Maximum] = []
         if is_rugged:  # the first round's subsets and images are then those of true maxima
             self.ascend(Starts(seeds, np.zeros(seeds.shape, dtype=bool)))
         while left > 0:
@@ -72,6 +74,14 @@ class Multistart:
                 held = np.vstack([np.zeros(seeds.shape, dtype=bool), starts.held])
                 starts = Starts(np.vstack([seeds, starts.theta]), held)
             self.ascend(starts)
+            while (
+                is_rugged
+                and len(scanned) < _MOST_SCANS
+                and (new := [m for m in self.leading if m not in scanned])
+            ):
+                scanned.append(new[0])
+                peaks = scan_starts(self.surface, new[0].theta, new[0].log_density - _SCAN_DEPTH, rng)
+                self.ascend(Starts(peaks, np.zeros(peaks.shape, dtype=bool)))
             left, count, rounds = left - count, max(full_round, count * (1 + (rounds > 0))), rounds + 1
             has_news = len(self.maxima) > 1 and (rounds == 1 or not set(self.leading) <= set(known))
             if not has_news and self._is_complete(0.02):
@@ -89,6 +99,8 @@ class Multistart:
 
     def ascend(self, starts: Starts) -> None:
         """Newton's method from all starts together. Each stops once it is bound for a known maximum."""
+        if not len(starts.theta):
+            return
         surface, log_density = self.surface, self.surface.log_density(starts.theta)
         theta, held, log_density = (
             each[np.isfinite(log_density)] for each in (starts.theta, starts.held, log_density)

@@ -14,6 +14,7 @@ from bglm_cli.program.surface import Surface
 
 _SCREENED = 16  # candidates for each start that is chosen by its density
 _MOST_SUBSET_WORK = 3e7
+_SCAN = np.linspace(-0.5, 1.5, 160)  # in ranges of the diffuse draws
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,21 @@ def draw_starts(surface: Surface, anchors: Array, count: int, rng: np.random.Gen
     return Starts(theta, np.vstack([each.held for each in kinds]))
 
 
+def scan_starts(surface: Surface, anchor: Array, least: float, rng: np.random.Generator) -> Array:
+    """(S, P) other peaks above `least` along each axis through a mode, such as the turns of a phase."""
+    draws, indices = diffuse_draws(surface.model, surface.space, 100, rng), _movable(surface)
+    low, high = np.minimum(draws.min(axis=0), anchor), np.maximum(draws.max(axis=0), anchor)
+    lines = np.tile(anchor, (len(indices), len(_SCAN), 1))
+    for line, index in zip(lines, indices, strict=True):
+        line[:, index] = low[index] + _SCAN * (high - low)[index]
+        line[np.abs(line[:, index] - anchor[index]).argmin(), index] = anchor[index]
+    found = surface.log_density(lines.reshape(-1, len(anchor))).reshape(len(indices), -1)
+    is_peak = (found[:, 1:-1] > np.maximum(found[:, :-2], found[:, 2:])) & (found[:, 1:-1] > least)
+    is_peak &= (lines[:, 1:-1] != anchor).any(axis=2)
+    best = np.argsort(-found[:, 1:-1][is_peak], kind="stable")[:_SCREENED]
+    return surface.project(lines[:, 1:-1][is_peak][best], anchor)
+
+
 def diffuse_draws(model: Model, space: Space, count: int, rng: np.random.Generator) -> Array:
     """(count, P) theta from the priors, less their extreme tails, or on the data's scale where they are flat.
 
@@ -63,6 +79,12 @@ def _is_spread(surface: Surface) -> Array:
     return np.array([parameter.is_spread for parameter in surface.model.parameters])
 
 
+def _movable(surface: Surface) -> Array:
+    """The free parameters, less the dispersions if there are others."""
+    indices = surface.free[~_is_spread(surface)[surface.free]]
+    return indices if len(indices) else surface.free
+
+
 def _prior_starts(surface: Surface, anchor: Array, count: int, rng: np.random.Generator) -> Starts:
     """Half are the densest of many draws. A vague prior hides the scale that matters, so some are shrunk."""
     model, space, is_spread = surface.model, surface.space, _is_spread(surface)
@@ -80,19 +102,20 @@ def _prior_starts(surface: Surface, anchor: Array, count: int, rng: np.random.Ge
 
 def _images(surface: Surface, anchors: Array, count: int, rng: np.random.Generator) -> Starts:
     """Known modes with signs changed, labels swapped, or parameters drawn afresh: the usual symmetries."""
-    space, is_spread = surface.space, _is_spread(surface)
-    movable = np.setdiff1d(surface.free, np.flatnonzero(is_spread)) if not is_spread.all() else surface.free
-    movable = movable if len(movable) else surface.free
+    space, movable = surface.space, _movable(surface)
     origins = anchors[np.minimum(rng.geometric(0.5, _SCREENED * count), len(anchors)) - 1]
     values = space.constrain(origins)[0]
     fresh = space.constrain(diffuse_draws(surface.model, space, len(values), rng))[0]
-    for row, other, kind in zip(values, fresh, rng.integers(4, size=len(values)), strict=True):
+    for row, other, kind in zip(values, fresh, rng.integers(5, size=len(values)), strict=True):
         chosen = rng.permutation(movable)[: rng.integers(1, 5)]
         if kind == 0:
             row[chosen] *= -1
         elif kind == 1 and len(chosen) > 1:
             pairs = chosen[: len(chosen) // 2 * 2].reshape(-1, 2)
             row[pairs] = row[pairs[:, ::-1]]
+        elif kind == 2:  # half a turn of a phase undoes a change of sign
+            row[chosen[1:]] *= -1
+            row[chosen[0]] = rng.choice([-1, 1]) * row[chosen[0]] + rng.choice([-np.pi, np.pi])
         else:
             row[chosen[:2]] = other[chosen[:2]]
     theta = np.unique(space.unconstrain(values), axis=0)

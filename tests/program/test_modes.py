@@ -103,7 +103,7 @@ def with_outliers(n=100, width=1, groups=10, sd=0.0):
         (with_outliers(), "y ~ x0", {}),
         (with_outliers(5000), "y ~ x0", {}),
         (with_outliers(200, 8), "y ~ " + " + ".join(f"x{number}" for number in range(8)), {}),
-        (with_outliers(), "y ~ x0", {"priors": {"b": {"prior": "normal(0, 5)", "lower": -1}}}),
+        (with_outliers(), "y ~ x0", {"priors": {"b": {"prior": "normal(0, 5)", "lb": -1}}}),
         (with_outliers(sd=1), "y ~ x0 + (1 | g)", {}),
         (with_outliers(300, groups=30, sd=20), "y ~ x0 + (1 | g)", {}),
         (with_outliers(width=3), "y ~ x0 + x1 + x2", {"priors": {"b": "horseshoe(1)"}}),

@@ -86,10 +86,3 @@ def restore_program(model: Model, path: Path, arrays: Mapping[str, Array]) -> Pr
     if isinstance(evaluation, Gaussian) and geometry.n_blocks < len(model.blocks):
         evaluation = replace(evaluation, last=model.blocks[-1])
     return Program(model, Space(model.prior), evaluation, geometry)
-
-
-def plan_program(model: Model, path: Path) -> tuple[Program, Path]:
-    """The program at the first mode reached, with no search for others, and the path really taken."""
-    with threadpool_limits(1), np.errstate(all="ignore"):
-        fitted = fitted_program(model, None) if path == "fast" else None
-        return (fitted, path) if fitted else noncentred_program(model, path)

@@ -20,12 +20,13 @@ from bglm_cli.priors.prior import Prior, fixed_at
 from bglm_cli.program.noncentred import prior_scale, scatter
 from bglm_cli.program.plan import fitted_program
 from bglm_cli.program.program import Program
+from bglm_cli.terms.parameters import Parameter
 
 _LOG_CONCAVE = (None, NORMAL, LOGISTIC, DOUBLE_EXPONENTIAL, UNIFORM)
 _STRAINED = 4.5  # a fall in a prior's log density from its median: 3 SDs of a normal
 _INFORMATIVE = 0.3  # a posterior SD over the prior's
 _PULLED = 0.25  # the log likelihood that the priors cost
-_MOST_SINGLY = 4
+_MOST_SINGLY, _MOST_ABSORBING = 4, 8
 _SCAN = 1.25 * np.arange(7)  # changes in the logarithm of an SD
 
 
@@ -90,6 +91,13 @@ def _coefficient_sides(program: Program, values: Array) -> Iterator[Array]:
     ):  # some may give way, and not others
         first, last = program.space.unconstrain(np.array([data_side, prior_side]))
         yield from program.space.constrain(first + np.array([[0.25], [0.5], [0.75]]) * (last - first))[0]
+    # Sigma and each group SD may take up the misfit, each in a mode of its own.
+    dispersions = [i for i, p in enumerate(model.parameters) if _is_dispersion(p)]
+    held_as_found = {i: fixed_at((values if data_side is None else data_side)[i]) for i in dispersions}
+    for index in dispersions[:_MOST_ABSORBING] if len(dispersions) > 1 else ():
+        priors = fixed | held_as_found | {index: _flat(model.parameters[index].prior)}
+        if (found := _guided(model, priors)) is not None:
+            yield found
     worst = [index for index in sorted(fixed, key=lambda i: -strain[i]) if strain[index] > _STRAINED]
     for index in worst[:_MOST_SINGLY] if len(fixed) > 1 else ():
         for priors in (flat | {index: fixed[index]}, fixed | {index: flat[index]}):
@@ -102,7 +110,7 @@ def _dispersion_sides(model: Model, values: Array) -> Iterator[Array]:
     strain = strains(model, values)
     for index, parameter in enumerate(model.parameters):
         prior = parameter.prior
-        if not (parameter.is_spread and prior.kernel and prior.lower >= 0 and not prior.scale_by):
+        if not (_is_dispersion(parameter) and prior.kernel and not prior.scale_by):
             continue
         # Near zero an SD feels no pull from the data, however large they would have it.
         is_tight = (
@@ -132,6 +140,10 @@ def _other_sds(program: Program, values: Array) -> Iterator[Array]:
         rise = np.nan_to_num(log_density - np.minimum.accumulate(log_density))
         if rise.max() > 0.5:
             yield space.constrain(space.unconstrain(values[None]) + rotation @ steps[rise.argmax()])[0][0]
+
+
+def _is_dispersion(parameter: Parameter) -> bool:
+    return parameter.is_spread and parameter.prior.lower >= 0 and parameter.prior.constant is None
 
 
 def _flat(prior: Prior) -> Prior:

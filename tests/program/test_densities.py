@@ -7,7 +7,8 @@ from scipy import stats
 from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.model.model import Constraint
 from bglm_cli.program import laplace
-from bglm_cli.program.plan import plan_program, restore_program
+from bglm_cli.program.modes import find_modes, make_program
+from bglm_cli.program.plan import restore_program
 from bglm_cli.terms.parameters import State
 from tests.models import grouped_table, model_of
 
@@ -35,7 +36,7 @@ CASES = {
 
 def planned(name, path="fast"):
     table, formula, spec = CASES[name]
-    return plan_program(model_of(table, formula, **spec), path)[0]
+    return find_modes(model_of(table, formula, **spec), path).modes[0].program
 
 
 def log_joint(model, state):
@@ -118,7 +119,7 @@ def test_the_sampler_sees_about_a_standard_normal(name):
 def test_a_constrained_model_is_a_slice_of_the_free_one(path):
     free = model_of(TABLE, "y ~ 0 + x + t", priors={"sigma": "constant(1.5)", "b": "normal(0, 1)"})
     x, t = ([parameter.name for parameter in free.parameters].index(name) for name in ("b_x", "b_t"))
-    program = plan_program(free.constrained(Constraint({x: 1.0, t: -3.0}, 0.4)), path)[0]
+    program = find_modes(free.constrained(Constraint({x: 1.0, t: -3.0}, 0.4)), path).modes[0].program
     grid = np.linspace(-30, 30, 6001)
     found = np.log(np.trapezoid(np.exp(program.log_density(grid[:, None])), grid))
     design = np.vstack([TABLE[["x", "t"]], [1, -3]])  # the data and the sum are jointly normal
@@ -148,12 +149,12 @@ def test_stan_text_depends_on_the_shape_alone():
     )
     hostile = TABLE.rename(columns={"x": "a; b"}).assign(f=TABLE.f.replace("c", "*/ x"))
     other = model_of(hostile, "y2 ~ `a; b` * f", priors={"b": "student_t(4, 0, 2)", "sigma": "gamma(2, 1)"})
-    assert plan_program(other, "fast")[0].code == planned("sufficient statistics").code
+    assert make_program(other).code == planned("sufficient statistics").code
 
 
 @pytest.mark.parametrize(("terms", "is_built_in"), [("1 + x", False), ("1 + x + t + se + w + y2", True)])
 def test_stan_places_small_and_large_joint_blocks_as_numpy_does(terms, is_built_in):
-    program = plan_program(model_of(grouped_table(groups=11), f"y ~ x + ({terms} | g)"), "fast")[0]
+    program = make_program(model_of(grouped_table(groups=11), f"y ~ x + ({terms} | g)"))
     z = np.random.default_rng(0).normal(size=(3, program.geometry.size))
     assert ("cholesky_decompose" in program.code) == is_built_in
     assert log_prob(program.code, program.data, {"z": z})[0] == pytest.approx(
@@ -165,7 +166,7 @@ def test_averaged_derivatives_bring_skewed_levels_nearer_to_a_standard_normal(mo
     model = model_of(grouped_table(groups=150, per_group=4, sd=3), "yes ~ x + (1 | g)", family="bernoulli")
 
     def departure():
-        program = plan_program(model, "fast")[0]
+        program = make_program(model)
         z = np.random.default_rng(0).normal(size=(500, program.geometry.size))
         return np.std(program.log_density(z) + 0.5 * (z**2).sum(axis=1))
 

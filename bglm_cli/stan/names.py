@@ -25,7 +25,7 @@ _CPP = """
     assert booleantype chkder_factor chkder_log10e errno linux math_errhandling sched_priority size_t stderr
     stdin stdout sunbooleantype unix BUFSIZ CSIGNAL DOMAIN INFINITY L_ctermid L_cuserid L_tmpnam MAXFLOAT NAN
     NFDBITS NULL NZERO OVERFLOW P_tmpdir SUNFALSE SUNTRUE UNDERFLOW WCONTINUED WEOF WEXITED WNOHANG WNOWAIT
-    WSTOPPED WUNTRACED
+    WSTOPPED WUNTRACED L_INCR L_SET L_XTND
     Eigen LogProb RNG VecI VecR VecVar base_rng boost constrained_param_names emit_generated_quantities
     emit_transformed_parameters get_constrained_sizedtypes get_dims get_param_names
     get_unconstrained_sizedtypes log_prob log_prob_impl model_base_crtp model_compile_info model_name
@@ -37,7 +37,7 @@ _SPELT = dict(zip("ßæÆøØłŁđĐ", ("ss", "ae", "Ae", "o", "O", "l", "L", "
 _RESERVED = frozenset(f"{_STAN} {_CPP}".split())
 # Whole families of macros, such as INT_MAX, ETIME and SIGINT; and the endings of Stan's special functions.
 _RESERVED_FORMS = re.compile(
-    r"[A-Z][A-Z0-9]+_[A-Z0-9_]+|(E|SIG)[A-Z0-9]{2,}|(M_|SYS_|SNAN|STAN_|FILE_boost|BOOST|EIGEN|PRI[a-zX]|SCN)\w*"
+    r"(?![LN]_)[A-Z][A-Z0-9]*_[A-Z0-9_]+|(E|SIG)[A-Z0-9]{2,}|(M_|SYS_|SNAN|STAN_|FILE_boost|BOOST|EIGEN|PRI[a-zX]|SCN)\w*"
     r"|\w+_(lu?p[dm]f|lc?cdf|cdf|rng|lp|jacobian)"
 )
 

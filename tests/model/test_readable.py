@@ -15,7 +15,9 @@ from bglm_cli.engine.settings import Settings
 from bglm_cli.engine.stan_program import log_prob, sample_program
 from bglm_cli.engine.toolchain import find_toolchain
 from bglm_cli.families.values import Value
+from bglm_cli.model.build import load_model
 from bglm_cli.model.readable import ReadableProgram
+from bglm_cli.spec.load import load_spec
 from bglm_cli.stan.names import identifier
 from bglm_cli.terms.parameters import State
 from tests.families import cases
@@ -151,7 +153,8 @@ def somewhere(model):
         start = 0.3 if parameter.start is None else parameter.start
         step = 0.2 * min(parameter.unit, 1)
         low, high = max(prior.lower, start - step), min(prior.upper, start + step)
-        values.append(prior.constant or (rng.uniform(low, high) if low < high else prior.lower + 0.3))
+        inside = rng.uniform(low, high) if low < high else prior.lower + 0.3
+        values.append(inside if prior.constant is None else prior.constant)
     values = np.array([values])
     effects = [block.covariance.draw(values, rng).ravel() for block in model.blocks]
     return State(values, np.concatenate([[], *effects])[None])
@@ -286,6 +289,40 @@ def test_sleepstudy_reads_as_its_formula():
     assert len(code.splitlines()) <= 60 and "functions" not in code
     assert "target += normal_lpdf(b_Days | 0, 20);" in code
     assert "target += normal_lpdf(Reaction | mu, sigma);" in code
+
+
+def test_the_manual_shows_the_program_of_its_example():
+    root = SAMPLE_DATA.parent
+    code = ReadableProgram(load_model(load_spec(root / "specs/sleepstudy.yaml"))).code
+    assert f"```stan\n{code}```" in (root / "docs/stan.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("formulas", "spec"),
+    [
+        (["mvbind(y, y2) ~ ar(t, g) + (1 | p | g:h)"], {}),
+        (["y | mi() ~ mi(gappy) * f", "gappy | mi() ~ 1"], {"rescor": True}),
+        (["y ~ mi(gappy)", "gappy | mi() + se(se) ~ s(x, by = f, k = 4)"], {"family": "skew_normal"}),
+        (["rating ~ a * x", "a ~ 1 + (1 | g)"], {"family": "sratio", "nonlinear": True}),
+        (["rating | thres(4) ~ 1"], {"family": "acat", "priors": {"Intercept[2]": "constant(0)"}}),
+        (["yes ~ x"], {"family": "cumulative", "data": {"derive": {"yes": "yes + 1"}}}),
+        (["y ~ 0 + offset(x)", "sigma ~ 0 + f"], {}),
+        (["y ~ 0 + (1 | g)"], {"priors": {"sd": "constant(2)", "sigma": "constant(1)"}}),
+        (["y ~ x"], {"priors": {"b": "R2D2()"}}),
+        (["y ~ g * x"], {"priors": {"b": "horseshoe()", "b_gg3": "normal(0, 1)"}}),
+        (["y ~ g * x"], {"priors": {"b": {"prior": "cauchy(0, 1)", "scale": "sigma", "lb": 0}}}),
+        (["f ~ x + (1 | p | g)"], {"family": "categorical"}),
+        (["count | cens(0 * yes) + trunc(lb = 0) ~ me(x, se)"], {"family": "negbinomial"}),
+    ],
+)
+def test_combinations_are_valid_stan_and_declare_every_parameter(formulas, spec, tmp_path):
+    table = grouped_table().assign(gappy=lambda each: each.x.mask(each.t == 1) + each.w)
+    model = model_of(table, formulas, default_priors="rstanarm", **spec)
+    program, start = ReadableProgram(model), somewhere(model)
+    assert_valid(program.code, tmp_path)
+    back = program.state(program.parameters(start))
+    assert np.allclose(back.values, start.values) and np.allclose(back.effects, start.effects)
+    assert list(program.reported) == [quantity.name for quantity in model.quantities]
 
 
 def test_only_the_functions_that_it_calls_are_written():

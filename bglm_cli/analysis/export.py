@@ -1,12 +1,13 @@
 """A fit's draws, laid out as R's posterior package and ArviZ expect them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from bglm_cli import __version__
 from bglm_cli.analysis.comparison.matching import complete_rows
 from bglm_cli.analysis.result import TableColumns
 from bglm_cli.arrays import Array
@@ -15,6 +16,7 @@ from bglm_cli.posterior.prediction import Block, row_blocks
 from bglm_cli.terms.blocks import EffectBlock
 
 TABLE_CELLS = 10_000_000
+GROUP_ATTRIBUTES = {"inference_library": "bglm", "inference_library_version": __version__}
 _SAMPLE_STATS = {
     "lp": ("lp", float),
     "divergent": ("diverging", bool),
@@ -35,6 +37,13 @@ class ExportedVariable:
     axes: Mapping[str, Sequence[Any] | Array]  # the coordinates of each dimension
     pieces: Iterable[VariablePiece]
     dtype: type = float
+
+    def with_legal_names(self) -> "ExportedVariable":
+        """A slash would be read as a path, so it becomes a division sign. No name may be an axis's."""
+        slashes = str.maketrans("/", "\N{DIVISION SLASH}")
+        axes = {name.translate(slashes): labels for name, labels in self.axes.items()}
+        name = self.name.translate(slashes)
+        return replace(self, name=name + " (data)" * (name in axes), axes=axes)
 
 
 def draw_tables(fit: Fit) -> Iterator[TableColumns]:

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bglm_cli import __version__
-from bglm_cli.analysis.export import ExportedVariable
+from bglm_cli.analysis.export import GROUP_ATTRIBUTES, ExportedVariable
 from bglm_cli.analysis.finding import TableColumns
 from bglm_cli.arrays import Array
 from bglm_cli.report.formats import arrow_table
@@ -98,7 +97,7 @@ def stream_netcdf(variables: Iterable[ExportedVariable], path: Path) -> None:
             group = file.groups.get(variable.group)
             if group is None:
                 group = file.create_group(variable.group)
-                group.attrs.update(inference_library="bglm", inference_library_version=__version__)
+                group.attrs.update(GROUP_ATTRIBUTES)
             _write(group, replace(variable, pieces=takewhile(lambda _: not stream.failure, variable.pieces)))
     if stream.failure:
         raise stream.failure
@@ -107,15 +106,15 @@ def stream_netcdf(variables: Iterable[ExportedVariable], path: Path) -> None:
 def _write(group: Any, variable: ExportedVariable) -> None:
     import h5py
 
-    axes = {_legal(name): np.asarray(labels) for name, labels in variable.axes.items()}
+    variable = variable.with_legal_names()
+    axes = {name: np.asarray(labels) for name, labels in variable.axes.items()}
     for name, labels in axes.items():
         if name not in group.dimensions:
             group.dimensions[name] = len(labels)
             is_text = labels.dtype.kind == "U"
             kind = h5py.string_dtype() if is_text else labels.dtype
             group.create_variable(name, (name,), kind, labels.astype(object) if is_text else labels)
-    name, shape = _legal(variable.name), [len(labels) for labels in axes.values()]
-    name += " (data)" * (name in axes)
+    name, shape = variable.name, [len(labels) for labels in axes.values()]
     # The pieces are blocks of the third axis, so chunks of it are written once each.
     chunks = (1, min(shape[1], 10_000), min(shape[2], CHUNK_ROWS), *shape[3:]) if len(shape) > 2 else None
     dtype = np.int8 if variable.dtype is bool else variable.dtype
@@ -124,8 +123,3 @@ def _write(group: Any, variable: ExportedVariable) -> None:
         stored.attrs["dtype"] = "bool"  # netCDF has no such type, and xarray restores it from this
     for index, values in variable.pieces:
         stored[index] = np.asarray(values, dtype)
-
-
-def _legal(name: str) -> str:
-    """HDF5 reads a slash as a path, so it becomes the division sign that looks like one."""
-    return name.replace("/", "\N{DIVISION SLASH}")

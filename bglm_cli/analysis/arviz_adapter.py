@@ -59,6 +59,6 @@ def inference_data(variables: Iterable["ExportedVariable"]) -> Any:
         for index, piece in variable.pieces:
             values[index] = piece
         groups.setdefault(variable.group, {})[variable.name] = xr.DataArray(values, axes, tuple(axes))
-    datasets = {name: xr.Dataset(arrays, attrs=GROUP_ATTRIBUTES) for name, arrays in groups.items()}
+    datasets: Any = {name: xr.Dataset(arrays, attrs=GROUP_ATTRIBUTES) for name, arrays in groups.items()}
     is_old = arviz.__version__.startswith("0.")
     return arviz.InferenceData(**datasets) if is_old else xr.DataTree.from_dict(datasets)

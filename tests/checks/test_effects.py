@@ -9,7 +9,7 @@ from bglm_cli.analysis.effects.plan import check_effects
 from bglm_cli.analysis.effects.result import estimate_effects
 from bglm_cli.analysis.hypotheses.effect_draws import effect_draws, effect_names
 from bglm_cli.analysis.hypotheses.quantities import Quantities
-from bglm_cli.analysis.hypotheses.reading import given_hypotheses
+from bglm_cli.analysis.hypotheses.statement import given_hypotheses
 from bglm_cli.errors import InputError
 from bglm_cli.report.findings.effects import effects_finding
 from bglm_cli.report.plots.painting import paint

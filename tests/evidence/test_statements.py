@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bglm_cli.analysis.hypotheses.reading import coefficients_against_zero, given_hypotheses
+from bglm_cli.analysis.hypotheses.statement import coefficients_against_zero, given_hypotheses
 from bglm_cli.errors import InputError
 from bglm_cli.model.build import load_model
 from bglm_cli.spec.load import load_spec

@@ -1,6 +1,6 @@
 """Reading a hypothesis: an expression alone, equalities joined by `&`, or any logic of inequalities."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +13,7 @@ from bglm_cli.errors import InputError, Where
 from bglm_cli.formula.parser import COMPARISONS, parse
 from bglm_cli.formula.syntax import Binary, Call, Node, Parenthesized, Unary
 from bglm_cli.formula.walk import chain, unwrap
+from bglm_cli.model.model import Model
 from bglm_cli.spec.schema import HypothesisSpec
 
 MAX_CHARACTERS = 5000
@@ -169,3 +170,26 @@ def _interval(
     if len(ends) < 2 or ends["low"][0].tree != ends["high"][0].tree:
         return None
     return ends["low"][0], (ends["low"][1], ends["high"][1])
+
+
+def declared_hypotheses(model: Model) -> list[Statement]:
+    spec, vocabulary = model.spec, Vocabulary(model)
+    return [
+        read_statement(hypothesis, vocabulary, spec.where("hypotheses", index, "test"))
+        for index, hypothesis in enumerate(spec.hypotheses)
+    ]
+
+
+def given_hypotheses(model: Model, tests: Sequence[str]) -> list[Statement]:
+    if not all(text.strip() for text in tests):
+        raise InputError("A hypothesis is empty.", remedy="Write a statement in quotes, such as 'x > 0'.")
+    vocabulary = Vocabulary(model)
+    return [
+        read_statement(HypothesisSpec(test=text), vocabulary, Where(key=f"hypothesis {number}"))
+        for number, text in enumerate(tests, 1)
+    ]
+
+
+def coefficients_against_zero(model: Model) -> list[Statement]:
+    names = [quantity.name for quantity in model.quantities if quantity.kind in ("intercept", "b")]
+    return given_hypotheses(model, [f"{name} = 0" for name in names])

@@ -13,7 +13,7 @@ from bglm_cli.errors import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT
 from bglm_cli.workflow.options import Options
 
 if TYPE_CHECKING:
-    from bglm_cli.analysis.finding import Finding
+    from bglm_cli.report.finding import Finding
     from bglm_cli.workflow.batch import Batch, RunOutcome
 
 ENDINGS = {DONE: "done", BROKEN: "failed", WRONG_INPUT: "wrong spec or data", CHECK_FAILED: "a check failed"}
@@ -272,7 +272,7 @@ def _announce(outcome: "RunOutcome", is_alone: bool) -> None:
 
 
 def _print_tables(batch: "Batch", is_alone: bool) -> None:
-    from bglm_cli.analysis.finding import Finding, Table, columns_of
+    from bglm_cli.report.finding import Finding, Table, columns_of
     from bglm_cli.spec.text import shown
 
     findings = [finding for outcome in batch.outcomes for finding in outcome.findings]

@@ -11,7 +11,7 @@ import click
 from bglm_cli.errors import ToolchainError
 
 if TYPE_CHECKING:
-    from bglm_cli.analysis.finding import Finding
+    from bglm_cli.report.finding import Finding
 
 QUIET_SECONDS = 30
 _COLOURS = {"Error": "red", "Check failed": "red", "Warning": "yellow"}

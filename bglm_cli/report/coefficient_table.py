@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bglm_cli.analysis.finding import TableColumns
 from bglm_cli.report.document import Cell, TableElement
+from bglm_cli.report.finding import TableColumns
 from bglm_cli.report.prose.wording import percent, with_interval
 from bglm_cli.terms.parameters import KINDS
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from bglm_cli.analysis.finding import Finding, Table
 from bglm_cli.report import document as parts
+from bglm_cli.report.finding import Finding, Table
 from bglm_cli.report.findings.comparison import comparison_verdict
 from bglm_cli.report.prose.notation import Equation
 

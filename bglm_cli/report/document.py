@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from bglm_cli.analysis.finding import Finding, Table
+from bglm_cli.report.finding import Finding, Table
 from bglm_cli.report.prose.notation import Equation
 from bglm_cli.report.terminal import MOST_ROWS, format_column
 

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from bglm_cli.analysis.export import GROUP_ATTRIBUTES, ExportedVariable
-from bglm_cli.analysis.finding import TableColumns
 from bglm_cli.arrays import Array
+from bglm_cli.report.finding import TableColumns
 from bglm_cli.report.formats import arrow_table
 
 CHUNK_ROWS = 125  # one block of predictions, at the default number of draws

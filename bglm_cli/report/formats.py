@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from bglm_cli.analysis.finding import TableColumns
+from bglm_cli.report.finding import TableColumns
 
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")

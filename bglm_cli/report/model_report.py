@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from bglm_cli.analysis.finding import Finding, Table
 from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.report.document import (
     Document,
@@ -19,6 +18,7 @@ from bglm_cli.report.document import (
     grid_of,
     messages,
 )
+from bglm_cli.report.finding import Finding, Table
 from bglm_cli.report.formats import is_missing
 from bglm_cli.report.prose.methods import convergence_words
 from bglm_cli.report.prose.notation import Equation

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import Any
 
-from bglm_cli.analysis.finding import Finding, Table
+from bglm_cli.report.finding import Finding, Table
 from bglm_cli.report.formats import is_missing
 
 MOST_ROWS = 200

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bglm_cli.analysis.finding import Finding, Table, columns_of
 from bglm_cli.errors import InputError, listing
 from bglm_cli.fitting.prior_draws import refuse_flat_priors
 from bglm_cli.model.model import Model
+from bglm_cli.report.finding import Finding, Table, columns_of
 from bglm_cli.spec.checks import PredictiveSpec
 from bglm_cli.spec.schema import Spec
 from bglm_cli.workflow.fitted import FittedModel, Runner

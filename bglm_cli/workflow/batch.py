@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from bglm_cli.analysis.finding import Finding, Table, columns_of
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.levels import as_factor
 from bglm_cli.errors import CHECK_FAILED, DONE, InputError, Where, explain, gravest
 from bglm_cli.model.build import load_dataset
+from bglm_cli.report.finding import Finding, Table, columns_of
 from bglm_cli.report.formats import json_bytes
 from bglm_cli.spec.text import shown
 from bglm_cli.store.results import FolderState, ResultWriter, read_state, set_aside, unmark

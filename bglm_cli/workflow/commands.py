@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bglm_cli.analysis.finding import Finding
 from bglm_cli.errors import BglmError
 from bglm_cli.model.readable import ReadableProgram
+from bglm_cli.report.finding import Finding
 from bglm_cli.report.formats import json_bytes, write_csv
 from bglm_cli.spec.text import shown
 from bglm_cli.store.folder import saved_fits

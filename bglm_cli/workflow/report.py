@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import yaml
 
 from bglm_cli import __version__
-from bglm_cli.analysis.finding import Figure, Finding
 from bglm_cli.analysis.summary.meta_analysis import meta_analysis
 from bglm_cli.analysis.summary.priors import summarise_priors
 from bglm_cli.model.readable import ReadableProgram
 from bglm_cli.report.comparison_report import Compared, comparison_report
 from bglm_cli.report.document import Document, Listing, Picture
+from bglm_cli.report.finding import Figure, Finding
 from bglm_cli.report.findings.fit_figures import further_figures
 from bglm_cli.report.findings.meta_analysis import meta_analysis_finding
 from bglm_cli.report.findings.summary import priors_finding

@@ -11,9 +11,9 @@ from bglm_cli.spec.schema import Spec
 from bglm_cli.workflow.options import silent
 
 if TYPE_CHECKING:
-    from bglm_cli.analysis.finding import Finding
     from bglm_cli.model.model import Model
     from bglm_cli.program.program import Program
+    from bglm_cli.report.finding import Finding
 
 _RESPONSES = {
     "gaussian": "real",
@@ -41,8 +41,8 @@ def model_of(path: Path, overrides: Sequence[str] = ()) -> "Model":
 
 def validation(spec: Spec, say: Callable[[str], None] = silent) -> "Finding":
     """Every check that `run` makes before it samples."""
-    from bglm_cli.analysis.finding import Finding
     from bglm_cli.analysis.summary.description import describe_model
+    from bglm_cli.report.finding import Finding
     from bglm_cli.report.findings.summary import model_facts
     from bglm_cli.workflow.analyses import check_declared, forewarnings
     from bglm_cli.workflow.fitted import load_inputs

@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from bglm_cli.analysis.finding import Finding, Table
+from bglm_cli.report.finding import Finding, Table
 from bglm_cli.report.formats import json_bytes, write_csv
 from bglm_cli.report.terminal import format_cell, format_column, render
 

@@ -8,7 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 from PIL import Image
 
-from bglm_cli.analysis.finding import Figure
+from bglm_cli.report.finding import Figure
 from bglm_cli.report.findings import chain_figures
 from bglm_cli.report.plots.batch import paint_all
 from bglm_cli.report.plots.layout import lay_out

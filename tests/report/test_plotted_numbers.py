@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from bglm_cli.analysis.density import density_curve
-from bglm_cli.analysis.finding import Figure, paged
 from bglm_cli.analysis.summary.meta_analysis import typical_variance
+from bglm_cli.report.finding import Figure, paged
 from bglm_cli.report.findings.chain_figures import autocorrelations, pairs_figure, rank_shares
 from bglm_cli.report.plots.painting import paint
 from bglm_cli.report.prose.wording import in_words, share_text, with_interval

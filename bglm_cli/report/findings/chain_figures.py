@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Figure, paged
 from bglm_cli.arrays import Array
+from bglm_cli.report.finding import Figure, paged
 
 MOST_TRACE_POINTS = 500
 RANK_BINS = 20

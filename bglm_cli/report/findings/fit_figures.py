@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from bglm_cli.analysis.density import density_curve
-from bglm_cli.analysis.finding import PANELS_PER_PAGE, ROWS_PER_PAGE, Figure, paged, rows_of
 from bglm_cli.analysis.result import record
 from bglm_cli.analysis.summary.diagnostics import run_labels
 from bglm_cli.analysis.summary.fit import FitSummary, ParameterSummary
 from bglm_cli.analysis.summary.meta_analysis import meta_analysis
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.report.finding import PANELS_PER_PAGE, ROWS_PER_PAGE, Figure, paged, rows_of
 from bglm_cli.report.findings import chain_figures
 from bglm_cli.report.findings.meta_analysis import meta_analysis_finding
 from bglm_cli.report.findings.prior_curves import bounds_of, prior_curves

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from bglm_cli.analysis.density import density_curve
-from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of, paged
 from bglm_cli.analysis.hypotheses.expression import Operand
 from bglm_cli.analysis.hypotheses.factors import SCALES, factor_text
 from bglm_cli.analysis.hypotheses.prior_sums import exact_prior
@@ -15,6 +14,7 @@ from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement
 from bglm_cli.analysis.hypotheses.testing import Hypotheses, Tested
 from bglm_cli.analysis.summarise import summary_headings
+from bglm_cli.report.finding import Figure, Finding, Row, Table, columns_of, paged
 
 _CAPTION = (
     "What the data did to each tested quantity. Where the posterior is lower than the prior at a point null, "

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from bglm_cli.analysis.density import density_curve
-from bglm_cli.analysis.finding import Figure, Finding, Table, columns_of, file_stems
 from bglm_cli.analysis.ppcheck.censoring import (
     current_status_cdf,
     is_current_status,
@@ -26,6 +25,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.errors import listing
 from bglm_cli.families.outcome import RIGHT
 from bglm_cli.posterior.prediction import spaced_draws
+from bglm_cli.report.finding import Figure, Finding, Table, columns_of, file_stems
 
 Panel = dict[str, Any]
 Curve = tuple[Array, Array]

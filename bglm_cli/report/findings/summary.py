@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Figure, Finding, Row, Table, columns_of
 from bglm_cli.analysis.result import record
 from bglm_cli.analysis.summarise import summary_headings
 from bglm_cli.analysis.summary.description import (
@@ -22,6 +21,7 @@ from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.analysis.summary.priors import PriorSummary
 from bglm_cli.errors import listing
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.report.finding import Figure, Finding, Row, Table, columns_of
 from bglm_cli.report.prose.wording import counted, in_words
 
 SECTIONS = {

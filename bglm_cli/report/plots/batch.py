@@ -9,7 +9,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from threading import Thread
 
-from bglm_cli.analysis.finding import Figure
+from bglm_cli.report.finding import Figure
 
 MOST_PAINTERS = 8
 _loading: list[Thread] = []

@@ -6,8 +6,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from bglm_cli.analysis.finding import Figure
 from bglm_cli.arrays import Array
+from bglm_cli.report.finding import Figure
 from bglm_cli.report.plots.sheet import Sheet, panels
 from bglm_cli.report.plots.style import INK, POSTERIOR, REFERENCE_LINE, VERMILION, colours
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bglm_cli.analysis.finding import Figure, columns_of
+from bglm_cli.report.finding import Figure, columns_of
 from bglm_cli.report.plots.sheet import Sheet, panels, rows
 from bglm_cli.report.plots.style import FAINT, POSTERIOR, REFERENCE_LINE
 from bglm_cli.report.plots.text import width_of

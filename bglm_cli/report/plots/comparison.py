@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bglm_cli.analysis.finding import Figure
 from bglm_cli.arrays import Array
+from bglm_cli.report.finding import Figure
 from bglm_cli.report.plots.sheet import Sheet, panels, rows
 from bglm_cli.report.plots.style import ALARM, POSTERIOR, REFERENCE_LINE
 

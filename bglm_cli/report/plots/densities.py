@@ -8,8 +8,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from bglm_cli.analysis.finding import Figure
 from bglm_cli.arrays import Array
+from bglm_cli.report.finding import Figure
 from bglm_cli.report.plots.chains import chain_keys, parameter_panels
 from bglm_cli.report.plots.sheet import Sheet
 from bglm_cli.report.plots.style import FAINT, INK, POSTERIOR, PRIOR, REFERENCE_LINE, ROPE, colours, tint

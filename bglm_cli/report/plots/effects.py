@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
-from bglm_cli.analysis.finding import Figure
 from bglm_cli.arrays import Array
+from bglm_cli.report.finding import Figure
 from bglm_cli.report.plots.sheet import Sheet, panels, rows
 from bglm_cli.report.plots.style import OBSERVED, POSTERIOR, REFERENCE_LINE, colours
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from bglm_cli.analysis.finding import Figure, columns_of
+from bglm_cli.report.finding import Figure, columns_of
 from bglm_cli.report.plots.coefficients import column_width, write_column
 from bglm_cli.report.plots.sheet import Sheet, rows
 from bglm_cli.report.plots.style import FAINT, OBSERVED, POSTERIOR, REFERENCE_LINE, tint

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bglm_cli.analysis.finding import Figure
+from bglm_cli.report.finding import Figure
 from bglm_cli.report.plots.sheet import Sheet, panels
 from bglm_cli.report.plots.style import INK, POSTERIOR, PRIOR, ROPE, tint
 

@@ -7,7 +7,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure as Page
 from PIL import Image
 
-from bglm_cli.analysis.finding import Figure
+from bglm_cli.report.finding import Figure
 from bglm_cli.report.plots import (
     chains,
     coefficients,

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
-from bglm_cli.analysis.finding import Figure
+from bglm_cli.report.finding import Figure
 from bglm_cli.report.plots.sheet import Sheet, panels
 from bglm_cli.report.plots.style import FAINT, OBSERVED, POSTERIOR, REFERENCE_LINE, REPLICATED, tint
 

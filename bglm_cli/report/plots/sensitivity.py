@@ -1,6 +1,6 @@
 """Drawings of prior sensitivity."""
 
-from bglm_cli.analysis.finding import Figure
+from bglm_cli.report.finding import Figure
 from bglm_cli.report.plots.sheet import Sheet, panels
 from bglm_cli.report.plots.style import BLUE, ORANGE, REFERENCE_LINE, colours
 

@@ -6,7 +6,6 @@ from itertools import groupby
 
 from bglm_cli.analysis.effects.grid import short_label
 from bglm_cli.analysis.effects.result import EffectRow, Effects
-from bglm_cli.analysis.finding import Finding
 from bglm_cli.analysis.hypotheses.factors import BayesFactor, factor_text
 from bglm_cli.analysis.hypotheses.testing import Hypotheses, Tested
 from bglm_cli.analysis.ppcheck.result import PredictiveChecks
@@ -16,6 +15,7 @@ from bglm_cli.analysis.sensitivity.scaling import Sensitivity
 from bglm_cli.analysis.summary.coefficients import Coefficient, Ratio, coefficients, ratio_notes
 from bglm_cli.analysis.summary.fit import FitSummary, ParameterSummary
 from bglm_cli.analysis.summary.meta_analysis import MetaAnalysis
+from bglm_cli.report.finding import Finding
 from bglm_cli.report.findings.effects import MEASURE_NAMES, estimand_words
 from bglm_cli.report.prose.wording import in_words, percent, rounded, share_text, with_interval
 

@@ -77,12 +77,16 @@ def plan_hypothesis(
 
 
 def _statements(model: Model, tests: Sequence[str] = (), everything: bool = False) -> list["Statement"]:
-    from bglm_cli.analysis.hypotheses import reading
+    from bglm_cli.analysis.hypotheses.statement import (
+        coefficients_against_zero,
+        declared_hypotheses,
+        given_hypotheses,
+    )
 
     if not (tests or everything):
-        return reading.declared_hypotheses(model)
-    against_zero = reading.coefficients_against_zero(model) if everything else []
-    return reading.given_hypotheses(model, tests) + against_zero
+        return declared_hypotheses(model)
+    against_zero = coefficients_against_zero(model) if everything else []
+    return given_hypotheses(model, tests) + against_zero
 
 
 def _tester(fitted: FittedModel, runner: Runner, with_scales: bool = True) -> "Tester":

@@ -23,6 +23,8 @@ _TESTS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_e
 
 @dataclass(frozen=True)
 class Relation:
+    """One equality or inequality."""
+
     left: Operand  # never a bare number
     operator: str  # "=" or a key of _TESTS
     right: Operand
@@ -173,6 +175,7 @@ def _interval(
 
 
 def declared_hypotheses(model: Model) -> list[Statement]:
+    """Those under the spec's `hypotheses`."""
     spec, vocabulary = model.spec, Vocabulary(model)
     return [
         read_statement(hypothesis, vocabulary, spec.where("hypotheses", index, "test"))
@@ -181,6 +184,7 @@ def declared_hypotheses(model: Model) -> list[Statement]:
 
 
 def given_hypotheses(model: Model, tests: Sequence[str]) -> list[Statement]:
+    """Those typed on the command line."""
     if not all(text.strip() for text in tests):
         raise InputError("A hypothesis is empty.", remedy="Write a statement in quotes, such as 'x > 0'.")
     vocabulary = Vocabulary(model)
@@ -191,5 +195,6 @@ def given_hypotheses(model: Model, tests: Sequence[str]) -> list[Statement]:
 
 
 def coefficients_against_zero(model: Model) -> list[Statement]:
+    """A point null for each intercept and coefficient."""
     names = [quantity.name for quantity in model.quantities if quantity.kind in ("intercept", "b")]
     return given_hypotheses(model, [f"{name} = 0" for name in names])

@@ -18,8 +18,8 @@ from bglm_cli.model.build import load_dataset
 from bglm_cli.report.finding import Finding, Table, columns_of
 from bglm_cli.report.formats import json_bytes
 from bglm_cli.spec.text import shown
-from bglm_cli.store.results import FolderState, ResultWriter, read_state, set_aside, unmark
-from bglm_cli.workflow.analyses import ANALYSES
+from bglm_cli.store.results import FolderState, Receipt, ResultWriter, read_state, receipts, set_aside, unmark
+from bglm_cli.workflow.analyses import ANALYSES, ReportPart
 from bglm_cli.workflow.commands import analyse_all, save_document, save_report, save_table
 from bglm_cli.workflow.folders import enclose, record_run, subset_shelf, withdraw_marks
 from bglm_cli.workflow.job import Job, open_job, require_own_folders
@@ -95,16 +95,26 @@ def run_job(job: Job) -> RunOutcome:
         writer = folder.writer("run")
         writer = replace(writer, basis={job.folder: {**writer.basis[job.folder], "run": state["run"]}})
         writer.write("run.json", json_bytes(run_document([outcome])))
-        # An override may have declared more for the run before.
-        left_out = ANALYSES.keys() - {
-            part.command for part in parts if part.finding.name and not part.on_prior
-        }
-        set_aside(job.folder, lambda r: r.command == "run" and r.question in left_out, job.options.say)
+        _drop_undeclared(job, parts)
         if outcome.status == DONE:
             writer.mark()
     except Exception as error:
         return _with(_failed(job, error), found)
     return replace(outcome, state=state)
+
+
+def _drop_undeclared(job: Job, parts: Sequence[ReportPart]) -> None:
+    """Move aside what an earlier run made and this one did not: an override may have declared more."""
+    left_out = ANALYSES.keys() - {part.command for part in parts if part.finding.name and not part.on_prior}
+    left_out &= {each.question for each in receipts(job.folder).values() if each.command == "run"}
+
+    def is_due(receipt: Receipt) -> bool:
+        is_mark = receipt.name.endswith(".ok") and receipt.name.removesuffix(".ok") in left_out
+        return is_mark or (receipt.command == "run" and receipt.question in left_out)
+
+    set_aside(job.folder, is_due, job.options.say)
+    if not any(part.on_prior for part in parts):
+        set_aside(job.folder / "prior", lambda each: each.command == "run of the posterior", job.options.say)
 
 
 def _failed(job: Job, error: Exception) -> RunOutcome:

@@ -62,7 +62,9 @@ class ModelFolder:
     def _keep(self, inputs: Inputs, name: str, prior_only: bool) -> FittedModel:
         job = self.stored.job
         if prior_only:
-            self.prior = ModelFolder(obtain(job.on_prior, inputs, replace_stale=True), self.command)
+            self.prior = ModelFolder(
+                obtain(job.on_prior, inputs, replace_stale=True), f"{self.command} of the posterior"
+            )
             return self.prior.stored.fitted
         kept = enclose(job, "sensitivity", {name: name}, self.stored.saved.token, self.command)
         self._writer.written.update(kept.written)

@@ -18,6 +18,7 @@ from bglm_cli.store.results import (
     changing,
     complete_receipts,
     read_record,
+    read_state,
     unmark,
 )
 from bglm_cli.store.saved import SavedFit, read_fit
@@ -35,8 +36,10 @@ from bglm_cli.workflow.job import (
 from bglm_cli.workflow.options import Options
 
 _LONGEST_FOLDER = 200  # bytes
-# Version 0.2.0 began the names of these commands' files with the command's own.
-_NAMED_BY_COMMAND = ("hypothesis", "ppcheck", "effects", "sensitivity", "predict", "report", "run")
+# What a file of version 0.2.0 answers, by the start of its name
+_QUESTIONS = {
+    name: name for name in ("hypothesis", "ppcheck", "effects", "sensitivity", "predict", "report", "run")
+} | {"subsets": "subsets", "index": "index", "coefficients": "index"}
 
 
 def result_basis(job: Job, saved: SavedFit, sections: Sequence[str]) -> dict[Path, FolderState]:
@@ -98,23 +101,27 @@ def upgrade_folder(folder: Path, options: Options) -> None:
         spec = latest_spec(folder, saved)
         state = spec_state(spec) | {"fit": saved.token}
         latest = {"spec": portable(spec, folder), "spec_of": saved.token}
-    inner = []
+    inner, subsets = [], {}
     for path in (folder / "prior", *folder.glob("by/*"), *folder.glob("sensitivity/*")):
-        if fits := saved_fits(path):
+        if fits := saved_fits(path) or saved_fits(path / "prior"):
             name = shelf = path.relative_to(folder).as_posix()
-            with suppress(InputError):
-                subset = read_fit(fits[0]).subset
-                shelf = subset_shelf(subset[0], path.name) if subset and path.parent.name == "by" else name
+            if path.parent.name == "by":
+                upgrade_folder(path, options)
+                subsets[name] = read_state(path)
+                with suppress(InputError):
+                    shelf = subset_shelf((read_fit(fits[0]).subset or ("",))[0], path.name)
             basis = {key: state[key] for key in state.keys() - {"fit"}}
             inner.append(Receipt(f"{name}/", {".": basis}, name.partition("/")[0], shelf))
 
     def complete(name: str) -> Receipt:
-        question = next((each for each in _NAMED_BY_COMMAND if Path(name).name.startswith(each)), "")
+        stem = name.removeprefix("plots/")
+        question = next((each for start, each in _QUESTIONS.items() if stem.startswith(start)), "")
         basis = {key: state[key] for key in state.keys() - {"model"}}
         if name.endswith(".ok"):
             return Receipt(name, {".": basis})
         basis |= {"run": "unknown"} if question == "run" else {}
-        return Receipt(name, {".": basis}, question, command="run" * (question != "predict"))
+        summed_up = subsets if question in ("subsets", "index") else {}
+        return Receipt(name, {".": basis, **summed_up}, question, command="run" * (question != "predict"))
 
     if inner or saved_fits(folder):
         with changing(folder, options.say) as record:

@@ -90,8 +90,11 @@ def test_results_that_an_edit_does_not_reach_stay(ran):
 
 
 def test_run_drops_what_only_an_override_declared(ran):
+    ran.bglm("hypothesis", "n.yaml", "z > 1", QUICK)
     ran.bglm("run", "n.yaml", QUICK, "--set", "hypotheses=[z > 0]", "--set", "sensitivity.scales=[2]")
+    ran.bglm("run", "n.yaml", QUICK, "--set", "checks.prior_predictive=[stat]")
     ran.bglm("run", "n.yaml", QUICK)
+    assert not shown(ran, "results/n/prior")
     assert not [path for path in (ran / "results/n").iterdir() if path.name.startswith(("hyp", "sens"))]
 
 
@@ -156,6 +159,16 @@ def test_subsets_of_another_column_go_and_their_fits_come_back(ran, age):
     assert "subsets.csv" not in shown(ran) and not (ran / "results/m/by/2").exists()
     ran.bglm("run", "m.yaml", QUICK, "--by", "site", "--no-fit")
     assert (ran / "results/m/subsets.csv").read_text() == by_site
+
+
+def test_subsets_of_another_model_go_whole_with_their_tables(ran, age):
+    ran.write("m.yaml", TESTED + "checks: {prior_predictive: [stat]}\n")
+    ran.bglm("run", "m.yaml", QUICK, "--by", "arm")
+    age()
+    ran.write("m.yaml", SPEC.replace("~ x", "~ x + z"))
+    ran.bglm("fit", "m.yaml", QUICK)
+    assert not (ran / "results/m/by").exists()
+    assert not shown(ran) & {"subsets.csv", "index.html", "coefficients.csv", "run.json", "run.ok"}
 
 
 @pytest.mark.parametrize("change", ["spec", "data", "override"])

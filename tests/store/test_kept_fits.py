@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
+from bglm_cli.store.saved import FORMAT
 from tests.store.keep_fit import KEPT, QUESTIONS
 
-FORMATS = sorted(int(path.name.removeprefix("format-")) for path in KEPT.glob("format-?"))
+FORMATS = range(1, FORMAT + 1)
 
 
 @pytest.fixture(params=FORMATS)

@@ -21,7 +21,7 @@ from benchmarks.ratios import agreement
 from benchmarks.tables import Results, render
 from benchmarks.timing import FAILED, OUT_OF_MEMORY
 from benchmarks.tools import CORES
-from bglm_cli.engine.setup import set_up
+from bglm_cli.engine.build import set_up
 
 _START, _END = "<!-- results: written by make bench -->", "<!-- end of results -->"
 

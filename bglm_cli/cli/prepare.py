@@ -91,7 +91,7 @@ def stancode(spec: Path, overrides: tuple[str, ...]) -> None:
 @set_option
 def standata(spec: Path, overrides: tuple[str, ...]) -> None:
     """Print the Stan program's data, as JSON for CmdStan."""
-    from bglm_cli.engine.stan_json import stan_json
+    from bglm_cli.engine.stan_files import stan_json
     from bglm_cli.workflow.specs import model_of, program_of
 
     print_result(stan_json(program_of(model_of(spec, overrides)).data))
@@ -176,8 +176,8 @@ def setup(
     It builds the given specs' models, or else the common shapes. Fitting those then needs no network, no
     compiler and no writable cache.
     """
+    from bglm_cli.engine.build import set_up
     from bglm_cli.engine.folders import cache_folder
-    from bglm_cli.engine.setup import set_up
     from bglm_cli.workflow.specs import common_programs, programs_of
 
     if toolchain_only and specs:

@@ -158,8 +158,8 @@ def _refuse_collision(name: str, term: Term, owners: Mapping[str, Term], interce
 def _refuse_overflow(block: Array, term: Term, frame: pd.DataFrame) -> None:
     for column in block.T:
         if not np.isfinite(column).all():
-            line = frame.index[np.argmin(np.isfinite(column))]
-            problem = f"'{term_label(term)}' is too large to compute on line {line} of the data."
+            line = f"{frame.index.name or 'line'} {frame.index[np.argmin(np.isfinite(column))]}"
+            problem = f"'{term_label(term)}' is too large to compute on {line} of the data."
             raise InputError(problem, term[0].where, "Rescale its columns.")
 
 

@@ -125,7 +125,8 @@ class TableEvaluator:
         cells = {name: self.frame[name].iloc[first] for name in variables(node) if name in self.frame}
         values = listing(f"{name} = {'NA' if pd.isna(x) else level_label(x)}" for name, x in cells.items())
         more = f", and on {len(others):,} more" if others else ""
-        return f" on line {self.frame.index[first]} of the data, where {values}{more}"
+        place = f"{self.frame.index.name or 'line'} {self.frame.index[first]}"
+        return f" on {place} of the data, where {values}{more}"
 
     def _column(self, node: Name) -> Vector:
         if node.name in self.frame:

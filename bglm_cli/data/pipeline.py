@@ -103,7 +103,8 @@ def _note_on_type(
     if name not in frame or name in derived or column.is_label or column.as_written:
         return ""
     if name in units:
-        return f"'{name}' holds dates or times, which count in {units[name]}."
+        is_usual = column.cells.typed or units[name] == "days"
+        return "" if is_usual else f"'{name}' holds times, which count in seconds."
     if kind_of(frame[name]) != "text" or column.cells.levels is not None:
         return ""
     levels = list(frame[name].cat.categories)

@@ -5,7 +5,7 @@ Each is compiled in a private folder, under a lock, and published by an atomic r
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -164,3 +164,25 @@ def _publish(made: Path, target: Path) -> None:
         os.fsync(file.fileno())  # or a crash of the node could leave an empty file under the final name
     target.parent.mkdir(exist_ok=True)
     made.replace(target)
+
+
+def set_up(codes: Iterable[str] = (), cores: int | None = None) -> list[Path]:
+    """Install the toolchain and build these programs, again if they no longer start. Returns those built."""
+    codes = list(dict.fromkeys(codes))
+    with ready_compiler() as (compiler, group):
+        precompile_header(compiler, group)
+        wanted = [code for code in codes if not _starts(cached_path(code), group)]
+        for code in wanted:
+            cached_path(code).unlink(missing_ok=True)
+    from multiprocessing.pool import ThreadPool
+
+    # Its threads are daemons, so an interrupt does not wait for the compilers.
+    with ThreadPool(cores or available_cores()) as pool:
+        return list(pool.imap_unordered(executable, wanted))
+
+
+def _starts(program: Path, group: ProcessGroup) -> bool:
+    try:
+        return group.run([program, "info"]).status == 0
+    except ToolchainError:
+        return False

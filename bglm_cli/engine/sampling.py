@@ -20,7 +20,7 @@ from bglm_cli.engine.notices import IterationCounter
 from bglm_cli.engine.processes import ProcessGroup, process_group
 from bglm_cli.engine.segments import DATA_FILE, Segment, iterations, run_segment
 from bglm_cli.engine.settings import Resources, Settings
-from bglm_cli.engine.stan_json import stan_json
+from bglm_cli.engine.stan_files import stan_json
 
 __all__ = ["Chains", "Resources", "Settings", "extend", "sample"]
 Storage = Callable[[int, slice], Mapping[str, Array]]  # chain, draws -> the views to fill

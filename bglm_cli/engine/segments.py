@@ -19,8 +19,7 @@ from bglm_cli.engine.failures import run_failure
 from bglm_cli.engine.folders import SCRATCH_REMEDY, disk_full
 from bglm_cli.engine.processes import ProcessGroup, ProcessResult
 from bglm_cli.engine.settings import Settings
-from bglm_cli.engine.stan_csv import FULL_PRECISION, read_blocks
-from bglm_cli.engine.stan_json import stan_json
+from bglm_cli.engine.stan_files import FULL_PRECISION, read_blocks, stan_json
 from bglm_cli.errors import ToolchainError
 
 DATA_FILE = "data.json"

@@ -22,10 +22,11 @@ from bglm_cli.engine.notices import IterationCounter
 from bglm_cli.engine.processes import ProcessGroup, process_group
 from bglm_cli.engine.segments import DATA_FILE, Segment, sampler_environment
 from bglm_cli.engine.settings import Resources, Settings
-from bglm_cli.engine.stan_json import stan_json
+from bglm_cli.engine.stan_files import stan_json
 
 _WORKER = Path(__file__).with_name("cmdstanpy_worker.py")
 _ITERATION = re.compile(rb"Chain \[(\d+)\] Iteration: +(\d+)")
+_CMDSTANPY_MARKS = re.compile(r"^Chain \[\d+\] |^[\d:]+ - cmdstanpy - .*\n", re.MULTILINE)
 _DIGITS = 17  # enough to bring back every double exactly
 _REPORTS = 25  # of progress, in a chain
 
@@ -174,9 +175,15 @@ def _call_cmdstanpy(
     step: str,
     on_line: Callable[[bytes], None] | None = None,
 ) -> dict[str, Array]:
-    program, scratch = executable(code), scratch_folder()
+    program, scratch = executable(code), _scratch_folder()
     with writing_to(scratch, SCRATCH_REMEDY), process_group(scratch) as group:
         return _run_worker(program, group, method, {**options, "data": DATA_FILE}, files, step, on_line)
+
+
+def _scratch_folder() -> Path:
+    """cmdstanpy gives CmdStan absolute paths, and CmdStan reads one with a comma as a list."""
+    scratch = scratch_folder()
+    return Path("/tmp") if "," in str(scratch.resolve()) else scratch
 
 
 def _run_worker(
@@ -195,7 +202,7 @@ def _run_worker(
     environment = sampler_environment() | {"TMPDIR": str(folder)}
     result = group.run([sys.executable, "-Pu", _WORKER, folder], environment=environment, on_line=on_line)
     if result.status:
-        raise run_failure(step, result)
+        raise run_failure(step, replace(result, output=_CMDSTANPY_MARKS.sub("", result.output)))
     with np.load(folder / "answer.npz") as answer:
         arrays = dict(answer)
     shutil.rmtree(folder)

@@ -51,6 +51,7 @@ class PredictiveSpec(Section):
 
     @property
     def kind(self) -> str:
+        """The type of check, whether or not it is grouped."""
         """The type without `_grouped`."""
         return self.type.removesuffix(GROUPED)
 

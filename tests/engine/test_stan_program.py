@@ -43,7 +43,8 @@ def test_draws_are_named_shaped_and_exact():
     np.testing.assert_allclose(gradient[:, 0], 3 - 2 * rate, atol=1e-10)
 
 
-def test_each_chain_starts_where_it_is_told():
+def test_each_chain_starts_where_it_is_told(tmp_path, monkeypatch):
+    monkeypatch.setenv("BGLM_SCRATCH", str(tmp_path / "one, two: 'three'"))
     settings = Settings(chains=2, draws=1, warmup=0, step_size=1e-6, max_treedepth=1)
     run = sample_program(NORMAL, normal_data([0.0]), settings, [{"z": [-30.0]}, {"z": [40.0]}])
     np.testing.assert_allclose(run.variables["z"].ravel(), [-30, 40], atol=1e-3)

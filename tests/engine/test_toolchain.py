@@ -6,11 +6,10 @@ import subprocess
 import pytest
 
 from bglm_cli.engine import build
-from bglm_cli.engine.build import cached_path, executable
+from bglm_cli.engine.build import cached_path, executable, set_up
 from bglm_cli.engine.doctor import run_checks
 from bglm_cli.engine.failures import run_failure
 from bglm_cli.engine.processes import ProcessResult
-from bglm_cli.engine.setup import set_up
 from bglm_cli.errors import ToolchainError
 from tests.engine.programs import python
 

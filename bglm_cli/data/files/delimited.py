@@ -166,8 +166,12 @@ def _is_whitespace_table(
             min(shares) == 1 > _share_of_numbers([cell for row in other_rows for cell in row])
             and rival != ","
         )
-    if any(0 < share < 1 for share in shares) and len(other_header) > 1:
-        return False  # a label with a space in it has filled a short row
+    whole = [row for row, other in zip(rows, other_rows, strict=False) if len(other) == len(header)]
+    if any(
+        share < 1 == _share_of_numbers(cells)
+        for share, cells in zip(shares, zip(*whole, strict=True), strict=False)
+    ):
+        return False  # a label with a space in it has filled a short row, and put a word among numbers
     has_row_names = {len(row) for row in other_rows} == {len(other_header) + 1} and len(other_header) > 1
     if (
         has_row_names

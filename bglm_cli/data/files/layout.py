@@ -145,29 +145,21 @@ def _further_header_rows(header: LineCells, sample: list[list[str]], options: Da
     for row in (1, 0):  # Qualtrics ends its header with a row of JSON
         if any(_IMPORT_ID.match(cell) for column in sample for cell in column[row : row + 1]):
             return row + 1
-    pairs = [(_squashed(name), column) for name, column in zip(header, sample, strict=False)]
-    for name, (top, *rest) in pairs:
-        repeats_name = _squashed(top) in _QUALTRICS_LABELS and (name == _squashed(top) or name[:1] == "v")
-        if top not in rest and (
-            repeats_name or top == _MONKEY_LABELS[1] or name == "respondentid" and not top and all(rest)
-        ):
-            return int(has_header(options))
-    described = [
-        _squashed(name)
-        for name, column in zip(header, sample, strict=False)
-        if _is_description(column) and column[0] not in (options.missing_codes(tidy(name)) or ())
-    ]
-    tops = [column[0] for _, column in pairs]
-    if any(NUMBER.fullmatch(top) for top in tops) or any(
-        top in rest for _, (top, *rest) in pairs if top and top not in _MONKEY_LABELS
-    ):
+    columns = list(zip(header, sample, strict=False))
+    if _is_survey_row(columns):
+        return int(has_header(options))
+    tops = [column[0] for column in sample]
+    recurs = any(top in rest for top, *rest in sample if top and top not in _MONKEY_LABELS)
+    if recurs or any(map(NUMBER.fullmatch, tops)):
         return 0
+    described = {
+        _squashed(name): column[0]
+        for name, column in columns
+        if _is_description(column) and column[0] not in (options.missing_codes(tidy(name)) or ())
+    }
     if options.header is None and described and all(re.fullmatch(r"q\d.*", name) for name in described):
-        return 1
-    if (
-        tops.count(_MONKEY_LABELS[0]) < 2
-        and len({column[0] for name, column in pairs if name in described}) < 2
-    ):
+        return 1  # Qualtrics again, without its own columns
+    if len(set(described.values())) < 2 and tops.count(_MONKEY_LABELS[0]) < 2:
         return 0
     if options.header is None:
         problem = f"This row looks like a second header row: {listing((top[:30] for top in tops if top), 4)}."
@@ -180,6 +172,16 @@ def _further_header_rows(header: LineCells, sample: list[list[str]], options: Da
             "data.header says that there is no header, but this row looks like one.", where, remedy
         )
     return 0
+
+
+def _is_survey_row(columns: list[tuple[str, list[str]]]) -> bool:
+    """Whether the top row has what Qualtrics or SurveyMonkey writes in its second header row."""
+    tops = {_squashed(name): top for name, (top, *rest) in columns if top not in rest}
+    labels = {name: _squashed(top) for name, top in tops.items() if _squashed(top) in _QUALTRICS_LABELS}
+    if any(name == label or re.fullmatch(r"v\d+", name) for name, label in labels.items()):
+        return True
+    has_parts = _MONKEY_LABELS[0] in tops.values() or tops.get("collectorid") == "" or "" in tops
+    return _MONKEY_LABELS[1] in tops.values() or tops.get("respondentid") == "" and has_parts
 
 
 def _is_description(column: list[str]) -> bool:

@@ -77,6 +77,7 @@ def test_surveymonkey_names_the_parts_of_a_question(tmp_path):
 def test_a_first_row_with_rare_answers_is_data(tmp_path):
     text = "who,Q1,Q2\nAnn,Some other kind of pet,3\n" + ANSWERS
     assert read(save(tmp_path, text), "Q2 ~ Q1").rows_read == 13
+    assert read(save(tmp_path, "respondent_id,Q1,Q2\n,Cat,3\n" + ANSWERS), "Q2 ~ Q1").rows_read == 13
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,7 @@ def test_whitespace_tables_as_read_table_reads_them(tmp_path, text):
 
 def test_a_late_stray_space_and_a_short_row_among_tabs(tmp_path):
     assert read(save(tmp_path, "x\ty\n" + "1\t2\n" * 300 + "3 4\n"), "y ~ x").rows_read == 301
+    assert read(save(tmp_path, "g\tx\ty\n1\t2\t3\n.\t4\t5\n6 7\t8\n"), "y ~ x").rows_read == 3
     assert "has 2 cells" in refusal(save(tmp_path, "g\tx\ty\nRome\t1\t2\nNew York\t3\n"), "y ~ 1")
     assert list(read(save(tmp_path, "y\tmy x\n1\t5\t6\n2\t7\t8\n"), "y ~ `my x`").frame["y"]) == [5, 7]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bglm_cli.engine.stan_csv import read_blocks
+from bglm_cli.engine.stan_files import read_blocks
 
 
 @pytest.mark.parametrize("rows", [3, 20_000])

@@ -23,12 +23,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("BGLM_CACHE") or user_cache_dir("bglm")).expanduser().absolute()
 
 
-def scratch_folder() -> Path:
+def scratch_folder(for_cmdstanpy: bool = False) -> Path:
     """Holds the sampler's input and output while it runs."""
     folder = Path(os.environ.get("BGLM_SCRATCH") or tempfile.gettempdir()).expanduser().absolute()
     with writing_to(folder, SCRATCH_REMEDY):
         folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    # cmdstanpy gives CmdStan absolute paths, and CmdStan reads one with a comma as a list.
+    return Path("/tmp") if for_cmdstanpy and "," in str(folder.resolve()) else folder
 
 
 def is_plain(path: Path) -> bool:

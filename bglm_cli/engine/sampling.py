@@ -124,7 +124,7 @@ def _run(job: SamplingJob, stretches: Sequence[Segment], storage: Storage, resou
     threads = max(1, resources.cores // len(stretches)) if job.threaded else 1
     total = sum(iterations(job.settings, stretch) for stretch in stretches)
     counter = IterationCounter(resources.progress, total) if resources.progress else None
-    scratch = scratch_folder()
+    scratch = scratch_folder(for_cmdstanpy=job.runner is not None)
     with writing_to(scratch, SCRATCH_REMEDY), process_group(scratch) as group:
         (group.folder / DATA_FILE).write_bytes(job.data)
         tasks = [partial(_run_chain, job, stretch, storage, group, threads, counter) for stretch in stretches]

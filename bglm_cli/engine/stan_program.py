@@ -175,15 +175,9 @@ def _call_cmdstanpy(
     step: str,
     on_line: Callable[[bytes], None] | None = None,
 ) -> dict[str, Array]:
-    program, scratch = executable(code), _scratch_folder()
+    program, scratch = executable(code), scratch_folder(for_cmdstanpy=True)
     with writing_to(scratch, SCRATCH_REMEDY), process_group(scratch) as group:
         return _run_worker(program, group, method, {**options, "data": DATA_FILE}, files, step, on_line)
-
-
-def _scratch_folder() -> Path:
-    """cmdstanpy gives CmdStan absolute paths, and CmdStan reads one with a comma as a list."""
-    scratch = scratch_folder()
-    return Path("/tmp") if "," in str(scratch.resolve()) else scratch
 
 
 def _run_worker(

@@ -347,11 +347,11 @@ class TestFollowUp:
 
     @pytest.fixture
     def fit(self, model_of, fit_of):
-        def run(effects=None):
+        def run(effects=None, ratio=350):
             data = TRIAL.assign(t=np.where(TRIAL.sex, 10, TRIAL.time), lost=TRIAL.sex)
             keys = {"family": "weibull", "priors": {"b": "normal(0, 5)"}, "effects": effects or {}}
             model = model_of(data, "t | cens(lost) ~ sex", **keys)
-            return fit_of(model, b_Intercept=np.log(2), b_sex=np.log(350), shape=1.5)
+            return fit_of(model, b_Intercept=np.log(2), b_sex=np.log(ratio), shape=1.5)
 
         return run
 
@@ -380,3 +380,16 @@ class TestFollowUp:
             [row.summary.mean for row in effect.rows], [integrate.quad(c.sf, 0, 10)[0] for c in curves]
         )
         assert effect.plans[0].estimand.label == "restricted mean of t up to 10"
+
+    def test_a_mean_that_is_mostly_within_follow_up_is_given_with_its_caveat(self, fit):
+        found = estimate_effects(fit({"e": {"means": "sex"}}, ratio=3.5))
+        share = (
+            integrate.quad(stats.weibull_min(1.5, scale=7 / stats.weibull_min(1.5).mean()).sf, 10, np.inf)[0]
+            / 7
+        )
+        assert (found.effects[0].rows[1].summary.mean, found.effects[0].extrapolated) == pytest.approx(
+            (7, share)
+        )
+        assert all(
+            f"{share:.0%}" in text for text in (found.warnings[0], results_text([effects_finding(found)]))
+        )

@@ -16,7 +16,7 @@ from bglm_cli.analysis.effects.columns import (
     right_sides,
     term_columns,
 )
-from bglm_cli.analysis.effects.plan import EXTRAPOLATED, Plan, declared_plans, plan_effect
+from bglm_cli.analysis.effects.plan import MOST_EXTRAPOLATED, Plan, declared_plans, plan_effect
 from bglm_cli.analysis.result import Result, Summary, record, summaries
 from bglm_cli.analysis.summarise import probability_of_direction
 from bglm_cli.arrays import Array
@@ -57,6 +57,7 @@ class Effect:
     plans: Sequence[Plan]  # one for each response
     rows: list[EffectRow]
     contrasts: list[EffectRow]
+    extrapolated: float | None  # the largest share of a given mean that lies after follow-up, unless trifling
 
     @property
     def spec(self) -> EffectSpec:
@@ -98,7 +99,7 @@ def estimate_effects(fit: Fit) -> Effects:
         notes.append(
             "The draws of all imputed copies are pooled. The grid's values are those of the first copy."
         )
-    warnings = tuple(warning for effect in effects for warning in _warnings(fit, effect))
+    warnings = tuple(warning for effect in effects for warning in _warnings(effect))
     return Effects(
         fit, effects, bool(fit.model.spec.effects), notes=tuple(dict.fromkeys(notes)), warnings=warnings
     )
@@ -128,10 +129,12 @@ def _effect(fit: Fit, name: str, plans: Sequence[Plan]) -> Effect:
             own.append(EffectRow(row["name"], labels, summarised[index], direction, reason))
         rows += own[:count]
         contrasts += own[count:]
-    return Effect(name, plans, rows, contrasts)
+    shares = np.concatenate([[0.0] if fit.prior_only else p.estimand.extrapolated(fit.state) for p in plans])
+    largest = float(shares[shares <= MOST_EXTRAPOLATED].max(initial=0))
+    return Effect(name, plans, rows, contrasts, largest if largest > _WORTH_SAYING else None)
 
 
-def _warnings(fit: Fit, effect: Effect) -> Iterator[str]:
+def _warnings(effect: Effect) -> Iterator[str]:
     rows = effect.rows + effect.contrasts
     if undefined := [row.name for row in rows if not (row.withheld or np.isfinite(row.summary.mean))]:
         yield f"{listing(undefined, 4)}: infinite or undefined under some draws, so there is no mean."
@@ -139,13 +142,11 @@ def _warnings(fit: Fit, effect: Effect) -> Iterator[str]:
         for reason, names in effect.withheld(plan).items():
             why, remedy = plan.explanation(reason)
             yield f"{listing(names, 4)}: withheld, as {why}. {remedy}"
-        if not (fit.prior_only or EXTRAPOLATED in effect.withheld(plan)):
-            share = plan.estimand.extrapolated(fit.state).max()
-            if share > _WORTH_SAYING:
-                yield (
-                    f"{effect.name}: up to {share:.0%} of a mean is extrapolated past the end of follow-up. "
-                    "`quantity: rmst` stays within it."
-                )
+    if effect.extrapolated:
+        yield (
+            f"{effect.name}: up to {effect.extrapolated:.0%} of a mean is extrapolated past the end of "
+            "follow-up. `quantity: rmst` stays within it."
+        )
 
 
 def _defaults(fit: Fit, notes: list[str]) -> Iterator[Effect]:

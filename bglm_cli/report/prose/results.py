@@ -145,11 +145,17 @@ def _effects(finding: Finding) -> Iterator[str]:
         words, measure = " | ".join(estimand_words(p.estimand) for p in effect.plans), effect.spec.measure
         for rows, subject, estimate in (
             (effect.rows, f"The estimate for {effect.name} ({words})", _estimate),
-            (effect.contrasts, f"The {MEASURE_NAMES[measure]}", _ratio if "ratio" in measure else _estimate),
+            (
+                effect.contrasts,
+                f"The {MEASURE_NAMES[measure]} for {effect.name}",
+                _ratio if "ratio" in measure else _estimate,
+            ),
         ):
             if named := [(_grid_point(row), row.summary) for row in rows if not row.withheld]:
                 is_repeated = rows is effect.contrasts and all(row.withheld for row in effect.rows)
                 yield f"{subject}{f' ({words})' * is_repeated} was {_each(named, estimate)}."
+        if effect.extrapolated:
+            yield f"Up to {effect.extrapolated:.0%} of these means lies after the end of follow-up."
         for plan in effect.plans:
             for reason, names in effect.withheld(plan).items():
                 yield f"We give no value for {in_words(names, MOST_NAMED)}, as {plan.explanation(reason)[0]}."

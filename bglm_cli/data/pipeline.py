@@ -64,7 +64,11 @@ def build_frame(
     for name in sources:
         learned.column_kinds.recall(name, partial(kind_of, frame[name]))
     _remember(learned.file_time_units, units, sources)
-    levels = {column.name: column.cells.missing_level for column in columns if column.cells.missing_level}
+    levels = {
+        column.name: column.cells.missing_level
+        for column in columns
+        if column.cells.missing_level not in (None, *column.missing_codes)
+    }
     _remember(learned.missing_levels, levels, sources)
     for name in steps:
         notes += check_comparisons(recipe.derived[name], frame, spec.data, spec.where("data", "derive", name))

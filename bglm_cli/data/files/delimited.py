@@ -114,8 +114,8 @@ def _utf8_bytes(path: Path, encoding: str | None) -> tuple[bytes, tuple[str, ...
         text, used = decode(raw)
         raw = text.encode()
     if b"\0" in raw:
-        problem = "The file holds NUL bytes: it is not text, or it is UTF-16 with no byte-order mark."
-        remedy = f"Set {setting('data.encoding', 'utf-16-le')}, or give the file the extension of its format."
+        problem = "The file holds NUL bytes: it is not text, or is UTF-32, or is UTF-16 with no mark."
+        remedy = f"Set {setting('data.encoding', 'utf-16-le')} or utf-32, or give the file its extension."
         raise InputError(problem, Where(shown(path)), remedy)
     note = f"{path.name} is not UTF-8 and was read as {used}. If labels look wrong, set data.encoding."
     return raw, () if used.startswith("utf") else (note,)
@@ -155,8 +155,8 @@ def _is_whitespace_table(
     if len(header) < 2 or widths not in ({len(header)}, {len(header) + 1}):
         return False
     other_header, other_rows = _split(text, rival, most_rows, options, wanted)
-    hits, other_hits = (len({*map(tidy, wanted)} & {*map(tidy, names)}) for names in (header, other_header))
-    if hits != other_hits and layout.has_header(options):
+    hits, other_hits = (_named_columns(first, options, wanted) for first in (header, other_header))
+    if hits != other_hits:
         return hits > other_hits
     named = max((n + 1 for n, name in enumerate(other_header) if name.strip()), default=0)
     other_fits = all(len(row) >= named and not layout.filled(row[named:]) for row in other_rows)
@@ -183,6 +183,14 @@ def _is_whitespace_table(
         remedy = f"Set {first} for the first, or {second} for the second."
         raise InputError(problem, Where(shown(path)), remedy)
     return not has_row_names or widths == {len(header)}
+
+
+def _named_columns(first: list[str], options: DataSpec, wanted: Collection[str]) -> int:
+    """How many of the wanted columns a table with this first row would have."""
+    if isinstance(options.header, tuple):
+        return len(wanted) * (len(first) == len(options.header))
+    names = first if layout.has_header(options) else [f"V{n + 1}" for n in range(len(first))]
+    return len({*map(tidy, wanted)} & {*map(tidy, names)})
 
 
 def _split(

@@ -110,7 +110,7 @@ def _records(values: list[Any], path: Path) -> Iterator[dict[str, Any]]:
             yield value
         else:
             raise InputError(
-                f"{json.dumps(value)[:60]} stands where a record should.", Where(shown(path)), _SHAPE
+                f"The value {str(value)[:60]} stands where a record should.", Where(shown(path)), _SHAPE
             )
 
 

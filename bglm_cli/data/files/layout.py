@@ -221,7 +221,8 @@ def _is_data(names: LineCells, sample: list[list[str]]) -> bool:
         return all(name in column for name, column in pairs)
     steps = np.diff([int(name) for name in numbers if name.isdecimal()])
     is_series = len(numbers) > 2 and len(steps) == len(numbers) - 1 and len(set(steps)) == 1 and steps[0] > 0
-    return all(map(NUMBER.fullmatch, numbers)) and not is_series  # 2001, 2002, 2003 are names
+    are_names = is_series and not 0 < int(numbers[0]) < 1000  # years, or pandas's 0, 1, 2
+    return all(map(NUMBER.fullmatch, numbers)) and not are_names
 
 
 def _squashed(cell: str) -> str:

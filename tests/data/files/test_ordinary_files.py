@@ -109,6 +109,9 @@ def test_files_with_no_header(tmp_path):
     assert "`data.header: false`" in refusal(path, "y ~ x")
     assert list(read(path, "V1 ~ V3", header=False).frame.index) == [1, 2, 3]
     assert read(path, "y ~ x", header=["y", "x", "g"]).dropped == {"x": 1}
+    mixed = save(tmp_path, "a 2\t3\nb 5\t6\n", "data.txt")
+    assert list(read(mixed, "V3 ~ V2", header=False).frame["V2"]) == [2, 5]
+    assert list(read(mixed, "y ~ x", header=["g", "x", "y"]).frame["x"]) == [2, 5]
     assert "lists 2 names" in refusal(path, "y ~ x", header=["y", "x"])
     sheet = workbook(tmp_path, s=[[], [None, 1.5, "a"], [None, 2.5, "b"]])
     assert list(read(sheet, "V1 ~ V2", header=False).frame["V1"]) == [1.5, 2.5]

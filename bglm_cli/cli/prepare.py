@@ -73,28 +73,32 @@ def priors(spec: Path, as_yaml: bool, overrides: tuple[str, ...], as_json: bool)
         present(priors_finding(priors), as_json)
 
 
+_sampled_option = click.option(
+    "--sampled", is_flag=True, help="For the program that bglm samples, which is faster but hard to read."
+)
+
+
 @click.command()
 @spec_argument
+@_sampled_option
 @set_option
-def stancode(spec: Path, overrides: tuple[str, ...]) -> None:
-    """Print the Stan program.
-
-    It depends only on the model's shape: names, sizes and priors are in its data.
-    """
+def stancode(spec: Path, sampled: bool, overrides: tuple[str, ...]) -> None:
+    """Print the model as a Stan program that can be read, edited and run by itself."""
     from bglm_cli.workflow.specs import model_of, program_of
 
-    print_result(program_of(model_of(spec, overrides)).code)
+    print_result(program_of(model_of(spec, overrides), sampled)[0])
 
 
 @click.command()
 @spec_argument
+@_sampled_option
 @set_option
-def standata(spec: Path, overrides: tuple[str, ...]) -> None:
+def standata(spec: Path, sampled: bool, overrides: tuple[str, ...]) -> None:
     """Print the Stan program's data, as JSON for CmdStan."""
     from bglm_cli.engine.stan_files import stan_json
     from bglm_cli.workflow.specs import model_of, program_of
 
-    print_result(stan_json(program_of(model_of(spec, overrides)).data))
+    print_result(stan_json(program_of(model_of(spec, overrides), sampled)[1]))
 
 
 @click.command()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bglm_cli.spec.load import load_spec, spec_from_mapping
 from bglm_cli.spec.schema import Spec
@@ -12,7 +12,6 @@ from bglm_cli.workflow.options import silent
 
 if TYPE_CHECKING:
     from bglm_cli.model.model import Model
-    from bglm_cli.program.program import Program
     from bglm_cli.report.finding import Finding
 
 _RESPONSES = {
@@ -63,16 +62,31 @@ def validation(spec: Spec, say: Callable[[str], None] = silent) -> "Finding":
     )
 
 
-def program_of(model: "Model") -> "Program":
-    """What a fit's first attempt samples. Its fallbacks share the Stan text."""
+def program_of(model: "Model", sampled: bool = False) -> tuple[str, dict[str, Any]]:
+    """The text and data of the model's readable Stan program, or of the one that a fit samples."""
+    from bglm_cli.model.readable import ReadableProgram
+
+    if sampled and model.spec.sampler.path != "plain":
+        return _fast_program(model)
+    readable = ReadableProgram(model)
+    return readable.sampled_code if sampled else readable.code, readable.data
+
+
+def _fast_program(model: "Model") -> tuple[str, dict[str, Any]]:
+    """That of a fit's first attempt. Its fallbacks and refits share the text."""
     from bglm_cli.program.modes import make_program
 
-    return make_program(model, plain=model.spec.sampler.path == "plain")
+    program = make_program(model)
+    return program.code, program.data
 
 
 def programs_of(paths: Sequence[Path], overrides: Sequence[str] = ()) -> list[str]:
-    """The distinct Stan programs of these specs."""
-    return list(dict.fromkeys(program_of(model_of(path, overrides)).code for path in paths))
+    """The distinct Stan programs that these specs' fits and refits sample."""
+    codes = []
+    for model in (model_of(path, overrides) for path in paths):
+        codes.append(program_of(model, sampled=True)[0])
+        codes += [_fast_program(model)[0]] if model.spec.sampler.path == "plain" else []
+    return list(dict.fromkeys(codes))
 
 
 def common_programs() -> list[str]:
@@ -97,7 +111,7 @@ def common_programs() -> list[str]:
             spec_from_mapping({"data": "table.csv", "formula": formula, "family": family}, folder)
             for family, formula in COMMON_MODELS
         )
-        return list(dict.fromkeys(program_of(load_model(spec)).code for spec in specs))
+        return list(dict.fromkeys(_fast_program(load_model(spec))[0] for spec in specs))
 
 
 def dependencies(path: Path, overrides: Sequence[str] = ()) -> list[Path]:

@@ -131,12 +131,15 @@ def test_validate_reports_every_spec_and_how_groups_relate(project, no_toolchain
     assert not (project / "results").exists() and not (project / "cache").exists()
 
 
-def test_stancode_and_standata_are_what_a_fit_samples(project):
+def test_stancode_and_standata_are_the_readable_program_or_the_one_sampled(project):
     project.write("m.yaml", "data: mtcars.csv\nformula: mpg ~ wt")
     project.bglm("fit", "m.yaml", "--no-plots")
     code = project.bglm("stancode", "m.yaml").stdout
     assert code.strip() == (project / "results/m/model.stan").read_text().strip()
-    assert all(name in code for name in project.bglm("standata", "m.yaml").json)
+    assert "real b_wt;" in code and list(project.bglm("standata", "m.yaml").json) == ["N", "mpg", "wt"]
+    sampled = project.bglm("stancode", "m.yaml", "--sampled").stdout
+    assert sampled.strip() == next((project / "results/m/fits").glob("*/model.stan")).read_text().strip()
+    assert all(name in sampled for name in project.bglm("standata", "m.yaml", "--sampled").json)
 
 
 def test_setup_builds_the_shapes_that_everyday_specs_need(project):
@@ -146,7 +149,9 @@ def test_setup_builds_the_shapes_that_everyday_specs_need(project):
         SLEEP.replace(", sigma ~ Days", ""),
     ):
         project.write("m.yaml", spec)
-        assert project.bglm("stancode", "m.yaml").stdout.strip() in [code.strip() for code in programs]
+        assert project.bglm("stancode", "m.yaml", "--sampled").stdout.strip() in [
+            code.strip() for code in programs
+        ]
 
 
 def test_deps_names_parents_and_data_even_before_the_data_exist(project):

@@ -39,24 +39,29 @@ class Commands(click.Group):
     """The subcommands, listed by section."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """The names, in the order of the sections."""
         return list(self.commands)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """The command, or an error that suggests the nearest name."""
         if cmd_name not in self.commands:
             ctx.fail(f"No such command '{cmd_name}'. {suggest(cmd_name, self.commands)}")
         return self.commands[cmd_name]
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, Any, list[str]]:
+        """Keeps the command's words, which parsing uses up."""
         name, command, words = super().resolve_command(ctx, args)
         ctx.meta["call"] = command, list(words)
         return name, command, words
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write the list in the help."""
         for title, commands in SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([(f"{each.name:<11}", each.get_short_help_str(90)) for each in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Run the command, and turn any failure into a message and an exit status."""
         try:
             return super().invoke(ctx)
         except click.exceptions.Exit:

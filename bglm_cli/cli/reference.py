@@ -33,6 +33,7 @@ a model's folder. Defaults are in brackets."""
 
 
 def reference_page() -> str:
+    """The page in Markdown, from the commands' own help."""
     context = click.Context(bglm)
     shared = click.command()(fit_options(lambda: None)).params
     shared_names = {parameter.name for parameter in shared}

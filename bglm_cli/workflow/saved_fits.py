@@ -68,6 +68,7 @@ def obtain(job: Job, inputs: Inputs, replace_stale: bool = False) -> StoredModel
     """The saved fit if it is current. Otherwise one is sampled and saved, or the saved one is refused."""
     if job.options.prior and not (job.source and job.source.prior_only):
         refuse_flat_priors(inputs.model)
+        replace_stale = True  # these draws cost no sampler
         if job.home.is_dir() or not job.options.no_fit:
             enclose(job, "prior", {"prior": "prior"})
     saved = None if _is_forced(job) else _current(job, inputs, replace_stale)

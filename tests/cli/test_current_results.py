@@ -185,6 +185,7 @@ def test_checks_of_another_prior_go(ran, change):
 
 
 def test_the_posterior_of_other_priors_is_not_shown_beside_new_prior_checks(ran):
+    ran.bglm("ppcheck", "m.yaml", QUICK, "--prior")
     ran.write("m.yaml", TESTED.replace("0, 5", "0, 2"))
     ran.bglm("ppcheck", "m.yaml", QUICK, "--prior")
     assert all(name.startswith("prior/") for name in shown(ran))
@@ -315,6 +316,19 @@ def test_other_columns_of_a_sorted_file_are_not_put_beside_the_fitted_rows(ran, 
     assert "has changed" in ran.bglm(*grouped, status=2).stderr
     table.assign(site=table.site + 1).to_csv(ran / "t.csv", index=False)  # the fitted values are back
     ran.bglm(*grouped)
+
+
+def test_imputed_copies_are_extended_on_their_saved_rows(ran):
+    table = pd.read_csv(ran / "t.csv")
+    table.assign(x=table.x.mask(table.id < 5, 0.0)).to_csv(ran / "u.csv", index=False)
+    ran.write("m.yaml", SPEC.replace("t.csv", "[t.csv, u.csv]"))
+    whole = ran.bglm("fit", "m.yaml", QUICK, "--json", "--draws", 2000, "--out", "whole").json
+    ran.bglm("fit", "m.yaml", QUICK)
+    table.assign(y=-table.y).to_csv(ran / "u.csv", index=False)
+    longer = ran.bglm("fit", "results/m", QUICK, "--json", "--extend", 1000).json
+    assert longer["parameters"] == whole["parameters"]
+    table.head(50).to_csv(ran / "u.csv", index=False)
+    assert "different complete rows" in ran.bglm("fit", "m.yaml", status=2).stderr
 
 
 def test_a_folder_of_version_020_is_analysed_by_the_spec_of_its_report(ran):

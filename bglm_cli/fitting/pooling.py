@@ -13,9 +13,10 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bglm_cli.arrays import Array
+from bglm_cli.engine.failures import StartError
 from bglm_cli.engine.notices import notice
 from bglm_cli.engine.settings import Resources, Settings
-from bglm_cli.errors import listing
+from bglm_cli.errors import InputError, listing
 from bglm_cli.fitting.attempts import Rung, ladder, starting_points
 from bglm_cli.fitting.runs import ESS, Climb, judge, sample_rung, separated, stranded_chains
 from bglm_cli.model.model import Model
@@ -28,6 +29,7 @@ from bglm_cli.program.modes import Mode, ModeSearch, plan_at
 from bglm_cli.spec.schema import SamplerSpec
 
 _LEAST_KEPT = 0.25  # the share of its draws that a run must have in its own region
+_MOSTLY = 0.5  # a share below which the chains may have been thrown out
 _FREELY = 0.025  # entries into another region, per draw
 _SLIGHT = 1e-3  # an approximate weight at which a mode that chains flee needs no longer run to be found
 _NEGLIGIBLE = 1e-5  # an approximate weight at which a mode that cannot be weighed is of no account
@@ -70,6 +72,7 @@ class ModeSampler:
     def sample(self) -> tuple[Draws, Part]:
         """The pooled draws, and the runs that they come from."""
         notice(f"The posterior has {len(self.search.modes)} modes that may matter; sampling each")
+        self._drop_unstartable()
         regions = [_Region((cell,)) for cell in range(len(self.search.modes))]
         while pending := [region for region in regions if not region.run]:
             region = pending[-1]  # the lightest, whose chains are the likeliest to leave
@@ -87,18 +90,50 @@ class ModeSampler:
     def _stream(self, cell: int) -> tuple[int, ...]:
         return (*self.stream, 100 + cell) if cell else self.stream
 
-    def _attempt(self, rung: Rung) -> Run:
+    def _attempt(self, rung: Rung, narrowing: float = 1.0) -> Run:
         if rung.settings not in self._sampled:
-            self._sampled[rung.settings] = sample_rung(rung, starting_points(rung), self.resources)
+            starts = starting_points(rung)
+            starts[:, : rung.program.geometry.n_scalars] *= narrowing
+            self._sampled[rung.settings] = sample_rung(rung, starts, self.resources)
         return self._sampled[rung.settings]
+
+    def _attempt_within(self, region: _Region, rung: Rung) -> Run:
+        """An attempt that, if its chains flee, is made again from close to the mode with short, fixed steps.
+
+        A wide start or the long trial steps of warm-up can throw a chain out of a mode that it would not
+        otherwise leave, and to which no chain would come back.
+        """
+        run = self._attempt(rung)
+        is_slight = self._approximate_mass(region.cells) < np.log(10 * _NEGLIGIBLE)
+        if is_slight or rung.path == "plain" or np.isin(self._cells(run), region.cells).mean() >= _MOSTLY:
+            return run
+        step_size = rung.settings.step_size * (1 - rung.settings.adapt_delta) ** 0.4
+        settings = replace(rung.settings, warmup=0, adapt_metric=False, step_size=step_size)
+        gentle = self._attempt(replace(rung, settings=settings), narrowing=1 / 3)
+        return max(run, gentle, key=lambda each: np.isin(self._cells(each), region.cells).mean())
+
+    def _pilot(self, cell: int) -> Run:
+        """The first attempt at a mode."""
+        return self._attempt(next(ladder(self.search.modes[cell], self.sampler, self._stream(cell), bool)))
 
     @cached_property
     def _pilots(self) -> list[Run]:
-        """The first attempt at each mode."""
-        return [
-            self._attempt(next(ladder(mode, self.sampler, self._stream(cell), bool)))
-            for cell, mode in enumerate(self.search.modes)
-        ]
+        return [self._pilot(cell) for cell in range(len(self.search.modes))]
+
+    def _drop_unstartable(self) -> None:
+        """Leave out a lesser mode at which no chain can start. It fails the fit unless negligible."""
+        cell = 1
+        while cell < len(modes := self.search.modes):
+            try:
+                self._pilot(cell)
+                cell += 1
+            except (StartError, InputError):
+                if self._approximate_mass([cell]) > np.log(_NEGLIGIBLE):
+                    self._failures.append(
+                        "The posterior has a mode that may hold some of its mass, but at which no chain "
+                        "could start. Give priors or bounds that keep the parameters in a sensible range."
+                    )
+                self.search = replace(self.search, modes=modes[:cell] + modes[cell + 1 :])
 
     @cached_property
     def _pilot_points(self) -> list[Array]:
@@ -146,7 +181,7 @@ class ModeSampler:
         thinnings, apart = self._thinnings(region), False
         for rung in climb.rungs():
             while True:
-                run = self._attempt(rung.thinned(thinnings[0]))
+                run = self._attempt_within(region, rung.thinned(thinnings[0]))
                 cells = self._cells(run)
                 if other := self._must_join(region, cells, regions):
                     return other

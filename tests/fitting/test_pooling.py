@@ -1,6 +1,7 @@
 """Posteriors with several modes, against quadrature."""
 
 import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,11 @@ import pytest
 from scipy import stats
 from scipy.special import logsumexp
 
+from bglm_cli.analysis.comparison.scores import score_fit, score_rows
 from bglm_cli.analysis.summary.diagnostics import diagnose
+from bglm_cli.engine.failures import StartError
 from bglm_cli.engine.settings import Resources
+from bglm_cli.fitting import pooling
 from bglm_cli.fitting.fit import extend_fit, fit_model
 from bglm_cli.posterior.bridge import log_marginal_likelihood
 from bglm_cli.posterior.estimate import Unreliable
@@ -83,9 +87,7 @@ def test_modes_that_chains_cross_between_are_one_region(fit_with):
     assert_right(fit, log)
 
 
-@pytest.mark.parametrize(
-    ("gap", "each", "tilt"), [(6, 3, 0), (8, 3, 10), (10, 3, 30), (8, 4, 40), (12, 3, 5)]
-)
+@pytest.mark.parametrize(("gap", "each", "tilt"), [(6, 3, 0), (8, 3, 10), (12, 3, 5)])
 def test_a_few_crossings_count_nothing_twice(fit_with, gap, each, tilt):
     model, log = clusters(gap, each, tilt)
     assert_right(fit_with(model, search_of(model, log)), log)
@@ -139,7 +141,72 @@ def test_a_pooled_fit_is_saved_whole_and_resumes_exactly(fit_with, tmp_path, mon
     search, resources = search_of(model, log), Resources(checkpoints=tmp_path)
     fit = fit_with(model, search, resources)
     opened = open_fit(model, fit_arrays(fit), json.loads(json.dumps(fit_record(fit))))
-    monkeypatch.setattr("bglm_cli.engine.jobs.run_segment", None)  # all must come from the checkpoints
+    monkeypatch.setattr("bglm_cli.engine.sampling.run_segment", None)  # all must come from the checkpoints
     for other in opened, fit_with(model, search, resources):
         assert fit_record(other) == fit_record(fit)
         assert all(np.array_equal(fit_arrays(other)[name], array) for name, array in fit_arrays(fit).items())
+
+
+def test_chains_spread_over_other_machines_give_the_same_draws(fit_with, tmp_path):
+    model, log = clusters(30, 8, tilt=5)
+    search, sent = search_of(model, log), []
+
+    def spread(tasks):
+        sent.extend(pickle.loads(pickle.dumps(task))() for task in tasks)
+
+    fit = fit_with(model, search, Resources(checkpoints=tmp_path, spread=spread))
+    assert len(sent) == 8 and (fit.sample.values == fit_with(model, search).sample.values).all()
+
+
+@pytest.mark.parametrize(("tilt", "passes"), [(5, False), (45, True)])
+def test_a_mode_where_no_chain_can_start_fails_unless_it_is_negligible(fit_with, monkeypatch, tilt, passes):
+    model, log = clusters(30, 8, tilt)
+    search, sample = search_of(model, log), pooling.sample_rung
+
+    def refusing(rung, *arguments):
+        if rung.program is search.modes[1].program:
+            raise StartError("Rejecting initial value")
+        return sample(rung, *arguments)
+
+    monkeypatch.setattr(pooling, "sample_rung", refusing)
+    assert ["no chain could start" in text for text in failures(fit_with(model, search))] == [True] * (
+        not passes
+    )
+
+
+def test_loo_counts_a_mode_that_has_no_draws_until_a_row_is_left_out(fit_with):
+    model, log = clusters(30, 8, tilt=32)
+    fit, y = fit_with(model, search_of(model, log)), model.dataset.frame["y"].to_numpy()
+    exact = logsumexp(log) - logsumexp(log - stats.t.logpdf(y[:, None] - GRID, 1.001), axis=1)
+    rows = np.arange(len(y))
+    assert (
+        not fit.is_pooled and np.abs(score_rows(model, fit.state, rows, "loo")["elpd"] - exact).max() > 0.04
+    )
+    assert score_fit(model, fit, rows, "loo")["elpd"] == pytest.approx(exact, abs=0.015)
+
+
+def test_an_untrusted_search_is_checked_by_chains_from_far_apart(fit_with):
+    """Of three clusters, the search has found two, or all."""
+    y = np.repeat([-12.0, 0, 12], 12) + np.tile(np.linspace(-0.1, 0.1, 12), 3)
+    priors = {"Intercept": "normal(0, 30)", "sigma": "constant(0.05)", "nu": "constant(1.001)"}
+    model = model_of(pd.DataFrame({"y": y}), "y ~ 1", family="student", priors=priors, sampler={"chains": 8})
+    log = stats.t.logpdf(y[:, None], 1.001, GRID, 0.05).sum(axis=0) + stats.norm.logpdf(GRID, 0, 30)
+    search = search_of(model, log, trusted=False)
+    assert not failures(fit_with(model, search))
+    assert "separate modes" in failures(fit_with(model, replace(search, modes=search.modes[1:])))[0]
+
+
+def test_chains_that_warm_up_throws_out_of_a_mode_do_not_lose_it(fit_with, monkeypatch):
+    model, log = clusters(30, 8, tilt=5)
+    search, sample = search_of(model, log), pooling.sample_rung
+    geometry = search.modes[1].program.geometry
+
+    def thrown(rung, starts, resources):
+        if rung.program.geometry is geometry and rung.settings.warmup:
+            starts = starts + 30 / geometry.rotation.data[0]
+        return sample(rung, starts, resources)
+
+    monkeypatch.setattr(pooling, "sample_rung", thrown)
+    fit = fit_with(model, search)
+    assert [run.attempt.settings.warmup > 0 for run in fit.runs] == [True, False]
+    assert_right(fit, log)

@@ -191,11 +191,13 @@ def _hypotheses(finding: Finding) -> Iterator[str]:
 
 def _evidence(test: Tested) -> Iterator[str]:
     if odds := test.odds:
-        error = f" (Monte Carlo error {100 * odds.error:.1g} percentage points)" if odds.error else ""
-        if odds.bound:  # as few effective draws may not support "> 99.9%"
-            yield f"It held in {'every' if odds.probability else 'no'} draw, for odds {odds.text}."
+        if odds.bound:  # rounded outwards, and no finer than the effective draws support
+            tail = math.ceil(1000 / (1 + math.exp(abs(odds.log_odds.value)))) / 10
+            chance = f"> {100 - tail:.1f}% (every draw)" if odds.probability else f"< {tail:.1f}% (no draw)"
         else:
-            yield f"Its probability was {share_text(odds.probability)}{error}."
+            error = float(f"{100 * (odds.error or 0):.1g}")
+            chance = f"{share_text(odds.probability)} (Monte Carlo error {error:g} percentage points)"
+        yield f"The probability that {test.statement.text} was {chance}."
     if factor := test.factor:
         sides = (
             "of the hypothesis against its complement" if odds else "of the fitted model against this null"

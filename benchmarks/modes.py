@@ -31,7 +31,7 @@ def fit_verdict(problem: Problem, folder: Path) -> str:
     """What `bglm fit` makes of the problem."""
     problem.table.to_csv(folder / "table.csv", index=False)
     (folder / "spec.yaml").write_text(yaml.safe_dump({"data": "table.csv", **problem.spec}))
-    arguments = ["fit", str(folder / "spec.yaml"), "--out", str(folder / "out"), "--json"]
+    arguments = ["fit", str(folder / "spec.yaml"), "--out", str(folder / "out"), "--json", "--no-plots"]
     result = CliRunner().invoke(bglm, arguments, catch_exceptions=False)
     if result.exit_code not in (0, 3):
         return f"exit {result.exit_code}"
@@ -64,21 +64,20 @@ def main() -> int:
     parser.add_argument("--problems", type=int, default=50, help="of each kind")
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--search-only", action="store_true")
-    options, faults = parser.parse_args(), 0
+    options = parser.parse_args()
     judge = search_verdict if options.search_only else fit_verdict
-    for kind in options.kinds or KINDS:
-        verdicts, several = Counter[str](), 0
-        for seed in range(options.first_seed, options.first_seed + options.problems):
+    counts = {kind: Counter[str]() for kind in options.kinds or KINDS}
+    for seed in range(options.first_seed, options.first_seed + options.problems):
+        for kind, count in counts.items():
             problem = problem_of(kind, seed)
             with tempfile.TemporaryDirectory() as folder:
                 verdict = judge(problem, Path(folder))
-            verdicts[verdict] += 1
-            several += any(sum(b[2] > 0.01 for b in each.basins()) > 1 for each in problem.exact.values())
-            if verdict not in ("right, exit 0", "found"):
-                print(f"  {kind} {seed}: {verdict}", file=sys.stderr, flush=True)
-        faults += sum(verdicts[fault] for fault in _FAULTS)
-        print(f"{kind}: {several} with several modes that matter; {dict(verdicts)}", flush=True)
-    return int(faults > 0)
+            modes = max(sum(mass > 0.01 for *_, mass in each.basins()) for each in problem.exact.values())
+            count.update([verdict, *["several modes"] * (modes > 1)])
+            print(f"{kind} {seed}: modes {modes}; {verdict}", file=sys.stderr, flush=True)
+    for kind, count in counts.items():
+        print(f"{kind}: {dict(count)}")
+    return int(any(count[fault] for count in counts.values() for fault in _FAULTS))
 
 
 if __name__ == "__main__":

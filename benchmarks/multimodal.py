@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
+from scipy.ndimage import binary_dilation
 from scipy.optimize import brentq
 from scipy.special import gammaln, logsumexp
 
@@ -60,6 +61,27 @@ def _log_half_t(scale: np.ndarray) -> np.ndarray:
 _HALF_T = "student_t(3, 0, 2.5)"
 
 
+def _log_sum(terms: np.ndarray) -> np.ndarray:
+    return np.asarray(terms.max(axis=0) + np.log(np.exp(terms - terms.max(axis=0)).sum(axis=0)))
+
+
+def _two_grids(
+    log_density: Callable[[float, np.ndarray], np.ndarray],
+    rows: np.ndarray,
+    columns: np.ndarray,
+    depth: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A grid seven times as fine as this one, and the log density: exact within `depth` of the peak."""
+    coarse = np.array([log_density(row, columns) for row in rows])
+    near = binary_dilation(coarse > coarse.max() - depth, np.ones((3, 3)))
+    fine, near = (each.repeat(7, axis=0).repeat(7, axis=1) for each in (coarse, near))
+    steps = np.arange(-3, 4) / 7
+    rows, columns = ((each[:, None] + steps * (each[1] - each[0])).ravel() for each in (rows, columns))
+    for index in np.flatnonzero(near.any(axis=1)):
+        fine[index, near[index]] = log_density(rows[index], columns[near[index]])
+    return rows, columns, fine
+
+
 def _balanced(
     log_mass: Callable[[float], np.ndarray], side: np.ndarray, low: float, high: float, random: Random
 ) -> float:
@@ -93,20 +115,17 @@ def contaminated(random: Random) -> Problem:
     nu = np.array([round(random.uniform(1.01, 1.5), 2)]) if is_fixed else 1 + np.geomspace(0.005, 150, 36)
     log_nu = np.zeros(1) if is_fixed else stats.gamma.logpdf(nu, 2, scale=10) + np.log(nu - 1)
     # The likelihood's sum over rows depends on sigma and nu only through s = nu sigma^2.
-    a, b, s = np.linspace(-6, 14, 161), np.linspace(-5, 6, 441), np.geomspace(0.01, 1e4, 48)
-    sigma = np.sqrt(s[:, None] / nu)
-    log_rest = (
-        n * (gammaln((nu + 1) / 2) - gammaln(nu / 2) - 0.5 * np.log(s[:, None])) + _log_half_t(sigma) + log_nu
-    )
-    log_mass = np.empty((len(a), len(b)))
-    for index, level in enumerate(a):
-        squares = ((y - level - b[:, None] * (x - x.mean())) ** 2).astype(np.float32)
-        sums = np.log(1 + squares[:, None] / s[:, None].astype(np.float32)).sum(axis=2)
-        terms = (log_rest.astype(np.float32) - (nu.astype(np.float32) + 1) / 2 * sums[..., None]).reshape(
-            len(b), -1
-        )
-        log_mass[index] = terms.max(axis=1) + np.log(np.exp(terms - terms.max(axis=1)[:, None]).sum(axis=1))
-    log_mass += stats.norm.logpdf(a, 3, 4)[:, None]
+    s = np.geomspace(0.01, 1e4, 48)[:, None]
+    log_rest = n * (gammaln((nu + 1) / 2) - gammaln(nu / 2) - 0.5 * np.log(s))
+    log_rest = (log_rest + _log_half_t(np.sqrt(s / nu)) + log_nu).astype(np.float32)
+
+    def log_density(a: float, b: np.ndarray) -> np.ndarray:
+        squares = ((y - a - b[:, None] * (x - x.mean())) ** 2).astype(np.float32)
+        sums = np.log(1 + squares[:, None] / s.astype(np.float32)).sum(axis=2)
+        terms = log_rest - (nu.astype(np.float32) + 1) / 2 * sums[..., None]
+        return np.asarray(_log_sum(terms.reshape(len(b), -1).T) - 0.5 * ((a - 3) / 4) ** 2)
+
+    a, b, log_mass = _two_grids(log_density, np.linspace(-6, 14, 81), np.linspace(-5, 6, 161), 20)
     by_slope = logsumexp(log_mass, axis=0)
     mean = _balanced(lambda mean: by_slope + stats.norm.logpdf(b, mean, 1.5), b > slope / 2, -4, 5, random)
     log_mass += stats.norm.logpdf(b, mean, 1.5)
@@ -123,20 +142,18 @@ def _curve(
 ) -> Problem:
     """y ~ a * shape(x, u, v) with normal priors on a, u and v, of which a integrates out in closed form."""
     (mean, sd), *others = priors
-    u, v = (
-        np.linspace(m - 4.5 * s, m + 4.5 * s, size) for (m, s), size in zip(others, (1201, 500), strict=True)
-    )
     sigma = np.geomspace(0.03, 12, 50)[:, None]
-    log_mass = np.empty((len(u), len(v)))
-    for index, value in enumerate(u):
-        curve = shape(x, value, v[:, None])
+    log_sigma = _log_half_t(sigma) - (len(x) - 1) * np.log(sigma)
+
+    def log_density(u: float, v: np.ndarray) -> np.ndarray:
+        curve = shape(x, u, v[:, None])
         residuals, variance = y - mean * curve, sigma**2 + sd**2 * (curve**2).sum(axis=1)
         squares = (residuals**2).sum(axis=1) - sd**2 * (residuals * curve).sum(axis=1) ** 2 / variance
-        terms = (
-            _log_half_t(sigma) - (len(x) - 1) * np.log(sigma) - 0.5 * (np.log(variance) + squares / sigma**2)
-        )
-        log_mass[index] = terms.max(axis=0) + np.log(np.exp(terms - terms.max(axis=0)).sum(axis=0))
-    log_mass += stats.norm.logpdf(u, *others[0])[:, None] + stats.norm.logpdf(v, *others[1])
+        log_prior = sum(-0.5 * ((value - m) / s) ** 2 for value, (m, s) in zip((u, v), others, strict=True))
+        return np.asarray(_log_sum(log_sigma - 0.5 * (np.log(variance) + squares / sigma**2)) + log_prior)
+
+    rows, columns = (np.linspace(m - 5 * s, m + 5 * s, 301) for m, s in others)
+    u, v, log_mass = _two_grids(log_density, rows, columns, 10)
     texts = {f"b_{name}": f"normal({m!r}, {s!r})" for name, (m, s) in zip("auv", priors, strict=True)}
     spec = {
         "formula": [f"y ~ {formula}", "a + u + v ~ 1"],

@@ -19,6 +19,7 @@ _COSTLY_WORK = 5000
 _LEAST_ADAPT_DELTA = 0.55
 _STEPS = (0.5, 0.3, 0.15)  # cross a standard normal in 7, 15 and 31 steps; trajectories only double
 _MANY_DIMENSIONS = 80
+_LONGER = 5
 _SEGMENT_WORK = 4e7  # draws times work: about a minute between checkpoints
 
 _Plan = tuple[Path, int, float, bool]  # with the warm-up, adapt_delta, and whether the metric adapts
@@ -77,7 +78,10 @@ def ladder(
         )
         if (path, settings) not in tried:
             tried.append((path, settings))
-            yield Rung(path, program, replace(settings, stream=(*stream, number)))
+            planned = Rung(path, program, replace(settings, stream=(*stream, number)))
+            # Sigma and a slope mix slowly against the true values of me(), however short the steps.
+            needs_length = number and model.measurements and sampler.thin == 1 and program.work < _COSTLY_WORK
+            yield planned.thinned(_LONGER) if needs_length else planned
 
 
 def _is_near_normal(program: Program) -> bool:

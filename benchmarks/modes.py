@@ -73,7 +73,7 @@ def main() -> int:
             with tempfile.TemporaryDirectory() as folder:
                 verdict = judge(problem, Path(folder))
             modes = max(sum(mass > 0.01 for *_, mass in each.basins()) for each in problem.exact.values())
-            count.update([verdict, *["several modes"] * (modes > 1)])
+            count.update([verdict, *["several modes"] * int(modes > 1)])
             print(f"{kind} {seed}: modes {modes}; {verdict}", file=sys.stderr, flush=True)
     for kind, count in counts.items():
         print(f"{kind}: {dict(count)}")

@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: help install demo examples test test-slurm lint lock calibrate bench scaling
+.PHONY: help install demo examples test test-slurm lint lock calibrate modes bench scaling
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-16s %s\n", $$1, $$2}'
@@ -46,6 +46,9 @@ lock: ## lock the dependencies again, for every platform and Python (needs uv)
 
 calibrate: $(INSTALLED) ## simulation-based calibration of every fast path
 	$(BIN)/python benchmarks/calibrate.py
+
+modes: $(INSTALLED) ## fit random multimodal problems, and hold the answers to quadrature
+	$(BIN)/python -m benchmarks.modes
 
 bench: $(INSTALLED) ## time bglm beside brms, rstanarm and Bambi; CASE=name runs one case
 	$(BIN)/python -m benchmarks.run $(BENCH_OPTIONS) $(CASE)

@@ -9,8 +9,9 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing
 from bglm_cli.families.base import Family
+from bglm_cli.families.links import Link
 from bglm_cli.families.outcome import INTERVAL, LEFT, OBSERVED, RIGHT, Outcome
-from bglm_cli.families.stan_likelihood import SHARED, argument_names, log_mass_functions, stem_of
+from bglm_cli.families.stan_likelihood import LOG_PHI, SQUAREPLUS, argument_names, log_mass_functions, stem_of
 from bglm_cli.families.stan_run import ReadableRow
 from bglm_cli.families.values import StanTerm, StanValue
 from bglm_cli.families.windows import censoring_window, truncation_window
@@ -28,11 +29,10 @@ _FARTHEST = 1e15  # of a truncated replicate that is found by bisection
 
 def offered_functions(family: Family) -> tuple[str, ...]:
     """The Stan functions that a response of this family may call, each after those that it calls itself."""
-    return (
-        *SHARED,
-        *family.stan_functions,
-        *(log_mass_functions(family) if "trunc" in family.additions else ()),
-    )
+    tails = log_mass_functions(family) if "trunc" in family.additions else ()
+    # Densities are taken a row at a time, so overloads for vectors are left out. Links do act on vectors.
+    own = (definition.partition("\nvector ")[0] for definition in (LOG_PHI, *family.stan_functions))
+    return (SQUAREPLUS, *own, *tails)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class ReadableResponse:
     def weights(self) -> Expr | None:
         """What multiplies each row's log likelihood."""
         weights = self.outcome.weights
-        return None if weights is None else self.writer.column(self.additions["weights"], weights)
+        return None if weights is None else self.writer.column(self.additions["weights"], weights, "weights")
 
     @cached_property
     def _given(self) -> dict[str, StanValue]:
@@ -137,7 +137,7 @@ class ReadableResponse:
     def _formal(self) -> tuple[dict[str, StanValue], str]:
         """The parameters as a function's arguments, each on its link's scale, and their declarations."""
         formal = {
-            name: StanValue(linked_name(name, each), each.link) for name, each in self.row.values.items()
+            name: StanValue(linked_name(name, each.link), each.link) for name, each in self.row.values.items()
         }
         types = {dpar.name: "real" for dpar in self.family.parameters} | {"trials": "int"}
         return formal, ", ".join(
@@ -231,10 +231,14 @@ class ReadableResponse:
         cases.append(("", "observed", self._density))
         return choose(*((test, word, [f"{own} = {value or 0};"]) for test, word, value in cases))
 
+    def _draw(self, row: ReadableRow) -> Expr:
+        if built_in := self.family.stan_built_in(row):
+            return built_in.draw
+        return call(f"{self._stem}_rng", *(Expr(each.linear) for each in row.values.values()))
+
     def _write_replicates(self) -> None:
         writer, family = self.writer, self.family
-        built_in = family.stan_built_in(self.row)
-        draw = built_in.draw if built_in else call(f"{self._stem}_rng", *self._arguments)
+        draw = self._draw(self.row)
         stan_type = f"array[{writer.n_rows}] int" if family.discrete else f"vector[{writer.n_rows}]"
         if self.outcome.y.ndim == 2:
             stan_type = f"array[{writer.n_rows}, {self.outcome.y.shape[1]}] int"
@@ -254,16 +258,10 @@ class ReadableResponse:
         family, support = self.family, self.family.support
         formal, declared = self._formal
         row = ReadableRow(formal, Expr("y"))
-        built_in = family.stan_built_in(row)
-        draw = (
-            built_in.draw
-            if built_in
-            else call(f"{self._stem}_rng", *(Expr(v.linear) for v in formal.values()))
-        )
         natural = ", ".join(str(row[name].value) for name in argument_names(family))
         text = _WITHIN_RNG.format(
             declared=declared,
-            draw=draw,
+            draw=self._draw(row),
             mass=f"{stem_of(family)}_log_mass",
             natural=natural,
             least=literal(max(support.lower, -_FARTHEST)),
@@ -296,10 +294,9 @@ real STEM_rng(real from, real to, {declared}) {{
 }}"""
 
 
-def linked_name(dpar: str, value: StanValue | StanTerm) -> str:
+def linked_name(dpar: str, link: Link) -> str:
     """What a parameter is called on the scale of its link, such as log_sigma."""
-    link = {"identity": "", "1/mu^2": "inverse_square_"}.get(value.link.name, f"{value.link.name}_")
-    return link + dpar
+    return {"identity": "", "1/mu^2": "inverse_square_"}.get(link.name, f"{link.name}_") + dpar
 
 
 def write_likelihood(

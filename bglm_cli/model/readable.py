@@ -188,7 +188,7 @@ def _distribution(
         elif (expression := submodel.predicted.get(dpar.name)) is not None:
             link = submodel.response.link(dpar.name)
             text = joined(
-                linked_name(dpar.name, StanValue("", link)), submodel.name if len(model.submodels) > 1 else ""
+                linked_name(dpar.name, link), submodel.name if len(model.submodels) > 1 else ""
             )
             if isinstance(expression, str):
                 linear = predictor(expression, text)

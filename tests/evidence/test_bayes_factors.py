@@ -10,7 +10,6 @@ ONES = np.ones(30)
 INTERCEPT = 4 * np.ones((30, 30))
 SCALES = {"": 1, "_half": 0.5, "_double": 2, "_tenfold": 10}
 # A plain fit compiles a program for each model, so few tests take that path.
-fast_path = pytest.mark.parametrize("path", ["auto"])
 both_paths = pytest.mark.parametrize("path", ["auto", "plain"])
 
 
@@ -50,16 +49,15 @@ def test_normal_prior_with_sigma_unknown(spec, table, hypotheses, compared, path
     assert found["log_marginal_likelihood"] == close(with_slopes(y, x, 1))
 
 
-@fast_path
 @pytest.mark.parametrize("response", ["near", "far"])
-def test_null_on_the_bound_of_a_half_normal(spec, table, hypotheses, compared, path, response):
+def test_null_on_the_bound_of_a_half_normal(spec, table, hypotheses, compared, response):
     y, x = table[response].to_numpy(), table.x.to_numpy()
 
     def marginal(factor):
         prior = stats.halfnorm(scale=factor)
         return any_prior(y, x, lambda b, _: prior.logpdf(b), np.linspace(0, 4, 801), INTERCEPT)
 
-    model = spec(f"{response} ~ x", rest=f"sampler: {{path: {path}}}", b='{prior: "normal(0, 1)", lb: 0}')
+    model = spec(f"{response} ~ x", b='{prior: "normal(0, 1)", lb: 0}')
     assert_at_all_scales(hypotheses(model, "x = 0")[0], lambda factor: marginal(factor) - intercept_only(y))
     assert compared(model, "--method", "bridge")["models"][0]["log_marginal_likelihood"] == close(marginal(1))
 
@@ -74,9 +72,8 @@ def test_priors_with_their_own_support(spec, table, hypotheses, prior):
     assert outside["log_bf10"] is None and "outside the range" in outside["note"]
 
 
-@fast_path
 @pytest.mark.parametrize("response", ["near", "far"])
-def test_prior_on_the_effect_size_leaves_sigma_its_own_prior(spec, table, hypotheses, path, response):
+def test_prior_on_the_effect_size_leaves_sigma_its_own_prior(spec, table, hypotheses, response):
     y, x = table[response].to_numpy(), table.x.to_numpy()
 
     def truth(factor):
@@ -86,15 +83,14 @@ def test_prior_on_the_effect_size_leaves_sigma_its_own_prior(spec, table, hypoth
         return any_prior(y, x, prior, np.linspace(-2, 4, 601), INTERCEPT) - intercept_only(y)
 
     scaled = '{prior: "cauchy(0, 0.707)", scale: sigma}'
-    model = spec(f"{response} ~ x", rest=f"sampler: {{path: {path}}}", b=scaled)
+    model = spec(f"{response} ~ x", b=scaled)
     assert_at_all_scales(hypotheses(model, "x = 0")[0], truth)
 
 
-@fast_path
 @pytest.mark.parametrize("response", ["near", "far"])
-def test_sums_and_joint_nulls(spec, table, hypotheses, path, response):
+def test_sums_and_joint_nulls(spec, table, hypotheses, response):
     y, both = table[response].to_numpy(), table[["x", "w"]].to_numpy()
-    model = spec(f"{response} ~ x + w", rest=f"sampler: {{path: {path}}}")
+    model = spec(f"{response} ~ x + w")
     equal, joint, respelt, shifted = hypotheses(model, "x = w", "x = 0 & w = 0", "x = w = 0", "2 * x - 1 = 0")
 
     def free(factor):

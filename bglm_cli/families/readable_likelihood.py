@@ -13,7 +13,7 @@ from bglm_cli.families.links import Link
 from bglm_cli.families.outcome import INTERVAL, LEFT, OBSERVED, RIGHT, Outcome
 from bglm_cli.families.stan_likelihood import LOG_PHI, SQUAREPLUS, argument_names, log_mass_functions, stem_of
 from bglm_cli.families.stan_run import ReadableRow
-from bglm_cli.families.values import StanTerm, StanValue
+from bglm_cli.families.values import StanValue
 from bglm_cli.families.windows import censoring_window, truncation_window
 from bglm_cli.stan.syntax import Expr, Lines, call, choose, density, indent, literal
 from bglm_cli.stan.writer import Writer, comments

@@ -11,7 +11,7 @@ from bglm_cli.families.windows import censoring_window, truncation_window
 from bglm_cli.stan import Fragment, called_functions
 from bglm_cli.stan.syntax import Expr, call, choose
 
-_LOG_PHI = """\
+LOG_PHI = """\
 // Log of the standard normal CDF. erfc underflows past 37 SDs, where the asymptotic series takes over.
 real log_Phi(real x) {
   if (x > -37) return log(0.5 * erfc(-x / sqrt2()));
@@ -25,7 +25,7 @@ vector log_Phi(vector x) {
   return result;
 }"""
 
-_SQUAREPLUS = """\
+SQUAREPLUS = """\
 real squareplus(real x) {
   return (x + sqrt(square(x) + 4)) / 2;
 }
@@ -33,7 +33,6 @@ vector squareplus(vector x) {
   return (x + sqrt(square(x) + 4)) / 2;
 }"""
 
-SHARED = (_LOG_PHI, _SQUAREPLUS)
 
 CENSORED, SURVIVING = -1, -2  # branches; a family's own are not negative
 
@@ -51,7 +50,7 @@ def likelihood_fragment(family: Family, run: Run) -> Fragment:
     """The fast path's loop over runs, with the data and functions that it uses."""
     outcome = run.outcome
     body = family.stan(run)
-    definitions = (*SHARED, *family.stan_functions)
+    definitions = (LOG_PHI, SQUAREPLUS, *family.stan_functions)
     if outcome.censoring is not None or outcome.truncated:
         definitions += log_mass_functions(family)
     if outcome.censoring is not None:

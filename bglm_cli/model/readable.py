@@ -187,9 +187,7 @@ def _distribution(
             values[dpar.name] = StanValue(writer.scalar(submodel.scalars[dpar.name]).text)
         elif (expression := submodel.predicted.get(dpar.name)) is not None:
             link = submodel.response.link(dpar.name)
-            text = joined(
-                linked_name(dpar.name, link), submodel.name if len(model.submodels) > 1 else ""
-            )
+            text = joined(linked_name(dpar.name, link), submodel.name if len(model.submodels) > 1 else "")
             if isinstance(expression, str):
                 linear = predictor(expression, text)
             else:

@@ -15,7 +15,7 @@ from bglm_cli.program.multistart import NEGLIGIBLE, Multistart
 from bglm_cli.program.noncentred import starting_point
 from bglm_cli.program.plan import Path, fitted_program, noncentred_program
 from bglm_cli.program.program import Program
-from bglm_cli.program.restarts import restarts, strains
+from bglm_cli.program.restarts import has_rival_levels, outlying_level_starts, restarts, strains
 from bglm_cli.program.space import Space
 from bglm_cli.program.stand_in import hyperparameters, shrunken, stand_in, with_hyperparameters
 from bglm_cli.program.starts import diffuse_draws
@@ -155,6 +155,7 @@ def _search(model: Model) -> tuple[list[Mode], bool, bool]:
         origin = space.unconstrain(found[0].values[None])[0] if found else starting_point(model, space)
         thetas = np.vstack([origin, *(space.unconstrain(values[None]) for values in seeds)])
         is_rugged, trusted = _is_rugged(model), True
+        starts += [(values, None) for values in outlying_level_starts(first)] if first and is_rugged else []
         for surface, effects, is_exact in _surfaces(model, first, is_rugged):
             search = Multistart(surface)
             trusted &= search.run(surface.project(thetas, origin), is_rugged)
@@ -174,7 +175,10 @@ def _search(model: Model) -> tuple[list[Mode], bool, bool]:
                 _is_near(m, new.values) and _is_near(new, m.values) for m in found
             ):
                 found.append(new)
-    return sorted(found, key=lambda mode: -mode.log_mass), len(found) > 1, trusted and bool(found)
+    found.sort(key=lambda mode: -mode.log_mass)
+    if not found or (_is_rugged(model) and has_rival_levels(found[0].program)):
+        trusted = False
+    return found, len(found) > 1, trusted
 
 
 def _surfaces(model: Model, first: Program | None, is_rugged: bool) -> Iterator[tuple[Surface, Array, bool]]:

@@ -17,12 +17,16 @@ from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
 from bglm_cli.priors.kernels import DOUBLE_EXPONENTIAL, LOGISTIC, NORMAL, UNIFORM
 from bglm_cli.priors.prior import Prior, fixed_at
-from bglm_cli.program.noncentred import prior_scale, scatter
+from bglm_cli.program.noncentred import prior_scale, scatter, starting_point
 from bglm_cli.program.plan import fitted_program
 from bglm_cli.program.program import Program
-from bglm_cli.terms.parameters import Parameter
+from bglm_cli.program.space import ABOVE
+from bglm_cli.terms.blocks import correlate_levels
+from bglm_cli.terms.parameters import Parameter, State
 
 _LOG_CONCAVE = (None, NORMAL, LOGISTIC, DOUBLE_EXPONENTIAL, UNIFORM)
+_RAY, _MOST_RAY_CELLS = np.linspace(0, 1, 80), 3e6
+_VALLEY, _RIVAL = 4.0, 4.0  # falls in log density: to the valley, and to a second mode that matters
 _STRAINED = 4.5  # a fall in a prior's log density from its median: 3 SDs of a normal
 _INFORMATIVE = 0.3  # a posterior SD over the prior's
 _PULLED = 0.25  # the log likelihood that the priors cost
@@ -39,6 +43,59 @@ def restarts(program: Program) -> Iterator[Array]:
         yield from _coefficient_sides(program, values)
         yield from _dispersion_sides(model, values)
         yield from _other_sds(program, values)
+
+
+def outlying_level_starts(program: Program) -> Iterator[Array]:
+    """(P,) values with the SDs far smaller, and far larger: a stray group may be outliers, or not."""
+    model, values = program.model, program.centre.values[0]
+    usual = program.space.constrain(starting_point(model, program.space)[None])[0][0]
+    sds = [i for block in model.blocks if block.is_grouping for i in block.covariance.sds]
+    is_sd = np.isin(range(len(values)), sds) & (program.space.ranges == ABOVE)
+    lower = np.where(is_sd, program.space.bounds[0], 0)
+    is_spread = np.array([parameter.is_spread for parameter in model.parameters])
+    if is_sd.any():
+        yield np.where(is_sd, lower + (values - lower) / 20, values)
+        yield np.where(
+            is_sd, lower + (np.maximum(values, usual) - lower) * 20, np.where(is_spread, usual, values)
+        )
+
+
+def has_rival_levels(program: Program) -> bool:
+    """Whether some level's effects have a second mode of their own, beyond a valley that chains seldom cross.
+
+    Such modes combine freely between levels, so they cannot be listed.
+    """
+    model, state, rng = program.model, program.centre, np.random.default_rng(0)
+    for block in model.blocks:
+        if not (block.is_grouping and block.is_diagonal):
+            continue
+        rows = model.rows
+        loadings = sum(abs(each.sparse_effects(model.n_effects)) for each in rows.predictors.values())
+        by_level = sparse.vstack([sparse.eye_array(len(block.levels))] * block.width)
+        members = (sparse.csr_array(loadings)[:, block.span] @ by_level > 0).astype(float)
+        root, precision = block.covariance.root(state.values)[0], block.covariance.precision(state.values)[0]
+        here = block.by_coefficient(state.effects)[0]
+        n_rays = int(np.clip(_MOST_RAY_CELLS / len(rows) / len(_RAY), 2, 2 if block.width == 1 else 40))
+        for ray in range(n_rays):
+            # Each level moves along its own line, to a point that its prior finds barely plausible.
+            direction = (
+                rng.standard_normal(here.shape) if block.width > 1 else np.full(here.shape, (-1.0) ** ray)
+            )
+            moved = here + _RAY[:, None, None] * (
+                4 * root @ (direction / np.linalg.norm(direction, axis=0)) - here
+            )
+            effects = state.effects.repeat(len(_RAY), axis=0)
+            effects[:, block.span] = moved.reshape(len(_RAY), -1)
+            trial = State(state.values.repeat(len(_RAY), axis=0), correlate_levels(model.blocks, effects))
+            found = np.nan_to_num(
+                model.log_likelihood(trial.values, rows.linear(trial), rows), nan=-1e300, neginf=-1e300
+            )
+            found = found @ members - 0.5 * np.einsum("sqj,qr,srj->sj", moved, precision, moved)
+            peak = np.maximum.accumulate(found)
+            valley = np.minimum.accumulate(np.where(found < peak - _VALLEY, found, np.inf))
+            if ((found > valley + _VALLEY) & (found > peak - _RIVAL)).any():
+                return True
+    return False
 
 
 def strains(model: Model, values: Array) -> Array:

@@ -227,3 +227,24 @@ def test_the_slope_of_a_noisy_predictor_is_near_its_moment_estimate(n, reliabili
     assert mode.path == "fast" and mode.values[position(model, "bsp_mexs")] == pytest.approx(
         expected, rel=0.1
     )
+
+
+def with_a_stray_group(shift, rows=slice(4)):
+    table = grouped_table(groups=15, per_group=4, sd=0)
+    table["y"] += np.random.default_rng(0).normal(size=15).repeat(4)
+    table.loc[table.index[rows], "y"] += shift
+    return table
+
+
+def test_a_stray_group_is_all_outliers_at_one_mode_and_has_its_own_effect_at_another():
+    model = model_of(with_a_stray_group(30), "y ~ 1 + (1 | g)", family="student")
+    sds = [mode.values[position(model, "sd_g__Intercept")] for mode in find_modes(model, "fast").modes]
+    assert min(sds) < 2 and max(sds) > 5
+
+
+def test_a_level_with_two_modes_of_its_own_is_not_trusted():
+    """Group effects are wide enough for the first level to follow either half of its rows."""
+    table = with_a_stray_group(60, slice(2))
+    table["y"] += np.append(-30, 50 * np.random.default_rng(1).normal(size=14)).repeat(4)
+    assert not find_modes(model_of(table, "y ~ 1 + (1 | g)", family="student"), "fast").trusted
+    assert find_modes(model_of(TABLE, "y ~ x + (1 + x | g)", family="student"), "fast").trusted

@@ -79,5 +79,8 @@ def _caveats(compared: Sequence[ComparedModel], by_method: ByMethod) -> Iterator
             )
     groupings = [block.label for each in compared for block in each.model.blocks if block.is_grouping]
     if groupings and units == {"row"}:
-        advice = f"For new groups, add --group, as in --group {shlex.quote(groupings[0].strip('`'))}."
+        columns = {name for each in compared for name in each.model.dataset.frame}
+        column = next((name for label in groupings if (name := label.strip("`")) in columns), None)
+        example = f", as in --group {shlex.quote(column)}" if column else " with a column that labels them"
+        advice = f"For new groups, add --group{example}."
         yield f"These scores are for new rows of known groups. {advice}"

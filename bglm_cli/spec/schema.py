@@ -97,7 +97,8 @@ class SamplerSpec(Section):
     max_treedepth: Annotated[Count, Field(le=30)] = Field(10, description="The sampler's largest tree depth.")
     thin: Annotated[Count, Field(le=10**6)] = Field(1, description="Keep one iteration in this many.")
     path: Literal["auto", "plain"] = Field(
-        "auto", description="`plain` turns off the fast paths. The posterior is the same."
+        "auto",
+        description="`plain` samples the readable Stan program, with no shortcuts. The posterior is the same.",
     )
 
 

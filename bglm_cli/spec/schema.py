@@ -98,7 +98,7 @@ class SamplerSpec(Section):
     thin: Annotated[Count, Field(le=10**6)] = Field(1, description="Keep one iteration in this many.")
     path: Literal["auto", "plain"] = Field(
         "auto",
-        description="`plain` samples the readable Stan program, with no shortcuts. The posterior is the same.",
+        description="`plain` samples the readable Stan program instead. The posterior is the same.",
     )
 
 

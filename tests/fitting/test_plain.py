@@ -5,9 +5,11 @@ import pytest
 
 from bglm_cli.engine.settings import Resources
 from bglm_cli.errors import ToolchainError
-from bglm_cli.fitting.fit import extend_fit, fit_model
+from bglm_cli.fitting.fit import extend_fit, fit_model, refitter
 from bglm_cli.fitting.plain import PlainProgram
 from bglm_cli.model.readable import ReadableProgram
+from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.record import fit_arrays, fit_record, open_fit
 from bglm_cli.program.modes import find_modes
 from tests.models import grouped_table, model_of
 
@@ -53,3 +55,14 @@ def test_a_density_that_differs_from_stans_gives_no_fit(monkeypatch):
     monkeypatch.setattr(ReadableProgram, "log_density", lambda *arguments: own(*arguments) + 1)
     with pytest.raises(ToolchainError, match="differs"):
         fit_model(MODEL, MODEL.spec.sampler.model_copy(update={"draws": 10, "warmup": 30}))
+
+
+def test_a_plain_fit_of_format_1_extends_in_the_coordinates_that_it_sampled():
+    sampler = MODEL.spec.sampler.model_copy(update={"draws": 50, "warmup": 100})
+    rough = refitter(Fit(MODEL, sampler, None, ()))(MODEL, 0)
+    record = fit_record(rough)
+    record["parts"][0]["path"] = "plain"
+    del record["parts"][0]["trusted"]
+    old = open_fit(MODEL, fit_arrays(rough), record)
+    assert rough.runs[0].attempt.path == "rough"
+    assert (extend_fit(old, 20).state.values == extend_fit(rough, 20).state.values).all()

@@ -50,3 +50,9 @@ def test_a_saved_spec_that_names_no_default_priors_has_those_of_brms(project):
     path.write_text(json.dumps(manifest))
     project.bglm("report", "saved/model", "--no-plots")
     assert "default_priors: brms" in (project / "saved/model/report.md").read_text(encoding="utf-8")
+
+
+def test_only_a_fit_of_format_1_is_stale_for_missing_a_mode(kept, monkeypatch, request):
+    monkeypatch.setattr("bglm_cli.program.modes.misses_a_mode", lambda model, values: True)
+    ran = kept.bglm("fit", "model.yaml", "--out", "saved", "--no-fit", "--no-plots", status=None)
+    assert (ran.status == 2 and "missed a mode" in ran.stderr) == (request.node.callspec.params["kept"] == 1)

@@ -2,12 +2,25 @@
 
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+
+_listeners: list[Callable[[str], None]] = [lambda text: print(text, file=sys.stderr, flush=True)]
 
 
 def notice(message: str) -> None:
-    """Say on standard error that something slow has begun."""
-    print(f"{message} ...", file=sys.stderr, flush=True)
+    """Say that something slow has begun: by default, on standard error."""
+    _listeners[-1](f"{message} ...")
+
+
+@contextmanager
+def notices_to(listener: Callable[[str], None]) -> Iterator[None]:
+    """Send the notices of every thread to a function instead."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
 
 
 class IterationCounter:

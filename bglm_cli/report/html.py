@@ -1,13 +1,15 @@
-"""A document as one HTML file, with its style and pictures inside and no script."""
+"""HTML with its style and pictures inside and no script: a whole document, or a part of a notebook."""
 
 import struct
 from base64 import b64encode
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from bglm_cli.report.document import Document
+from bglm_cli.report.document import Document, Element
 from bglm_cli.report.prose.notation import mathml
 from bglm_cli.report.terminal import printable
 
@@ -16,6 +18,16 @@ SCREEN_SCALE = 0.7  # CSS pixels to a picture's pixel: its small print then matc
 
 def html(document: Document) -> str:
     """The document as one page, with its pictures inside."""
+    return _environment().get_template("report.html").render(document=document)
+
+
+def html_fragment(blocks: Sequence[Element]) -> str:
+    """Blocks to put inside another page, such as a notebook, whose colours and fonts they take."""
+    return _environment().get_template("fragment.html").render(blocks=blocks)
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -30,7 +42,7 @@ def html(document: Document) -> str:
         "base64": lambda content: Markup(b64encode(content).decode()),
         "screen_size": _screen_size,
     }
-    return environment.get_template("report.html").render(document=document)
+    return environment
 
 
 def _shown(value: object) -> object:

@@ -18,25 +18,51 @@ MAX_BYTES = 1_000_000
 MAX_PARENTS = 20
 
 
-def load_spec(path: str | Path, overrides: Sequence[str] = ()) -> Spec:
-    """Read a spec and its parents. Each override is `KEY=VALUE`; a path in one is relative to the shell."""
+def load_spec(
+    path: str | Path, overrides: Sequence[str] = (), changes: Mapping[str, Any] | None = None
+) -> Spec:
+    """Read a spec and its parents, and lay `changes` and then each `KEY=VALUE` over them.
+
+    A path in either is relative to the working folder.
+    """
     path = _located(str(path), Path.cwd())
     entry, files = _read_chain(path, NOWHERE, ())
-    entry = _overridden(entry, overrides)
+    entry = _overridden(_changed(entry, changes), overrides)
     return validate({"name": path.stem, **plain(entry)}, Origin(path, files[1:], dict(places(entry))))
 
 
 def spec_from_mapping(
-    mapping: Mapping[str, Any], folder: str | Path = ".", overrides: Sequence[str] = ()
+    mapping: Mapping[str, Any],
+    folder: str | Path = ".",
+    overrides: Sequence[str] = (),
+    changes: Mapping[str, Any] | None = None,
 ) -> Spec:
     """A spec from plain values, with its paths relative to `folder`."""
     entry, parents = _inherit(_entry(mapping), Path(folder).absolute(), ())
-    return validate(plain(_overridden(entry, overrides)), Origin(None, parents))
+    return validate(plain(_overridden(_changed(entry, changes), overrides)), Origin(None, parents))
+
+
+def with_sections(spec: Spec, sections: Mapping[str, Any]) -> Spec:
+    """The spec with whole sections replaced by plain values, which are checked as a file's would be."""
+    checked = spec_from_mapping({"data": "-", "formula": spec.formula, **sections})
+    changed = spec.model_copy(update={key: getattr(checked, key) for key in sections})
+    kept = {keys: at for keys, at in spec._origin.places.items() if keys and keys[0] not in sections}
+    changed._origin = replace(spec._origin, places=kept)
+    return changed
 
 
 def spec_to_mapping(spec: Spec) -> dict[str, Any]:
     """The whole spec as plain JSON, from which `spec_from_mapping` makes it again."""
     return spec.model_dump(mode="json", exclude_none=True)
+
+
+def _changed(entry: Entry, changes: Mapping[str, Any] | None) -> Entry:
+    for key, value in (changes or {}).items():
+        if key == "extends":
+            raise InputError("Only one spec can be extended.", Where(key=key), "Write it in the spec itself.")
+        change = _prepared(nested_entry(key, _entry(value), entry), Path.cwd())
+        entry = replace(merge(entry, change), where=entry.where)
+    return entry
 
 
 def _overridden(entry: Entry, overrides: Sequence[str]) -> Entry:
@@ -47,9 +73,10 @@ def _overridden(entry: Entry, overrides: Sequence[str]) -> Entry:
 
 
 def _entry(value: Any) -> Entry:
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's and pandas's
     if isinstance(value, Mapping):
         return Entry({str(key): _entry(child) for key, child in value.items()}, NOWHERE)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return Entry([_entry(child) for child in value], NOWHERE)
     value = str(value) if isinstance(value, Path) else value
     return Entry(value, NOWHERE, None if value is None else str(value))

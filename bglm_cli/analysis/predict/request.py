@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
 from bglm_cli.analysis.effects.columns import grouping_columns, predictor_columns, with_fillers
 from bglm_cli.data.prepare import Dataset, prepare_new
@@ -24,7 +25,7 @@ class Request:
     """What to predict. The fields are the flags of `bglm predict`."""
 
     type: Literal["expected", "linear", "new"] = "expected"
-    new_data: Path | None = None
+    new_data: Path | pa.Table | None = None
     groups: Literal["given", "typical", "population", "new"] = "given"
     new_levels: Literal["draw", "typical", "refuse"] = "draw"
     dpar: str | None = None

@@ -90,3 +90,17 @@ def against_prior(figure: Figure) -> Sheet:
         ax.set_xlabel(item.text if item.prior else f"{item.text} (no density to draw)", size=8, color=PRIOR)
     sheet.legend([(Line2D([], [], **_PRIOR_LINE), "prior"), (Patch(color=tint(POSTERIOR, 0.3)), "posterior")])
     return sheet
+
+
+def priors(figure: Figure) -> Sheet:
+    """Each prior's density, where it has one of its own."""
+    sheet = parameter_panels(figure)
+    for ax, (name, text, curve) in zip(sheet.axes, figure.data["items"], strict=True):
+        if curve:
+            _shade(ax, curve, FAINT)
+            ax.plot(*curve, **_PRIOR_LINE)
+        else:
+            ax.set_xticks([])
+        _density_axes(ax, name, np.quantile(curve[1], 0.995) if curve else 1)  # a spike is cut
+        ax.set_xlabel(text if curve else f"{text} (no density to draw)", size=8, color=PRIOR)
+    return sheet

@@ -1,6 +1,7 @@
 """One figure as the bytes of PNG, SVG or PDF files."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from io import BytesIO
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -36,6 +37,7 @@ DRAWINGS: dict[str, Callable[[Figure], Sheet]] = {
     "densities.by_chain": densities.by_chain,
     "densities.with_rope": densities.with_rope,
     "densities.against_prior": densities.against_prior,
+    "densities.priors": densities.priors,
     "effects.curves": effects.curves,
     "effects.points": effects.points,
     "effects.intervals": effects.intervals,
@@ -60,9 +62,27 @@ DRAWINGS: dict[str, Callable[[Figure], Sheet]] = {
 def paint(figure: Figure, formats: Sequence[str] = ("png",)) -> dict[str, bytes]:
     """The figure's file in each format, by suffix."""
     with house_style():
-        sheet = DRAWINGS[figure.kind](figure)
-        lay_out(sheet, figure.title)
-        return {suffix: _encoded(sheet.page, suffix) for suffix in formats}
+        page = _page(figure)
+        return {suffix: _encoded(page, suffix) for suffix in formats}
+
+
+def draw(figure: Figure) -> Page:
+    """The figure as matplotlib's, to edit or save. A notebook shows it without pyplot or a backend."""
+    with house_style():
+        page = _page(figure)
+        FigureCanvasAgg(page).draw()  # ticks take their style when they are first drawn
+    vars(page)["_repr_png_"] = partial(_for_notebook, page)
+    return page
+
+
+def _page(figure: Figure) -> Page:
+    sheet = DRAWINGS[figure.kind](figure)
+    lay_out(sheet, figure.title)
+    return sheet.page
+
+
+def _for_notebook(page: Page) -> tuple[bytes, dict[str, int]]:
+    return _encoded(page, "png"), {"width": round(100 * page.get_figwidth())}
 
 
 def _encoded(page: Page, suffix: str) -> bytes:

@@ -1,0 +1,506 @@
+"""Models and fits as Python objects. Each method hands its arguments to the function that a command calls."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin, get_type_hints
+
+import numpy as np
+import pandas as pd
+
+from bglm_cli.api.process import in_python, require_count, warn, working
+from bglm_cli.api.results import PAINTING, Predictions, Report, Result, convergence_table
+from bglm_cli.data.files.typed import frame_to_arrow
+from bglm_cli.data.prepare import FRAME, with_frames
+from bglm_cli.errors import InputError, Where, suggest
+from bglm_cli.report.finding import Finding
+from bglm_cli.spec.data import DataSpec
+from bglm_cli.spec.load import load_spec, spec_from_mapping, with_sections
+from bglm_cli.spec.schema import Spec
+from bglm_cli.store.folder import saved_fits as fits_in
+from bglm_cli.workflow import analyses, saved_fits
+from bglm_cli.workflow.fitted import FittedModel, Inputs, extend, load_inputs, sample
+from bglm_cli.workflow.specs import program_of
+
+if TYPE_CHECKING:
+    from bglm_cli.analysis.comparison.result import Comparison
+    from bglm_cli.analysis.effects.result import Effects
+    from bglm_cli.analysis.hypotheses.testing import Hypotheses
+    from bglm_cli.analysis.ppcheck.result import PredictiveChecks
+    from bglm_cli.analysis.sensitivity.scaling import Sensitivity
+    from bglm_cli.analysis.summary.fit import FitSummary
+    from bglm_cli.analysis.summary.priors import PriorSummary
+
+File = str | os.PathLike[str]
+Keys = Mapping[str, Any]
+Names = str | Sequence[str]
+Method = Literal["loo", "waic", "kfold", "bridge"]
+
+
+class _Declared:
+    """What a model can show without any draws."""
+
+    _inputs: Inputs
+    _labels: pd.Index | None = None  # the index of the pandas DataFrame that the data came from
+
+    @property
+    def name(self) -> str:
+        """The spec's `name`."""
+        return self._inputs.label
+
+    def priors(self) -> "Result[PriorSummary]":
+        """Each parameter's prior, and where it came from."""
+        from bglm_cli.analysis.summary.priors import summarise_priors
+        from bglm_cli.report.findings.overviews import prior_figures
+        from bglm_cli.report.findings.summary import priors_finding
+
+        with working():
+            return Result(priors_finding(summarise_priors(self._inputs.model)), (), prior_figures)
+
+    def stancode(self, *, sampled: bool = False) -> str:
+        """The readable Stan program or, with `sampled`, the one that the fast path runs."""
+        with working():
+            return program_of(self._inputs.model, sampled)[0]
+
+    def standata(self, *, sampled: bool = False) -> dict[str, Any]:
+        """That program's data as numbers and lists, for cmdstanpy or a JSON file."""
+        with working():
+            _, data = program_of(self._inputs.model, sampled)
+        return {name: np.asarray(value).tolist() for name, value in data.items()}
+
+
+class Model(_Declared):
+    """A spec with its data, checked but not sampled. It takes the spec and its keys as `fit` does."""
+
+    def __init__(
+        self,
+        spec: File | Keys | None = None,
+        *,
+        data: Any = None,
+        formula: Names | None = None,
+        family: Names | None = None,
+        priors: Keys | None = None,
+        **keys: Any,
+    ) -> None:
+        with working():
+            read, frames = _read(
+                spec, _given(data=data, formula=formula, family=family, priors=priors, **keys)
+            )
+            self._inputs = load_inputs(with_frames(read, *frames) if frames else read)
+            analyses.check_declared(self._inputs.model)
+        self._labels = _labels_of(frames[0]) if frames else None
+
+    def fit(self, *, prior: bool = False, cores: int | None = None) -> "Fit":
+        """Draw from the posterior or, with `prior`, from the prior."""
+        from bglm_cli.fitting.prior_draws import refuse_flat_priors
+
+        with working(cores) as runner:
+            if prior:
+                refuse_flat_priors(self._inputs.model)
+                analyses.check_declared(self._inputs.model, prior)
+            for message in analyses.forewarnings(self._inputs.model):
+                runner.say(message)
+            made = Fit(sample(self._inputs, runner, prior), cores, self._labels)
+        made.summary()  # for its warnings
+        return made
+
+    @cached_property
+    def _description(self) -> Result[None]:
+        from bglm_cli.analysis.summary.description import describe_model
+        from bglm_cli.report.findings.summary import model_facts
+
+        model = self._inputs.model
+        facts = tuple(model_facts(describe_model(model)))
+        return Result(
+            Finding("", self.name, {}, facts=facts, notes=model.notes, warnings=model.dataset.notes)
+        )
+
+    def __repr__(self) -> str:
+        return repr(self._description)
+
+    def _repr_html_(self) -> str:
+        return self._description._repr_html_()
+
+
+class Fit(_Declared):
+    """A model with its draws, made by `fit` or `load`. No method changes it, and only `save` writes."""
+
+    def __init__(self, fitted: FittedModel, cores: int | None = None, labels: pd.Index | None = None) -> None:
+        self._fitted, self._inputs, self._cores, self._labels = fitted, fitted.inputs, cores, labels
+
+    @property
+    def passed(self) -> bool:
+        """Whether the chains passed every check of convergence."""
+        return not self.failures
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        """The checks of convergence that failed, each with its advice."""
+        return tuple(map(in_python, self._fitted.diagnosis.failures))
+
+    @property
+    def diagnostics(self) -> pd.DataFrame:
+        """Each check of convergence, with its value, limit and status."""
+        return convergence_table([self._fitted])
+
+    def summary(
+        self, *, group_effects: bool = False, interval: float | None = None, **keys: Any
+    ) -> "Result[FitSummary]":
+        """Estimates, intervals and diagnostics. `group_effects` adds the `r_` rows.
+
+        `interval` and any other key of the spec's `summary` section, such as `exponentiate`, replace its own.
+        """
+        from bglm_cli.report.findings.fit_figures import further_figures
+
+        if keys := _given(interval=interval, **keys):
+            keys = {"summary": self._inputs.model.spec.summary.model_dump() | keys}
+        found = (
+            self._analyse("fit", keys, group_effects=group_effects)
+            if keys or group_effects
+            else self._summary
+        )
+        return Result(_told(found), [self._fitted], further_figures)
+
+    def hypothesis(
+        self, *tests: str | Keys | Sequence[str | Keys], everything: bool = False
+    ) -> "Result[Hypotheses]":
+        """Test statements such as "x > 0" or "x = 0", or else the spec's hypotheses.
+
+        A test may be a mapping with the keys `test`, `name` and `rope`. `everything` adds a test of each
+        coefficient against zero.
+        """
+        listed = [test for each in tests for test in (each if isinstance(each, list | tuple) else [each])]
+        if all(isinstance(test, str) for test in listed):
+            return self._result("hypothesis", tests=listed, everything=everything)
+        if everything:
+            raise InputError("everything=True goes only with tests that are text.", remedy="Make two calls.")
+        return self._result("hypothesis", {"hypotheses": listed})
+
+    def effects(
+        self,
+        means: Names | Literal[1] | None = None,
+        *,
+        slopes: str | None = None,
+        by: Names | None = None,
+        at: Keys | None = None,
+        contrast: Literal["pairwise", "reference", "consecutive"] | None = None,
+        measure: Literal["difference", "ratio", "odds_ratio", "cohens_d"] | None = None,
+        average: Literal["grid", "observed"] | None = None,
+        groups: Literal["typical", "population", "each"] | None = None,
+        scale: Literal["response", "link"] | None = None,
+        dpar: str | None = None,
+        response: str | None = None,
+        name: str = "effect",
+        **keys: Any,
+    ) -> "Result[Effects]":
+        """Marginal means, contrasts or slopes. The arguments are the keys of one entry of `effects`.
+
+        With none it gives the spec's effects, or else the conditional effect of each term.
+        """
+        keys = _given(means=means, slopes=slopes, by=by, at=at, contrast=contrast, measure=measure, **keys)
+        keys |= _given(average=average, groups=groups, scale=scale, dpar=dpar, response=response)
+        return self._result("effects", {"effects": {name: keys}} if keys else {})
+
+    def predict(
+        self,
+        new_data: Any = None,
+        *,
+        type: Literal["expected", "linear", "new"] = "expected",
+        groups: Literal["given", "typical", "population", "new"] = "given",
+        new_levels: Literal["draw", "typical", "refuse"] = "draw",
+        dpar: str | None = None,
+        response: str | None = None,
+        ndraws: int | None = None,
+    ) -> Predictions:
+        """Predict the fitted rows, or those of `new_data`: a pandas or Polars DataFrame, or a file.
+
+        `type` asks for the mean, the linear predictor or new observations. `groups` says which group effects
+        to use, and `new_levels` what a group that was not fitted gets. `dpar` names a parameter to predict.
+        """
+        from bglm_cli.analysis.predict.request import Request
+        from bglm_cli.report.findings.overviews import prediction_figures
+
+        asked = {"type": type, "groups": groups, "new_levels": new_levels, "dpar": dpar, "response": response}
+        for key, hint in get_type_hints(Request).items():
+            if get_origin(hint) is Literal and key in asked:
+                _require_choice(key, asked[key], hint)
+        require_count("ndraws", ndraws)
+        labels = self._labels if new_data is None else _labels_of(new_data)
+        if new_data is not None:
+            new_data = Path(new_data).expanduser() if _is_file(new_data) else frame_to_arrow(new_data)
+        found = self._analyse("predict", {}, new_data=new_data, ndraws=ndraws, **asked)
+        predictions = Predictions(_told(found), [self._fitted], prediction_figures)
+        predictions.labels = labels
+        return predictions
+
+    def ppcheck(
+        self,
+        type: str | None = None,
+        *,
+        stat: Names | None = None,
+        group: str | None = None,
+        response: str | None = None,
+        ndraws: int | None = None,
+        **keys: Any,
+    ) -> "Result[PredictiveChecks]":
+        """One predictive check, with the keys of an entry of `checks.predictive`.
+
+        With no arguments it makes the spec's checks, or else those that suit the family.
+        """
+        keys = _given(type=type, stat=stat, group=group, response=response, ndraws=ndraws, **keys)
+        if not keys:
+            return self._result("ppcheck")
+        if not (type or stat):
+            raise InputError(f"{next(iter(keys))} describes one check, so it needs a type or a stat.")
+        spec = with_sections(self._inputs.model.spec, {"checks": {"predictive": [{"type": "stat", **keys}]}})
+        return self._result("ppcheck", asked=spec.checks.predictive)
+
+    def sensitivity(
+        self,
+        *,
+        refit: bool = False,
+        scales: float | Sequence[float] | None = None,
+        alternatives: Mapping[str, Keys] | None = None,
+        priors: Names | None = None,
+    ) -> "Result[Sensitivity]":
+        """How much the results owe to the priors, by power-scaling.
+
+        `refit` also fits with the priors half and twice as wide, `scales` with their scales so multiplied,
+        and `alternatives` under each named set of priors. `priors` names those to vary.
+        """
+        keys = _given(scales=scales, alternatives=alternatives, priors=priors)
+        section = {"sensitivity": self._inputs.model.spec.sensitivity.model_dump(exclude_none=True) | keys}
+        return self._result("sensitivity", section if keys else {}, scales=(0.5, 2.0) * bool(refit))
+
+    def report(self, path: File | None = None) -> Report:
+        """The report of the fit and all that its spec declares. With a `path`, it is also saved there."""
+        from bglm_cli.workflow.report import report_model
+
+        with working(self._cores) as runner:
+            parts = [
+                analyses.ReportPart("fit", self._summary),
+                *analyses.declared_parts(self._fitted, runner),
+            ]
+            failures = list(dict.fromkeys(text for part in parts for text in part.finding.failures))
+            with PAINTING:  # on one core, since more would fork the caller's process
+                report = Report(report_model(self._fitted, parts, ("png",), 1), failures)
+        if path is not None:
+            report.save(path)
+        warn(failures, dict.fromkeys(text for part in parts for text in part.finding.warnings))
+        return report
+
+    def draws(self) -> pd.DataFrame:
+        """A row for each draw and a column for each parameter and group effect, as `export` writes them."""
+        from bglm_cli.analysis.export import draw_tables
+
+        with working():
+            tables = [pd.DataFrame(dict(table), copy=True) for table in draw_tables(self._fitted.fit)]
+        return pd.concat(tables, ignore_index=True)
+
+    def to_arviz(self) -> Any:
+        """The draws, log-likelihood, replicates and data, for `arviz.summary`, `arviz.loo` and ArviZ's plots.
+
+        It is an `InferenceData` under ArviZ 0.x, and an `xarray.DataTree` under 1.x.
+        """
+        from bglm_cli.analysis.arviz_adapter import inference_data
+        from bglm_cli.analysis.export import netcdf_variables
+
+        with working():
+            return inference_data(netcdf_variables(self._fitted.fit, self._fitted.copies))
+
+    def extend(self, draws: int) -> "Fit":
+        """A new fit with this many more draws in each chain, made without another warm-up."""
+        require_count("draws", draws or 0)
+        if self._fitted.fit.prior_only:
+            raise InputError("Only a posterior can be extended.", remedy="Draw again, with more `draws`.")
+        with working(self._cores) as runner:
+            longer = Fit(extend(self._fitted, draws, runner), self._cores, self._labels)
+        longer.summary()  # for its warnings
+        return longer
+
+    def save(self, folder: File) -> Path:
+        """Make this the current fit of a folder, which `load` and every command can open.
+
+        A fit that is there already is kept as the one before. Draws from the prior go to its `prior` folder.
+        """
+        with working():
+            return saved_fits.save(self._fitted, Path(folder).expanduser()).path.parent.parent
+
+    @cached_property
+    def _summary(self) -> Finding:
+        return self._analyse("fit")
+
+    def _analyse(self, command: str, sections: Keys | None = None, **request: Any) -> Finding:
+        """One of the commands' analyses, with these sections in place of the spec's."""
+        with working(self._cores) as runner:
+            fitted = self._fitted
+            if sections:
+                fitted = _under(fitted, with_sections(fitted.model.spec, sections))
+            step = analyses.ANALYSES[command].plan(fitted.model, fitted.fit.prior_only, **request)
+            return analyses.with_convergence(step(fitted, runner), [self._fitted])
+
+    def _result(self, command: str, sections: Keys | None = None, **request: Any) -> Result[Any]:
+        return Result(_told(self._analyse(command, sections, **request)), [self._fitted])
+
+    def __repr__(self) -> str:
+        return repr(Result(self._summary))
+
+    def _repr_html_(self) -> str:
+        return Result(self._summary)._repr_html_()
+
+
+def fit(
+    spec: File | Keys | None = None,
+    *,
+    data: Any = None,
+    formula: Names | None = None,
+    family: Names | None = None,
+    priors: Keys | None = None,
+    name: str | None = None,
+    sampler: Keys | None = None,
+    draws: int | None = None,
+    chains: int | None = None,
+    seed: int | None = None,
+    prior: bool = False,
+    cores: int | None = None,
+    **keys: Any,
+) -> Fit:
+    """Fit a model. Nothing is written but the cache of compiled programs.
+
+    `spec` is a YAML file or a dict. Every key of a spec is also a keyword, which is laid over `spec`.
+    `data` is a pandas or Polars DataFrame or a file; a list of them for imputed copies; or the spec's `data`
+    section, whose `path` may be any of those. `draws`, `chains` and `seed` set those keys of `sampler`.
+    `prior` draws from the prior instead. `cores` limits this fit and its analyses, and changes no number.
+
+    A wrong spec or table raises `InputError`. A failed check gives a `CheckFailedWarning`.
+    """
+    keys |= {"sampler.draws": draws, "sampler.chains": chains, "sampler.seed": seed}
+    model = Model(
+        spec, data=data, formula=formula, family=family, priors=priors, name=name, sampler=sampler, **keys
+    )
+    return model.fit(prior=prior, cores=cores)
+
+
+def load(folder: File, *, cores: int | None = None) -> Fit:
+    """Open the fit that `Fit.save` or a command left in a folder, such as results/NAME. It writes nothing."""
+    folder = Path(folder).expanduser()
+    with working(cores):
+        is_prior = not fits_in(folder) and fits_in(folder / "prior")
+        fitted = saved_fits.load(folder / "prior" if is_prior else folder)
+        failures = fitted.diagnosis.failures
+    warn(failures)
+    return Fit(fitted, cores)
+
+
+def compare(
+    *fits: Fit,
+    method: Method | Sequence[Method] = (),
+    names: Sequence[str] | None = None,
+    reloo: bool = False,
+    folds: int | None = None,
+    group: str | None = None,
+    common_rows: bool = False,
+) -> "Result[Comparison]":
+    """Compare fits of the same rows by cross-validation or, against the first, by Bayes factors.
+
+    `method` is "loo" by default, or "kfold" with `folds` or a `group` to leave out whole. `reloo` refits
+    without each row whose Pareto k is too high. `common_rows` refits on the rows that all share. `names`
+    label the fits. By default they have their own names or, if those repeat, their formulas.
+    """
+    from bglm_cli.report.findings.comparison import comparison_finding
+    from bglm_cli.workflow.compare import CompareRequest, plan_comparison
+
+    if not fits or not all(isinstance(each, Fit) for each in fits):
+        raise InputError(
+            "compare takes fits.", remedy="Write bglm.compare(fit, other), or bglm.compare(*fits)."
+        )
+    methods = (method,) if isinstance(method, str) else tuple(method)
+    for each in methods:
+        _require_choice("method", each, Method)
+    require_count("folds", folds, 2)
+    request = CompareRequest(methods, folds=folds, group=group, reloo=reloo, common_rows=common_rows)
+    with working(fits[0]._cores) as runner:
+        named = _named([each._fitted for each in fits], names)
+        plan = plan_comparison([each.inputs for each in named], request, any(n.fit.prior_only for n in named))
+        finding = analyses.with_convergence(comparison_finding(plan.result(named, runner)), named)
+    return Result(_told(finding), named)
+
+
+def _named(fits: list[FittedModel], names: Sequence[str] | None) -> list[FittedModel]:
+    if names is None and len({each.inputs.label for each in fits}) == len(fits):
+        return fits
+    specs = [each.model.spec for each in fits]
+    if names is None:
+        names = ["; ".join(spec.formula) for spec in specs]
+        if len(set(names)) < len(fits):
+            names = [f"{spec.name} {number}" for number, spec in enumerate(specs, 1)]
+    if isinstance(names, str) or not len(names) == len(set(names)) == len(fits):
+        raise InputError(f"There must be {len(fits)} different names, one for each fit.", Where(key="names"))
+    renamed = (spec.model_copy(update={"name": str(name)}) for spec, name in zip(specs, names, strict=True))
+    return list(map(_under, fits, renamed))
+
+
+def _under(fitted: FittedModel, spec: Spec) -> FittedModel:
+    """The same draws under a spec that differs only in its name or its analyses."""
+    model = replace(fitted.model, spec=spec)
+    return replace(fitted, inputs=replace(fitted.inputs, model=model), fit=replace(fitted.fit, model=model))
+
+
+def _told(finding: Finding) -> Finding:
+    warn(finding.failures, finding.warnings)
+    return finding
+
+
+def _given(**keys: Any) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def _require_choice(name: str, value: object, choices: Any) -> None:
+    if value not in get_args(choices):
+        raise InputError(
+            f"There is no choice {value!r}.", Where(key=name), suggest(str(value), get_args(choices))
+        )
+
+
+def _is_file(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _labels_of(frame: object) -> pd.Index | None:
+    return frame.index.copy(deep=True) if isinstance(frame, pd.DataFrame) else None
+
+
+def _read(spec: File | Keys | None, keys: Keys) -> tuple[Spec, list[Any]]:
+    """The spec with the keywords laid over it, and the frames that stand in for its files."""
+    keys, frames = _without_frames(keys)
+    if isinstance(spec, str | os.PathLike):
+        if "~" in os.fspath(spec)[1:] and not os.path.exists(spec):  # noqa: PTH110 (Path's raises on a long name)
+            raise InputError(f"There is no spec '{spec}'.", remedy="To give a formula, write formula=... .")
+        return load_spec(Path(spec), changes=keys), frames
+    if spec is None:
+        return spec_from_mapping(keys), frames
+    if not isinstance(spec, Mapping):
+        remedy = "Give a spec's path, a dict, or keywords such as data=frame, formula='y ~ x'."
+        raise InputError(f"A {type(spec).__name__} is not a spec.", remedy=remedy)
+    spec, own = _without_frames(spec)
+    read = spec_from_mapping(spec, changes=keys)
+    return read, frames or (own if read.data.paths[0].name == FRAME else [])
+
+
+def _without_frames(keys: Keys) -> tuple[Keys, list[Any]]:
+    """A spec is plain values, so a placeholder takes the place of its frames while it is checked."""
+    data = keys.get("data")
+    # A mapping is the `data` section, unless it is a table of columns.
+    is_section = isinstance(data, Mapping) and (
+        data.keys() <= DataSpec.model_fields.keys()
+        or _is_file(data.get("path"))
+        or hasattr(data.get("path"), "columns")
+    )
+    section: Any = data if is_section else {"path": data}
+    tables = section.get("path")
+    tables = list(tables) if isinstance(tables, list | tuple) else [] if tables is None else [tables]
+    if all(map(_is_file, tables)):
+        return keys, []
+    return {**keys, "data": {**section, "path": FRAME}}, tables

@@ -1,0 +1,152 @@
+"""Working inside someone else's process: its threads, its screen, and messages in Python's terms."""
+
+import os
+import re
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any, TextIO
+
+import numpy as np
+import scipy.linalg  # noqa: F401 (SciPy has a BLAS of its own, which can be limited only once it is loaded)
+from threadpoolctl import threadpool_limits
+
+from bglm_cli.engine.cores import available_cores
+from bglm_cli.engine.notices import notices_to
+from bglm_cli.errors import BglmError, InputError, ToolchainError, Where
+from bglm_cli.report.terminal import printable
+from bglm_cli.workflow.fitted import Runner
+
+QUIET_SECONDS, REDRAW_SECONDS = 2.0, 0.2
+_IN_PYTHON = {
+    r"repeat `bglm fit` with `--extend (\d+)`": r"call `fit.extend(\1)`",
+    r"`bglm\s+compare --method (\w+)`": r'`bglm.compare(..., method="\1")`',
+    r"`bglm compare`": r"`bglm.compare`",
+    r"`bglm (hypothesis|effects|predict|ppcheck|sensitivity|verify)`": r"`fit.\1`",
+    r"--(method|type) (loo|waic|kfold|bridge|expected|linear|new)\b": r'\1="\2"',
+    r"--new-levels draw\b": 'new_levels="draw"',
+    r"--no-moment-match\b": "moment_match=False",
+    r"--common-rows\b": "common_rows=True",
+    r"--all\b": "everything=True",
+    r"--(reloo|refit|prior)\b": r"\1=True",
+    r"--new-data\b": "new_data",
+    r"--(dpar|folds|groups?|response|type)\b": r"\1",
+    r"give them after the spec": "pass them as arguments",
+    r" of predict\.csv": "",
+    r"\bsummary\.csv": "`.table`",
+}
+
+
+class BglmWarning(UserWarning):
+    """Something that the command line would print as a warning."""
+
+
+class CheckFailedWarning(BglmWarning):
+    """A check failed, such as that of convergence. The command line would exit 3."""
+
+
+def in_python(message: str) -> str:
+    """The message with the API's arguments in place of the command line's flags."""
+    for pattern, replacement in _IN_PYTHON.items():
+        message = re.sub(pattern, replacement, message)
+    return message
+
+
+def warn(failures: Iterable[str], others: Iterable[str] = ()) -> None:
+    """Warn at the caller's own line, every time: by default Python would drop the repeats of a loop."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("bglm_cli."):
+        frame = frame.f_back
+    place = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")
+    for category, messages in (BglmWarning, others), (CheckFailedWarning, failures):
+        for message in messages:
+            warnings.warn_explicit(
+                "\n".join(map(printable, in_python(message).split("\n"))), category, *place
+            )
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    """Refuse an argument that is neither None nor a whole number of at least `least`."""
+    is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if value is not None and not (is_whole and value >= least):
+        raise InputError(f"The value {value!r} should be a whole number, {least} or more.", Where(key=name))
+
+
+def _screen() -> TextIO | None:
+    """Where someone is watching: a notebook's output, a terminal, or nowhere."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if hasattr(shell, "kernel"):
+        return sys.stdout
+    return sys.stderr if sys.stderr and sys.stderr.isatty() else None
+
+
+class _Status:
+    """News and one line of progress. It uses only a carriage return, which notebooks know too."""
+
+    def __init__(self) -> None:
+        self.lock, self.width, self.due = threading.RLock(), 0, 0.0
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        if time.monotonic() > self.due and total:
+            self.due = time.monotonic() + REDRAW_SECONDS
+            self.show(printable(f"{stage}: {done / total:.0%}"))
+
+    def say(self, message: str) -> None:
+        with self.lock:
+            self.show("")
+            if screen := _screen():
+                print(printable(in_python(message)), file=screen, flush=True)
+
+    def show(self, line: str) -> None:
+        with self.lock:
+            if (line or self.width) and (screen := _screen()):
+                print(f"\r{line:{self.width or 1}}", end="" if line else "\r", file=screen, flush=True)
+                self.width = len(line)
+
+
+class _Settings:
+    """What the whole process shares while any call is at work. Calls may nest, and overlap in threads."""
+
+    def __init__(self) -> None:
+        self.lock, self.calls, self.stack, self.status = threading.Lock(), 0, ExitStack(), _Status()
+
+    def __enter__(self) -> _Status:
+        with self.lock:
+            if not self.calls:
+                # A threaded BLAS rounds differently for each number of threads, and a chain magnifies that.
+                self.stack.enter_context(threadpool_limits(1, "blas"))
+                self.stack.enter_context(notices_to(self.status.say))
+                self.stack.callback(self.status.show, "")
+                self.status.due = time.monotonic() + QUIET_SECONDS
+            self.calls += 1
+        return self.status
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.calls -= 1
+            if not self.calls:
+                self.stack.close()
+
+
+_SETTINGS = _Settings()
+
+
+@contextmanager
+def working(cores: int | None = None) -> Iterator[Runner]:
+    """The conditions that a command runs under, for the length of one call. Only bglm's errors leave it."""
+    if cores is None and (variable := os.environ.get("BGLM_CORES")):
+        require_count("BGLM_CORES", cores := int(variable) if variable.isdecimal() else variable)  # type: ignore[assignment]
+    require_count("cores", cores)
+    try:
+        with _SETTINGS as status, np.errstate(all="warn", under="ignore"):
+            yield Runner(cores or available_cores(), status.say, status.progress)
+    except BglmError as error:
+        where = replace(error.where, key=error.where.key and in_python(error.where.key))
+        BglmError.__init__(error, in_python(error.problem), where, in_python(error.remedy))
+        raise
+    except OSError as error:
+        raise ToolchainError(str(error)) from error

@@ -40,8 +40,8 @@ lint: $(INSTALLED) ## check style, types and the layers of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-lock: ## lock the dependencies again, for every platform and Python (needs uv)
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+lock: ## lock the dependencies again, for every platform and Python
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
 		--custom-compile-command 'make lock' --output-file requirements-dev.lock pyproject.toml
 
 calibrate: $(INSTALLED) ## simulation-based calibration of every fast path

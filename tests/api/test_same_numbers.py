@@ -105,7 +105,8 @@ SCRIPT = """
 import json, numpy as np, scipy.linalg, threadpoolctl, bglm_cli as bglm
 threadpoolctl.threadpool_limits(4)
 fit = bglm.fit("wide.yaml")
-results = fit.summary(), fit.predict(), fit.effects("x0"), fit.hypothesis("x1 = 0"), fit.ppcheck(), fit.sensitivity(), bglm.compare(fit)
+results = fit.summary(), fit.predict(), fit.effects("x0"), fit.hypothesis("x1 = 0")
+results += fit.ppcheck(), fit.sensitivity(), bglm.compare(fit)
 assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {4}
 print(json.dumps([result.to_dict() for result in results]))
 """

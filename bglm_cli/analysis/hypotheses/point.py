@@ -24,11 +24,15 @@ from bglm_cli.posterior.estimate import Estimate, Unreliable
 from bglm_cli.posterior.fit import Fit, Refit
 from bglm_cli.posterior.prediction import row_blocks
 from bglm_cli.priors.distributions import widened
-from bglm_cli.program.modes import find_modes
+from bglm_cli.program.modes import find_modes, is_log_concave
+from bglm_cli.program.noncentred import prior_scale
+from bglm_cli.program.restarts import strains
 from bglm_cli.terms.parameters import Quantity, State
 
 IMPORTANCE, CONDITIONAL, BRIDGED = "importance sampling", "conditional density", "bridge sampling of the null"
 _MANY_ROWS = 2000
+_DATA_DOMINATE = 0.3  # a posterior SD over the prior's scale
+_STRAINED = 3.0  # a fall in the priors' log density from their medians
 _FIRST_PASS = 1000  # draws
 _GOOD_ENOUGH = 0.005
 # An SD of exactly 0 has no density. At this share of its posterior size the marginal likelihood is within
@@ -74,8 +78,15 @@ class Baseline:
         """Whether the draws reach all the mass under other priors, which may favour another mode."""
         if _has_several_modes(self.fit):
             return False
-        search, values = find_modes(model, "fast"), self.fit.state.values
-        mode, *others = search.modes
+        values, own = self.fit.state.values, self.fit.model.parameters
+        changed = [index for index, new in enumerate(model.parameters) if new.prior != own[index].prior]
+        if (
+            is_log_concave(model)
+            and all(values[:, i].std() < _DATA_DOMINATE * prior_scale(own[i].prior) for i in changed)
+            and strains(model, values.mean(axis=0))[changed].sum() < _STRAINED
+        ):
+            return True  # the data decide these parameters, and the new priors do not object
+        mode, *others = find_modes(model, "fast").modes
         is_near = np.abs(mode.values - values.mean(axis=0)) <= np.ptp(values, axis=0) + 1e-9 * np.abs(
             mode.values
         )

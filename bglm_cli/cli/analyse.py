@@ -194,6 +194,18 @@ def sensitivity(spec: Path, refit: bool, scales: tuple[float, ...], options: Opt
 @click.command()
 @spec_argument
 @fit_options
+def verify(spec: Path, options: Options, as_json: bool) -> None:
+    """Check the fit against a second, independent sample.
+
+    Samples the readable Stan program from dispersed starts, with none of bglm's shortcuts. The verdict is
+    agrees, disagrees (exit 3), or inconclusive if that sample did not converge.
+    """
+    _perform("verify", spec, options, as_json)
+
+
+@click.command()
+@spec_argument
+@fit_options
 def report(spec: Path, options: Options, as_json: bool) -> None:
     """Write the model's report, as HTML and Markdown.
 

@@ -18,7 +18,7 @@ from bglm_cli.workflow.options import Options
 
 WITH_FIT = (
     analyse.fit, analyse.ppcheck, analyse.hypothesis, analyse.compare, analyse.effects, analyse.predict,
-    analyse.sensitivity, analyse.report, analyse.export, analyse.run,
+    analyse.sensitivity, analyse.verify, analyse.report, analyse.export, analyse.run,
 )  # fmt: skip
 SECTIONS = {
     "Fit and analyse": WITH_FIT,

@@ -182,16 +182,30 @@ def judge(model: Model, draws: Draws, attempt: Attempt, other_ess: Sequence[floa
 def _varying(model: Model, draws: Draws) -> tuple[Array, Array]:
     """The indices of the quantities that vary, and their (quantities, chains, draws) draws."""
     found = np.array([quantity.evaluate(draws.state.values) for quantity in model.quantities])
-    indices = np.flatnonzero(np.ptp(found, axis=1) > 1e-12 * np.abs(found).max(axis=1))
+    indices = np.flatnonzero(varies(found))
     return indices, found[indices].reshape(len(indices), *draws.values.shape[:2])
 
 
+def varies(draws: Array) -> Array:
+    """Which rows of (quantities, S) draws differ by more than rounding."""
+    return np.ptp(draws, axis=1) > 1e-12 * np.abs(draws).max(axis=1)
+
+
+def rough_log_masses(z: Array, log_density: Array) -> Array:
+    """(chains,) the log mass about each chain, up to a constant: mean log density plus a normal's entropy."""
+    return log_density.mean(axis=1) + [np.log(np.maximum(own.std(axis=0), 1e-300)).sum() for own in z]
+
+
+def are_stranded(z: Array, log_density: Array) -> Array:
+    """(chains,) which lie where the mass is surely negligible."""
+    log_mass = rough_log_masses(z, log_density)
+    return log_mass < log_mass.max() - _STRANDED - z.shape[2]
+
+
 def stranded_chains(run: Run) -> Array:
-    """(chains,) which lie where the mass is negligible. A log mass is mean log density plus entropy."""
+    """`are_stranded` of a run's chains."""
     assert run.draws.transitions
-    spread = np.array([np.log(np.maximum(z.std(axis=0), 1e-300)).sum() for z in run.z])
-    log_mass = run.draws.transitions.lp.mean(axis=1) + spread
-    return log_mass < log_mass.max() - _STRANDED - run.z.shape[2]
+    return are_stranded(run.z, run.draws.transitions.lp)
 
 
 def separated(model: Model, draws: Draws, far_apart: bool) -> list[str]:

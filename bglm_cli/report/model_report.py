@@ -14,6 +14,7 @@ from bglm_cli.report.document import (
     Message,
     Paragraph,
     Picture,
+    Tone,
     finding_blocks,
     grid_of,
     messages,
@@ -30,6 +31,11 @@ SECTION_OF_COMMAND = {
     "hypothesis": "Hypotheses",
     "effects": "Effects",
 }
+_VERIFICATION_LABELS: dict[str, tuple[Tone, str]] = {
+    "agrees": ("good", "Verified"),
+    "disagrees": ("bad", "Verification disagrees"),
+    "inconclusive": ("warning", "Verification inconclusive"),
+}
 _MODEL_FACTS = ("Formula", "Family", "Response", "Weights")
 _DIAGNOSTIC_FIGURES = ("trace", "density", "rank", "autocorrelation", "pairs")
 
@@ -41,6 +47,25 @@ class Shown:
     command: str
     finding: Finding
     pictures: Mapping[str, Picture]  # by the figure's name
+
+
+@dataclass(frozen=True)
+class Verified:
+    """How the fit's verification came out."""
+
+    verdict: str
+    statement: str
+
+    @classmethod
+    def of(cls, document: Mapping[str, str]) -> "Verified":
+        """From the JSON of `verify`."""
+        return cls(document["verdict"], document["statement"])
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        """A disagreement fails the report too."""
+        text = f"The fit failed its verification. {self.statement} See verify.csv and verify_modes.csv."
+        return (text,) * (self.verdict == "disagrees")
 
 
 @dataclass(frozen=True)
@@ -56,6 +81,7 @@ class Background:
     results: str
     provenance: Sequence[tuple[str, str]]
     listings: Sequence[Listing]
+    verified: Verified | None = None
 
 
 def model_report(fit: Shown, analyses: Sequence[Shown], background: Background) -> Document:
@@ -63,7 +89,7 @@ def model_report(fit: Shown, analyses: Sequence[Shown], background: Background) 
     finding = fit.finding
     data_facts = [pair for pair in finding.facts if pair[0] not in (*_MODEL_FACTS, "Draws")]
     sections: dict[str, list[Element]] = {
-        "Verdict": list(_verdict(finding, [each.finding for each in analyses])),
+        "Verdict": list(_verdict(finding, [each.finding for each in analyses], background.verified)),
         "Data": [Facts([*data_facts, *background.preparation])],
         "Model": [
             Facts([pair for pair in finding.facts if pair[0] in _MODEL_FACTS]),
@@ -103,12 +129,14 @@ def _pictures(shown: Shown, *stems: str) -> dict[str, Picture]:
     }
 
 
-def _verdict(fit: Finding, analyses: Sequence[Finding]) -> Iterator[Element]:
+def _verdict(fit: Finding, analyses: Sequence[Finding], verified: Verified | None) -> Iterator[Element]:
     failures = list(dict.fromkeys(text for each in (fit, *analyses) for text in each.failures))
     warnings = list(dict.fromkeys(text for each in (fit, *analyses) for text in each.warnings))
     chains = _convergence(fit.result)
     if fit.result.diagnosis.failures:
         yield Message("bad", "Do not use these results", "The chains failed their convergence checks.")
+    elif verified and verified.failures:
+        yield Message("bad", "Do not use these results", "The fit failed its verification.")
     elif failures:
         yield Message("bad", f"{counted(len(failures), 'check')} failed", chains)
     elif warnings:
@@ -116,6 +144,14 @@ def _verdict(fit: Finding, analyses: Sequence[Finding]) -> Iterator[Element]:
     else:
         yield Message("good", "Passed", f"{chains} No check failed or warned.")
     yield from messages(failures, warnings)
+    if verified:
+        yield Message(*_VERIFICATION_LABELS[verified.verdict], verified.statement)
+    elif not fit.result.fit.prior_only:
+        yield Paragraph(
+            "This fit had not been verified when the report was written. bglm verify checks it against an "
+            "independent sample from the readable Stan program.",
+            "note",
+        )
 
 
 def _convergence(summary: FitSummary) -> str:

@@ -221,6 +221,24 @@ def plan_export(model: Model, prior_only: bool = False, *, save: Saver, formats:
     return step
 
 
+def plan_verify(model: Model, prior_only: bool = False) -> Step:
+    """A second sample from the readable program, held against the fit."""
+    from bglm_cli.analysis.verify.result import verify
+    from bglm_cli.report.findings.verification import verification_finding
+
+    if prior_only:
+        raise InputError(
+            "Draws from the prior are exact and need no Stan program, so there is no sampling to verify.",
+            remedy="Verify the posterior: give the spec, without --prior.",
+        )
+
+    def step(fitted: FittedModel, runner: Runner) -> Finding:
+        finding = verification_finding(verify(fitted.copies, runner.resources("Verifying")))
+        return replace(finding, json={"name": model.spec.name, **finding.json})
+
+    return step
+
+
 @dataclass(frozen=True)
 class Analysis:
     """A command that analyses one fit."""
@@ -237,6 +255,7 @@ ANALYSES = {
     "hypothesis": Analysis(plan_hypothesis, ("hypotheses",)),
     "effects": Analysis(plan_effects, ("effects",)),
     "sensitivity": Analysis(plan_sensitivity, ("sensitivity", "hypotheses")),
+    "verify": Analysis(plan_verify),
     "predict": Analysis(plan_predict, saves=True),
     "export": Analysis(plan_export, saves=True, accumulates=True),
 }

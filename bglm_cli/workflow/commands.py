@@ -1,6 +1,7 @@
 """Whole commands: open the job, plan, get the fit, analyse, save the results, and mark success for Make."""
 
 import hashlib
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,15 @@ from bglm_cli.report.finding import Finding
 from bglm_cli.report.formats import json_bytes, write_csv
 from bglm_cli.spec.text import shown
 from bglm_cli.store.folder import saved_fits
-from bglm_cli.store.results import FolderState, ResultWriter, read_state, receipts, unmark
+from bglm_cli.store.results import (
+    FolderState,
+    ResultWriter,
+    read_result,
+    read_state,
+    receipts,
+    set_aside,
+    unmark,
+)
 from bglm_cli.workflow.analyses import (
     ANALYSES,
     ReportPart,
@@ -56,6 +65,9 @@ class ModelFolder:
         finding, writer = with_convergence(finding, [fitted]), self.writer(analysis, question)
         if analysis == "fit" and fitted.fit.code:
             writer.write("model.stan", ReadableProgram(fitted.model).code)
+        if analysis == "verify" and finding.result.failures:  # a report from before says that the fit passed
+            vouching = ("report.ok", "run.ok", "run.json")
+            set_aside(writer.folder, lambda r: r.question == "report" or r.name in vouching, options.say)
         save_finding(writer, finding, options.formats if plots else (), self.runner.cores)
         return finding
 
@@ -135,10 +147,14 @@ def analyse_all(job: Job, command: str) -> tuple[ModelFolder, Iterator[ReportPar
 
 def save_report(folder: ModelFolder, parts: Sequence[ReportPart]) -> Finding:
     """Paint every part's plots in one batch, and write them and the report."""
+    from bglm_cli.report.model_report import Verified
     from bglm_cli.workflow.report import report_model
 
     job, fitted, is_run = folder.stored.job, folder.stored.fitted, folder.command == "run"
-    made = report_model(fitted, parts, job.options.formats, folder.runner.cores)
+    verification = read_result(job.folder, "verify.json")  # that of another fit has been moved aside
+    verified = Verified.of(json.loads(verification)) if verification else None
+    made = report_model(fitted, parts, job.options.formats, folder.runner.cores, verified)
+    failures = [text for part in parts for text in part.finding.failures]
     background, writer = made.background, folder.writer("report")
     assert background
     for part, plots in zip(parts, made.plots, strict=False):
@@ -160,13 +176,14 @@ def save_report(folder: ModelFolder, parts: Sequence[ReportPart]) -> Finding:
         {
             "html": "report.html",
             "markdown": "report.md",
+            "verification": verified and verified.verdict,
             "sections": [section.title for section in made.document.sections],
             "methods": background.methods,
             "results": background.results,
         },
         facts=(("HTML", shown(job.folder / "report.html")), ("Markdown", shown(job.folder / "report.md"))),
         warnings=tuple(dict.fromkeys(text for part in parts for text in part.finding.warnings)),
-        failures=tuple(dict.fromkeys(text for part in parts for text in part.finding.failures)),
+        failures=tuple(dict.fromkeys((*failures, *(verified.failures if verified else ())))),
     )
     _save_plots(folder.writer("report", "further plots"), made.plots[-1])
     save_document(writer, "report", made.document, made.plots)

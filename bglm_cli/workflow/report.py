@@ -15,7 +15,7 @@ from bglm_cli.report.finding import Figure, Finding
 from bglm_cli.report.findings.fit_figures import further_figures
 from bglm_cli.report.findings.meta_analysis import meta_analysis_finding
 from bglm_cli.report.findings.summary import priors_finding
-from bglm_cli.report.model_report import Background, Shown, model_report
+from bglm_cli.report.model_report import Background, Shown, Verified, model_report
 from bglm_cli.report.plots.batch import paint_all
 from bglm_cli.report.prose.equations import equation_notes, model_equations
 from bglm_cli.report.prose.methods import methods_text
@@ -48,7 +48,11 @@ class Report:
 
 
 def report_model(
-    fitted: FittedModel, parts: Sequence[ReportPart], formats: Sequence[str], cores: int
+    fitted: FittedModel,
+    parts: Sequence[ReportPart],
+    formats: Sequence[str],
+    cores: int,
+    verified: Verified | None = None,
 ) -> Report:
     """One model's report. The first part is the summary. With no `formats`, it has no plots."""
     summary, model = parts[0].finding, fitted.model
@@ -70,6 +74,7 @@ def report_model(
         results=results_text([summary, *([pooling] if pooling else []), *(p.finding for p in parts[1:])]),
         provenance=list(_provenance(fitted)),
         listings=listings,
+        verified=verified,
     )
     analyses = [Shown(p.command, p.finding, pictures) for p, pictures in zip(parts[1:], others, strict=True)]
     return Report(

@@ -1,0 +1,1 @@
+"""Verification: a second, independent sampling of the model, held against the fit."""

@@ -1,0 +1,78 @@
+"""The tables of a verification, and its verdict in a sentence."""
+
+from bglm_cli.analysis.result import record
+from bglm_cli.analysis.verify.result import FALSE_ALARM, POWER, Verification
+from bglm_cli.analysis.verify.sampling import DISPERSED
+from bglm_cli.report.finding import Finding, Table, columns_of
+
+_MOST_PRINTED = 20
+
+
+def verification_finding(found: Verification) -> Finding:
+    """Every comparison is saved. The parameters are printed or, of many, those that differ most."""
+    rows = found.records()
+    modes = [record(mode) | {"verdict": found.status(mode.imputation, mode.z_weight)} for mode in found.modes]
+    printed = [
+        row | {"z": own.largest}
+        for row, own in zip(rows, found.quantities, strict=True)
+        if not own.is_group_effect or row["verdict"] == "disagrees"
+    ]
+    title = "Parameters"
+    if len(printed) > _MOST_PRINTED:
+        printed, title = sorted(printed, key=lambda row: -row["z"])[:_MOST_PRINTED], "The largest differences"
+    places = {"imputation": "Copy", "mode": "Mode"}
+    places = {key: heading for key, heading in places.items() if any(mode[key] > 1 for mode in modes)}
+    by_quantity = {"name": "Parameter", "mean": "Mean", "verify_mean": "Second mean", "sd": "SD"}
+    by_quantity |= {"verify_sd": "Second SD", "z": "Largest z", "verdict": "Verdict"}
+    by_mode = {"weight": "Weight", "verify_weight": "Second weight"} if "mode" in places else {}
+    by_mode |= {"dispersed_chains": "Dispersed chains", "draws": "Draws", "rhat": "R-hat", "ess": "ESS"}
+    shift, spread = found.visible
+    document = {
+        "verdict": found.verdict,
+        "statement": _statement(found),
+        "comparisons": found.comparisons,
+        "false_alarm": FALSE_ALARM,
+        "limit": found.limit,
+        "visible_shift": shift,
+        "visible_spread": spread,
+        "attempts": found.attempts,
+        "modes": modes,
+        "parameters": rows,
+    }
+    return Finding.of(
+        found,
+        "verify",
+        "Verification",
+        document,
+        (
+            Table("verify", "", columns_of(rows)),
+            *([Table("", title, columns_of(printed), places | by_quantity)] if printed else []),
+            Table(
+                "verify_modes",
+                "The second sample",
+                columns_of(modes),
+                places | by_mode | {"divergences": "Divergences"},
+            ),
+        ),
+        facts=(("Verdict", found.verdict),),
+        legend=(
+            _statement(found),
+            f"z is a difference in Monte Carlo errors. Of {found.comparisons:,} comparisons, chance takes "
+            f"any past {found.limit:.1f} in about 1 of {1 / FALSE_ALARM:,.0f} verifications.",
+        ),
+    )
+
+
+def _statement(found: Verification) -> str:
+    opening = f"The readable Stan program was sampled afresh from {DISPERSED} dispersed starts"
+    if found.verdict == "inconclusive":
+        return f"{opening}, but that sample did not converge."
+    if found.verdict == "disagrees":
+        return f"{opening}, and differs from the fit by more than Monte Carlo error."
+    shift, spread = found.visible
+    where = " within the heaviest mode" * any(row.mode > 1 for row in found.quantities)
+    return (
+        f"{opening}, and agrees with the fit within Monte Carlo error. A shift of {shift:.2g} posterior SDs "
+        f"in any one mean{where}, or a change of {spread:.0%} in any one spread, had a {POWER:.0%} chance or "
+        "more of being seen."
+    )

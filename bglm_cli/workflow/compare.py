@@ -15,6 +15,7 @@ from bglm_cli.analysis.comparison.folds import (
     check_leaving_out,
     group_units,
     make_folds,
+    multimodal_evidence,
     restricted_to,
     score_fold,
 )
@@ -239,8 +240,11 @@ def _overwrite(
     place = np.zeros(len(compared.model.rows), dtype=int)
     place[compared.shared[scored]] = np.arange(scored.sum())
     refits = [runner.worker.refit(compared.fits[fold.copy], f"Without {fold.label}") for fold in folds]
+    kinds = {(fold.copy, len(fold.kept)): fold for fold in folds}
+    whole = {kind: multimodal_evidence(compared.fits[fold.copy], fold) for kind, fold in kinds.items()}
     tasks = [
-        partial(score_fold, compared.models[f.copy], f, refit) for f, refit in zip(folds, refits, strict=True)
+        partial(score_fold, compared.models[f.copy], f, refit, whole[f.copy, len(f.kept)])
+        for f, refit in zip(folds, refits, strict=True)
     ]
     failures = []
     for fold, (exact, problems) in zip(folds, runner.map(tasks, "Folds"), strict=True):

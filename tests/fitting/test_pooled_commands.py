@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import optimize, stats
 from scipy.special import logsumexp, softmax
 
 from bglm_cli.analysis.comparison.folds import assign_folds
@@ -109,6 +109,20 @@ def test_leaving_a_row_out_moves_mass_between_the_modes(pooled):
     truth = sum(evidence() - evidence(np.arange(30) != row) for row in range(30))
     (row,) = ask(pooled, "compare")["models"]
     assert row["elpd_loo"] == pytest.approx(truth, abs=0.3)
+
+
+def test_a_row_that_decides_between_the_modes_is_refitted(project):
+    y = Y + 12 * (np.arange(30) == 0)
+    scale = round(optimize.brentq(lambda scale: near_data(scale=scale, y=y) - 0.5, 5, 9), 3)
+    pd.DataFrame({"x": X, "y": y}).to_csv(project / "d.csv", index=False)
+    project.write("m.yaml", SPEC.replace(str(SCALE), str(scale)))
+    truth = sum(
+        evidence(scale=scale, y=y) - evidence(np.arange(30) != i, scale=scale, y=y) for i in range(30)
+    )
+    (before,) = project.bglm("compare", "m.yaml", "--json", "--no-plots", status=None).json["models"]
+    assert before["pareto_k_max"] > 0.7 and abs(before["elpd_loo"] - truth) > 5
+    (after,) = ask(project, "compare", "--reloo")["models"]
+    assert after["elpd_loo"] == pytest.approx(truth, abs=0.3)
 
 
 def test_each_fold_is_searched_and_pooled_afresh(pooled):

@@ -1,5 +1,6 @@
 """Exact cross-validation. A fold is a plain value, so that its refit can be done on any machine."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from shlex import quote
 
@@ -14,7 +15,9 @@ from bglm_cli.formula.syntax import Name
 from bglm_cli.model.model import Model
 from bglm_cli.model.propriety import check_propriety
 from bglm_cli.model.rows import ROW
-from bglm_cli.posterior.fit import Refit
+from bglm_cli.posterior.bridge import log_marginal_likelihood
+from bglm_cli.posterior.estimate import Unreliable
+from bglm_cli.posterior.fit import Fit, Refit
 from bglm_cli.priors.prior import fixed_at
 from bglm_cli.terms.missing import Completed
 
@@ -87,10 +90,29 @@ def check_fold(model: Model, fold: Fold) -> list[str]:
         raise InputError(f"Without {fold.label}, {error.problem}", error.where, error.remedy) from None
 
 
-def score_fold(model: Model, fold: Fold, refit: Refit) -> tuple[Scores, str]:
-    """The held-out rows' scores, and what was wrong with the sampling, if anything."""
+def score_fold(model: Model, fold: Fold, refit: Refit, whole: float | None = None) -> tuple[Scores, str]:
+    """The held-out rows' scores, and what was wrong with the sampling, if anything.
+
+    `whole` is from `multimodal_evidence`. A lone row's score is then a ratio of marginal likelihoods, which
+    holds even if the mode that predicts the row has no mass without it.
+    """
     fit = refit(fold.training(model), fold.number)
-    return score_fit(model, fit, fold.held_out, "plain"), sampling_problems(fit)
+    scores, problems = score_fit(model, fit, fold.held_out, "plain"), sampling_problems(fit)
+    if whole is not None and not problems:
+        try:
+            scores["elpd"] = np.array([whole - log_marginal_likelihood(fit).estimate.value])
+        except Unreliable:
+            problems = "a marginal likelihood that could not be bridged"
+    return scores, problems
+
+
+def multimodal_evidence(fit: Fit, fold: Fold) -> float | None:
+    """The log marginal likelihood of a fit that has several modes, and just one row more than the fold."""
+    has_one_more = len(fit.model.rows) == len(fold.kept) + 1
+    if has_one_more and not fit.model.measurements and any(p.partition is not None for p in fit.parts):
+        with suppress(Unreliable):
+            return log_marginal_likelihood(fit).estimate.value
+    return None
 
 
 def group_units(model: Model, positions: Array, column: str, where: Where) -> Array:

@@ -1,4 +1,4 @@
-"""Use each dependency once, through an installed bglm. It needs openpyxl."""
+"""Use each dependency once, through an installed bglm. It needs openpyxl and Polars."""
 
 import errno
 import os
@@ -12,6 +12,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyreadstat
 import rdata
 import submitit
@@ -62,7 +63,8 @@ def python_api(frame: pd.DataFrame) -> bglm.Fit:
     """A frame gives the command line's draws, and every result can be shown."""
     fit = bglm.fit(data=frame, formula=FORMULA)
     pd.testing.assert_frame_equal(fit.draws(), pd.read_parquet("results/m/draws.parquet"))
-    results = fit.summary(), fit.effects(), fit.predict(frame), fit.ppcheck(), fit.sensitivity(), fit.priors()
+    text = pl.from_pandas(frame).with_columns(pl.col("Subject").cast(pl.String))
+    results = fit.summary(), fit.effects(), fit.predict(text), fit.ppcheck(), fit.sensitivity(), fit.priors()
     for result in results:
         assert len(result.table) and result.plot().axes and repr(result) and result._repr_html_()
     assert bglm.load(fit.save("saved")).draws().equals(fit.draws())

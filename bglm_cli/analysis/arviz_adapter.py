@@ -1,7 +1,10 @@
 """The one module that imports ArviZ, late. Python 3.11 has ArviZ 0.x, and later Pythons have 1.x."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,7 +50,6 @@ def chain_diagnostics(draws: Mapping[str, Array]) -> dict[str, ChainDiagnostics]
 
 def inference_data(variables: Iterable["ExportedVariable"]) -> Any:
     """The installed ArviZ's container: an `InferenceData` in 0.x, and an `xarray.DataTree` in 1.x."""
-    import arviz
     import xarray as xr
 
     from bglm_cli.analysis.export import GROUP_ATTRIBUTES
@@ -60,5 +62,20 @@ def inference_data(variables: Iterable["ExportedVariable"]) -> Any:
             values[index] = piece
         groups.setdefault(variable.group, {})[variable.name] = xr.DataArray(values, axes, tuple(axes))
     datasets: Any = {name: xr.Dataset(arrays, attrs=GROUP_ATTRIBUTES) for name, arrays in groups.items()}
+    arviz = _arviz()
     is_old = arviz.__version__.startswith("0.")
     return arviz.InferenceData(**datasets) if is_old else xr.DataTree.from_dict(datasets)
+
+
+@cache
+def _arviz() -> Any:
+    """On import, ArviZ 0.23 announces version 1, and notes that it did in a file of the user's cache."""
+    from unittest.mock import patch
+
+    with (
+        TemporaryDirectory() as folder,
+        patch("platformdirs.user_cache_dir", lambda *_, **__: folder),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        import arviz
+    return arviz

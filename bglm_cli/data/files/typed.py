@@ -29,6 +29,7 @@ def read_arrow(path: Path) -> Table:
 
 def arrow_table(source: Path, table: pa.Table) -> Table:
     """An Arrow table, from a file or from memory."""
+    table = _without_views(table)
 
     def cells(position: int) -> Cells:
         found, marks = _arrow_cells(table.column(position)), table.field(position).metadata or {}
@@ -40,13 +41,32 @@ def arrow_table(source: Path, table: pa.Table) -> Table:
     return Table(source, tuple(map(tidy, table.column_names)), np.arange(table.num_rows) + 1, cells)
 
 
+def _without_views(table: pa.Table) -> pa.Table:
+    """Polars holds text as views, from which Arrow cannot take rows."""
+
+    def plain(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_dictionary(kind):
+            return pa.dictionary(kind.index_type, plain(kind.value_type), kind.ordered)
+        if pa.types.is_large_list(kind):
+            return pa.large_list(plain(kind.value_type))
+        if pa.types.is_struct(kind):
+            return pa.struct([field.with_type(plain(field.type)) for field in kind])
+        if pa.types.is_binary_view(kind):
+            return pa.large_binary()
+        return pa.large_string() if pa.types.is_string_view(kind) else kind
+
+    schema = pa.schema([field.with_type(plain(field.type)) for field in table.schema], table.schema.metadata)
+    return table if schema == table.schema else table.cast(schema)
+
+
 def frame_to_arrow(frame: Any) -> pa.Table:
     """A copy of a pandas DataFrame, a mapping of columns, or any table that exports Arrow, as Polars does."""
     try:
         if isinstance(frame, Mapping):
             frame = pd.DataFrame(frame)
         if not isinstance(frame, pd.DataFrame):
-            return pa.table(frame.collect() if hasattr(frame, "collect") else frame)
+            shared = _without_views(pa.table(frame.collect() if hasattr(frame, "collect") else frame))
+            return shared.take(np.arange(len(shared)))
     except (TypeError, ValueError) as error:
         problem = f"The data, of type {type(frame).__name__}, cannot be read as a table ({error})."
         raise InputError(

@@ -15,8 +15,9 @@ from scipy.special import ndtri
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
-from bglm_cli.priors.kernels import DOUBLE_EXPONENTIAL, LOGISTIC, NORMAL, UNIFORM
+from bglm_cli.priors.kernels import DOUBLE_EXPONENTIAL, LOGISTIC, NORMAL, STUDENT_T, UNIFORM
 from bglm_cli.priors.prior import Prior, fixed_at
+from bglm_cli.program.by_rows import ByRows
 from bglm_cli.program.noncentred import prior_scale, scatter, starting_point
 from bglm_cli.program.plan import fitted_program
 from bglm_cli.program.program import Program
@@ -27,6 +28,7 @@ from bglm_cli.terms.parameters import Parameter, State
 _LOG_CONCAVE = (None, NORMAL, LOGISTIC, DOUBLE_EXPONENTIAL, UNIFORM)
 _RAY, _MOST_RAY_CELLS = np.linspace(0, 1, 80), 3e6
 _VALLEY, _RIVAL = 4.0, 4.0  # falls in log density: to the valley, and to a second mode that matters
+_DEEPEST = 30.0
 _STRAINED = 4.5  # a fall in a prior's log density from its median: 3 SDs of a normal
 _INFORMATIVE = 0.3  # a posterior SD over the prior's
 _PULLED = 0.25  # the log likelihood that the priors cost
@@ -175,7 +177,9 @@ def _dispersion_sides(model: Model, values: Array) -> Iterator[Array]:
             and prior.upper == np.inf
             and prior.quantile(0.999) < 2 * (parameter.start or 0)
         )
-        if strain[index] > _STRAINED or is_tight:
+        # A heavy tail costs so little that only weak data leave a second mode, which `_other_sds` sees.
+        is_scanned = prior.kernel is STUDENT_T and any(index in b.covariance.sds for b in model.blocks)
+        if (strain[index] > _STRAINED and not is_scanned) or is_tight:
             sides = (_guided(model, {index: side(prior)}) for side in (_median, _flat))
             yield from (side for side in sides if side is not None)
 
@@ -195,6 +199,8 @@ def _other_sds(program: Program, values: Array) -> Iterator[Array]:
     found = replace(program, geometry=moved).log_density(z).reshape(-1, len(_SCAN))
     for log_density, steps in zip(found, moves.reshape(len(found), len(_SCAN), -1), strict=True):
         rise = np.nan_to_num(log_density - np.minimum.accumulate(log_density))
+        if isinstance(program.evaluation, ByRows):  # far below the mode, its geometry integrates poorly
+            rise *= log_density > log_density[0] - _DEEPEST
         if rise.max() > 0.5:
             yield space.constrain(space.unconstrain(values[None]) + rotation @ steps[rise.argmax()])[0][0]
 

@@ -248,3 +248,13 @@ def test_a_level_with_two_modes_of_its_own_is_not_trusted():
     table["y"] += np.append(-30, 50 * np.random.default_rng(1).normal(size=14)).repeat(4)
     assert not find_modes(model_of(table, "y ~ 1 + (1 | g)", family="student"), "fast").trusted
     assert find_modes(model_of(TABLE, "y ~ x + (1 + x | g)", family="student"), "fast").trusted
+
+
+def test_an_sd_far_beyond_its_default_prior_has_a_mode_there_and_one_near_zero():
+    """In small units the slopes' SD must be 1,700, where the prior costs about what the data gain."""
+    table = grouped_table(groups=20, sd=0)
+    table["y"] += 1.7 * table.x * np.random.default_rng(0).normal(size=20).repeat(6)
+    priors = {"sd": "student_t(3, 0, 2.5)"}
+    model = model_of(table.assign(x=table.x / 1000), "y ~ x + (0 + x | g)", priors=priors)
+    sds = [mode.values[position(model, "sd_g__x")] for mode in find_modes(model, "fast").modes]
+    assert min(sds) < 10 and max(sds) > 200

@@ -109,7 +109,8 @@ def clusters() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("error")
-    warnings.simplefilter("ignore", DeprecationWarning)  # as Python does: they are not for users
+    for category in DeprecationWarning, ResourceWarning:  # as Python does: they are not for users
+        warnings.simplefilter("ignore", category)
     warnings.simplefilter("ignore", bglm.BglmWarning)
     warnings.simplefilter("error", bglm.CheckFailedWarning)
     with tempfile.TemporaryDirectory() as folder:

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 import scipy.linalg  # noqa: F401 (SciPy has a BLAS of its own, which can be limited only once it is loaded)
@@ -76,19 +76,22 @@ def require_count(name: str, value: Any, least: int = 1) -> None:
         raise InputError(f"The value {value!r} should be a whole number, {least} or more.", Where(key=name))
 
 
-def _screen() -> TextIO | None:
-    """Where someone is watching: a notebook's output, a terminal, or nowhere."""
+def _is_notebook() -> bool:
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    if hasattr(shell, "kernel"):
-        return sys.stdout
-    return sys.stderr if sys.stderr and sys.stderr.isatty() else None
+    return hasattr(shell, "kernel")
+
+
+def _is_terminal() -> bool:
+    return bool(sys.stderr and sys.stderr.isatty())
 
 
 class _Status:
-    """News and one line of progress. It uses only a carriage return, which notebooks know too."""
+    """News, and one line of progress that is wiped at the end. Only a terminal or a notebook gets them."""
 
     def __init__(self) -> None:
-        self.lock, self.width, self.due = threading.RLock(), 0, 0.0
+        self.lock, self.due = threading.RLock(), time.monotonic() + QUIET_SECONDS
+        self.line = ""
+        self.output: Any = None  # a notebook's, which is updated in place
 
     def progress(self, stage: str, done: int, total: int) -> None:
         if time.monotonic() > self.due and total:
@@ -97,15 +100,24 @@ class _Status:
 
     def say(self, message: str) -> None:
         with self.lock:
-            self.show("")
-            if screen := _screen():
-                print(printable(in_python(message)), file=screen, flush=True)
+            if _is_notebook() or _is_terminal():
+                self.show("")
+                print(printable(in_python(message)), file=sys.stdout if _is_notebook() else sys.stderr)
 
     def show(self, line: str) -> None:
         with self.lock:
-            if (line or self.width) and (screen := _screen()):
-                print(f"\r{line:{self.width or 1}}", end="" if line else "\r", file=screen, flush=True)
-                self.width = len(line)
+            if line != self.line and _is_notebook():
+                from IPython.display import display
+
+                if self.output:
+                    self.output.update({"text/plain": line}, raw=True)
+                else:
+                    self.output = display({"text/plain": line}, raw=True, display_id=True)
+            elif line != self.line and _is_terminal():
+                print(
+                    f"\r{line:{len(self.line) or 1}}", end="" if line else "\r", file=sys.stderr, flush=True
+                )
+            self.line = line
 
 
 class _Settings:
@@ -117,11 +129,11 @@ class _Settings:
     def __enter__(self) -> _Status:
         with self.lock:
             if not self.calls:
+                self.status = _Status()
                 # A threaded BLAS rounds differently for each number of threads, and a chain magnifies that.
                 self.stack.enter_context(threadpool_limits(1, "blas"))
                 self.stack.enter_context(notices_to(self.status.say))
                 self.stack.callback(self.status.show, "")
-                self.status.due = time.monotonic() + QUIET_SECONDS
             self.calls += 1
         return self.status
 
@@ -139,7 +151,8 @@ _SETTINGS = _Settings()
 def working(cores: int | None = None) -> Iterator[Runner]:
     """The conditions that a command runs under, for the length of one call. Only bglm's errors leave it."""
     if cores is None and (variable := os.environ.get("BGLM_CORES")):
-        require_count("BGLM_CORES", cores := int(variable) if variable.isdecimal() else variable)  # type: ignore[assignment]
+        require_count("BGLM_CORES", int(variable) if variable.isdecimal() else variable)
+        cores = int(variable)
     require_count("cores", cores)
     try:
         with _SETTINGS as status, np.errstate(all="warn", under="ignore"):

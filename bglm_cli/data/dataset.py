@@ -43,11 +43,14 @@ class Dataset:
         frame = self.frame.iloc[np.asarray(rows)]
         return replace(self, frame=frame, rows_filtered=self.rows_filtered + len(self.frame) - len(frame))
 
+    @property
+    def row_unit(self) -> str:
+        """What the file's rows are counted in: lines, or rows of a sheet."""
+        return str(self.frame.index.name or "line")
+
     def where(self, position: int, column: str | None = None) -> Where:
         """The place in the source of one of the frame's rows."""
-        return cell_place(
-            self.source, str(self.frame.index.name or "line"), int(self.frame.index[position]), column
-        )
+        return cell_place(self.source, self.row_unit, int(self.frame.index[position]), column)
 
     def column(self, name: str, named_at: Where = NOWHERE) -> pd.Series:
         """Any column of the table, or any derived one, on these rows. It may have missing values."""

@@ -69,6 +69,16 @@ class Outcome:
         return replace(self, **taken, rows=len(np.broadcast_to(False, len(self))[rows]))
 
     @property
+    def is_censored(self) -> Array:
+        """(N,) whether each row is censored, on either side or to an interval."""
+        return np.zeros(len(self), bool) if self.censoring is None else self.censoring != OBSERVED
+
+    @property
+    def is_missing(self) -> Array:
+        """(N,) whether each row's value is left for `mi()` to impute."""
+        return np.isnan(self.y.reshape(len(self), -1)).any(axis=1)
+
+    @property
     def truncated(self) -> bool:
         """Whether trunc() gave either bound."""
         return self.lower is not None or self.upper is not None

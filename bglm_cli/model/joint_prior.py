@@ -40,6 +40,11 @@ class JointPrior:
         index = {parameter.name: i for i, parameter in enumerate(self.parameters)}
         return {i: index[p.prior.scale_by] for i, p in enumerate(self.parameters) if p.prior.scale_by}
 
+    @property
+    def shrunken(self) -> list[int]:
+        """The coefficients under shrinkage priors."""
+        return [index for shrinkage in self.shrinkages for index in shrinkage.coefficients]
+
     @cached_property
     def shrinkage_parts(self) -> set[int]:
         """The coefficients under shrinkage priors, and the parameters of which their scales are made."""
@@ -54,6 +59,11 @@ class JointPrior:
     def ordered_sets(self) -> list[list[int]]:
         """The indices of each vector that must rise."""
         return [list(vector.indices) for vector in self._ordered]
+
+    @property
+    def ordered(self) -> list[int]:
+        """The indices of all those vectors together."""
+        return [index for vector in self._ordered for index in vector.indices]
 
     @property
     def log_chance_of_order(self) -> float:

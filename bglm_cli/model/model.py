@@ -49,9 +49,7 @@ class Model:
     shrinkages: tuple[Shrinkage, ...]
     predictors: Mapping[str, Linear]
     likelihoods: tuple[Likelihood, ...]
-    measurements: tuple[
-        TrueValues, ...
-    ] = ()  # of me() predictors: part of every refit, and of no row's score
+    measurements: tuple[TrueValues, ...] = ()  # of me(): part of every refit, and of no row's score
     notes: tuple[str, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     subset: Rows | None = None  # set for a refit on some of the rows
@@ -74,6 +72,16 @@ class Model:
     def blocks(self) -> tuple[EffectBlock, ...]:
         """The blocks of effects, in the order of `State.effects`."""
         return tuple(self.encoder.blocks.values())
+
+    @property
+    def groupings(self) -> list[EffectBlock]:
+        """The blocks whose levels are groups, unlike those of smooths and of me()."""
+        return [block for block in self.blocks if block.is_grouping]
+
+    @property
+    def effect_names(self) -> list[str]:
+        """brms's names for the effects of all blocks, in the order of `State.effects`."""
+        return [name for block in self.blocks for name in block.effect_names]
 
     @property
     def n_effects(self) -> int:

@@ -234,10 +234,11 @@ class Fit:
     @cached_property
     def effect_names(self) -> list[str]:
         """Of the group effects, in the order of `state.effects`."""
-        return [name for block in self.model.blocks for name in block.effect_names]
+        return self.model.effect_names
 
     @cached_property
-    def _effect_index(self) -> dict[str, int]:
+    def effect_index(self) -> dict[str, int]:
+        """Each group effect's place in `state.effects`, by its name."""
         return {name: index for index, name in enumerate(self.effect_names)}
 
     def draws(self, names: Sequence[str], sample: Draws | None = None) -> Array:
@@ -248,7 +249,7 @@ class Fit:
             if name in self.quantities:
                 row[:] = self.quantities[name].evaluate(sample.state.values)
             else:
-                row[:] = sample.state.effects[:, self._effect_index[name]]
+                row[:] = sample.state.effects[:, self.effect_index[name]]
         return result.reshape(len(names), *sample.values.shape[:2])
 
     def mcse_mean(self, draws: Array) -> Array:

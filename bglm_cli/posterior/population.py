@@ -98,7 +98,7 @@ def mean_group_variance(model: Model, state: State, submodel: Submodel, key: str
     parts, weights = list(group_parts(model.rows.predictors[key])), model.rows.outcomes[submodel.name].weights
     shares = np.full(len(model.rows), 1 / len(model.rows)) if weights is None else weights / weights.sum()
     total = np.zeros(len(state))
-    for effects in (each for each in model.blocks if each.is_grouping):
+    for effects in model.groupings:
         design = np.zeros((len(model.rows), effects.width))
         for part in (part for part in parts if part.block.label == effects.label):
             scales = np.sqrt(shares * effects.covariance.level_variances[part.codes])
@@ -126,7 +126,7 @@ def _root(block: Block, keys: Sequence[str]) -> Array:
     """(keys, keys, S, N): lower Cholesky factors of the covariance that groups add to the predictors."""
     size, shape = len(keys), (len(block.state), len(block.rows))
     root = np.zeros((size, size, *shape))
-    for effects in (each for each in block.model.blocks if each.is_grouping):
+    for effects in block.model.groupings:
         covariates = np.zeros((size, shape[1], effects.width))
         for own, key in zip(covariates, keys, strict=True):
             for part in group_parts(block.rows.predictors[key]):

@@ -37,7 +37,7 @@ def starting_point(model: Model, space: Space, start: Array | None = None) -> Ar
         return space.unconstrain(start[None])[0]
     values = np.array([_start(parameter) for parameter in model.parameters])
     is_free = (space.ranges == FREE) & space.is_sampled
-    is_free[[index for shrinkage in model.shrinkages for index in shrinkage.coefficients]] = False
+    is_free[model.prior.shrunken] = False
     for key, predictor in model.predictors.items():
         if (level := predictor.start) is None:
             continue

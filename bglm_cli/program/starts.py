@@ -65,8 +65,8 @@ def diffuse_draws(model: Model, space: Space, count: int, rng: np.random.Generat
     usual, parameters = starting_point(model, space), model.parameters
     values = space.constrain(usual[None])[0].repeat(count, axis=0)
     is_drawn = np.array([bool(p.prior.kernel) and not (p.is_spread or p.prior.scale_by) for p in parameters])
-    is_drawn[[index for members in model.prior.ordered_sets for index in members]] = False
-    is_drawn[[index for shrinkage in model.shrinkages for index in shrinkage.coefficients]] = False
+    is_drawn[model.prior.ordered] = False
+    is_drawn[model.prior.shrunken] = False
     for index in np.flatnonzero(is_drawn):
         values[:, index] = parameters[index].prior.quantile(rng.uniform(0.005, 0.995, count))
     units = np.where(space.ranges == FREE, [parameter.unit for parameter in parameters], 1.0)

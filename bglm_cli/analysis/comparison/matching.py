@@ -30,8 +30,8 @@ class ComparedModel:
 
     @property
     def row_word(self) -> str:
-        """What the data file's rows are counted in: lines, or rows of a sheet."""
-        return str(self.model.dataset.frame.index.name or "line")
+        """What the data file's rows are counted in."""
+        return self.model.dataset.row_unit
 
     def lines(self, positions: Array) -> list[int]:
         """Where some of its rows are in the data file."""
@@ -40,8 +40,7 @@ class ComparedModel:
 
 def complete_rows(model: Model, positions: Array) -> Array:
     """A mask of the rows that can be scored: a value that mi() imputes was never observed."""
-    missing = [np.isnan(o.y.reshape(len(o), -1)).any(axis=1) for o in model.rows.outcomes.values()]
-    return ~np.any(missing, axis=0)[positions]
+    return ~np.any([outcome.is_missing for outcome in model.rows.outcomes.values()], axis=0)[positions]
 
 
 def match_rows(models: Mapping[str, Model], on_common_rows: bool) -> dict[str, Array]:
@@ -114,9 +113,7 @@ def _account(model: Model, kept: Array) -> str:
     dataset = model.dataset
     own = np.delete(dataset.frame.index.to_numpy(), kept)
     parts = [f"{len(dataset.frame):,} rows of {dataset.source.name}"]
-    parts += [f"not shared: {dataset.frame.index.name or 'line'} {listing(map(str, own), 6)}"] * bool(
-        len(own)
-    )
+    parts += [f"not shared: {dataset.row_unit} {listing(map(str, own), 6)}"] * bool(len(own))
     parts += [f"{dataset.rows_filtered:,} filtered out"] * bool(dataset.rows_filtered)
     parts += [f"{count:,} dropped for lack of {column}" for column, count in dataset.dropped.items() if count]
     return "; ".join(parts)

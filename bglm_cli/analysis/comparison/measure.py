@@ -51,7 +51,7 @@ class Observed:
             return np.ones(len(outcome), dtype=bool)
         at_lower = support.includes_lower & (outcome.y == support.lower)
         at_upper = support.includes_upper & (outcome.y == support.upper)
-        return at_lower | at_upper | (False if outcome.censoring is None else outcome.censoring != 0)
+        return at_lower | at_upper | outcome.is_censored
 
     def __str__(self) -> str:
         return f"{self.label} ({self.submodel.name}, {self.submodel.response.family.name})"

@@ -77,7 +77,7 @@ def _caveats(compared: Sequence[ComparedModel], by_method: ByMethod) -> Iterator
                 f"{each.name}: under ar() each row is predicted from the observed rows before it{informs}. "
                 "These are not scores of forecasts."
             )
-    groupings = [block.label for each in compared for block in each.model.blocks if block.is_grouping]
+    groupings = [block.label for each in compared for block in each.model.groupings]
     if groupings and units == {"row"}:
         columns = {name for each in compared for name in each.model.dataset.frame}
         column = next((name for label in groupings if (name := label.strip("`")) in columns), None)

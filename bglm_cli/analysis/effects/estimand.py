@@ -116,16 +116,13 @@ class Estimand:
     def _null_space(self, key: str) -> Array:
         """(K, D) of one predictor's fitted design. Constants are known, and shrunken coefficients pooled."""
         model, columns = self.model, self.model.rows.predictors[key]
-        outcome, shrunk = (
-            model.rows.outcomes[self.target.submodel.name],
-            [s.coefficients for s in model.shrinkages],
-        )
-        counts = ~np.isnan(outcome.y.reshape(len(outcome), -1)[:, 0])
+        outcome, shrunken = model.rows.outcomes[self.target.submodel.name], set(model.prior.shrunken)
+        counts = ~outcome.is_missing
         fitted = columns.matrix[counts if outcome.weights is None else counts & (outcome.weights > 0)]
         gram = fitted.T @ fitted
         norms = np.where(np.diag(gram) > 0, np.sqrt(np.diag(gram)), 1)
         is_held = [
-            model.parameters[index].prior.constant is not None or any(index in own for own in shrunk)
+            model.parameters[index].prior.constant is not None or index in shrunken
             for index in columns.coefficients
         ]
         sizes, directions = np.linalg.eigh(gram / np.outer(norms, norms) + np.diag(is_held))

@@ -42,9 +42,8 @@ def conditional_densities(
     priors = [parameter.prior for parameter in fit.model.parameters]
     lower, upper = np.array([(prior.lower, prior.upper) for prior in priors]).T
     is_tested, is_bounded = weights.any(axis=0), np.isfinite(lower) | np.isfinite(upper)
-    ordered = [index for members in fit.model.prior.ordered_sets for index in members]
     moves = (is_tested | ~is_bounded) & np.array([prior.constant is None for prior in priors])
-    moves[ordered] = False
+    moves[fit.model.prior.ordered] = False
 
     tested = values @ weights.T
     centre, covariance = tested.mean(axis=0), np.atleast_2d(np.cov(tested.T))

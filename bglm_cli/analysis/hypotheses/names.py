@@ -29,7 +29,7 @@ class Vocabulary:
         short = {
             name[2:]: name for name in names if name.startswith("b_") and not _NUMBER.fullmatch(name[2:])
         }
-        names += [name for block in model.blocks for name in block.effect_names]
+        names += model.effect_names
         effects = []
         if model.spec.effects:
             from bglm_cli.analysis.hypotheses.effect_draws import effect_names

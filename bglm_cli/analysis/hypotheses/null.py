@@ -90,7 +90,7 @@ def read_null(model: Model, forms: Sequence[LinearForm]) -> Null:
         raise NoBayesFactor("its numbers are too large to compute with")
     refuse_flat(model, null.tested)
     refuse_centred(model, null.tested)
-    if any(set(members) & set(null.tested) for members in model.prior.ordered_sets):
+    if set(model.prior.ordered) & set(null.tested):
         raise NoBayesFactor("ordered thresholds have dependent priors, so no one null model is implied")
     shrunken = dependent_parameters(model) - set(model.prior.divisors)
     if shrunken & {*null.summed, *(index for index, value in null.fixed.items() if value)}:

@@ -41,8 +41,7 @@ def exact_prior(model: Model, form: LinearForm | None) -> tuple[Prior, float, fl
 
 def dependent_parameters(model: Model) -> set[int]:
     """Those whose own Prior is not their marginal one."""
-    shrunken = (index for shrinkage in model.shrinkages for index in shrinkage.coefficients)
-    return {*model.prior.divisors, *shrunken, *(i for members in model.prior.ordered_sets for i in members)}
+    return {*model.prior.divisors, *model.prior.shrunken, *model.prior.ordered}
 
 
 def log_density_of_sums(priors: Sequence[Prior], weights: Array, at: Array, seed: int) -> Estimate:

@@ -98,7 +98,7 @@ class Quantities:
     def _probed_form(self, name: str) -> LinearForm | None:
         """Effects and correlations are computed, yet many are linear: move each parameter and see."""
         state = self.fit.state
-        if name in self.group_effects:
+        if name in self.fit.effect_index:
             return None
         witnesses = state.take(slice(None, None, max(1, len(state) // _WITNESSES)))
         centre = witnesses.values.mean(axis=0)
@@ -115,17 +115,14 @@ class Quantities:
             form = LinearForm(weights, offset if abs(offset) > tolerance else 0.0)
             return form if np.abs(form.evaluate(witnesses.values) - seen).max() <= 2 * tolerance else None
 
-    @cached_property
-    def group_effects(self) -> dict[str, int]:
-        """Each group effect's place among the effects."""
-        return {name: index for index, name in enumerate(self.fit.effect_names)}
-
     def _at(self, state: State, names: Sequence[str]) -> dict[str, Array]:
         quantities = self.fit.quantities
         drawn = {name: quantities[name].evaluate(state.values) for name in names if name in quantities}
         rest = [name for name in names if name not in drawn]
         drawn |= {
-            name: state.effects[:, self.group_effects[name]] for name in rest if name in self.group_effects
+            name: state.effects[:, self.fit.effect_index[name]]
+            for name in rest
+            if name in self.fit.effect_index
         }
         if effects := [name for name in names if name not in drawn]:
             from bglm_cli.analysis.hypotheses.effect_draws import effect_draws

@@ -9,7 +9,7 @@ import numpy as np
 from bglm_cli.analysis.ppcheck.censoring import Censor, bin_tops, estimate_censor, recorded_values
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
-from bglm_cli.families.outcome import OBSERVED, Outcome
+from bglm_cli.families.outcome import Outcome
 from bglm_cli.model.rows import Rows
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.posterior.fit import Fit
@@ -41,10 +41,10 @@ class Sample:
         """What was observed."""
         return self.rows.outcomes[self.submodel.name]
 
-    @property
+    @cached_property
     def is_censored(self) -> bool:
         """Whether any observation is."""
-        return self.outcome.censoring is not None and bool((self.outcome.censoring != OBSERVED).any())
+        return bool(self.outcome.is_censored.any())
 
     @cached_property
     def typical_means(self) -> Array:
@@ -73,7 +73,7 @@ def make_sample(fit: Fit, response: str) -> Sample:
     submodel = next(each for each in fit.model.submodels if each.name == response)
     outcome = fit.model.rows.outcomes[response]
     weights = np.ones(len(outcome)) if outcome.weights is None else outcome.weights
-    copies = ((weights > 0) & ~np.isnan(outcome.y.reshape(len(outcome), -1)).any(axis=1)).astype(int)
+    copies = ((weights > 0) & ~outcome.is_missing).astype(int)
     if outcome.weights is not None and (weights % 1 == 0).all():
         copies *= np.ceil(weights / max(1, weights.sum() / MOST_UNITS)).astype(int)
     positions = np.repeat(np.arange(len(copies)), copies)

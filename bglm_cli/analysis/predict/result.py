@@ -122,7 +122,7 @@ class Predictor:
     def inputs(self) -> dict[str, Array]:
         """Each row's line, and its cells as written. A column named like a result gives way to it."""
         dataset = self.query.dataset
-        unit = str(dataset.frame.index.name or "line")
+        unit = dataset.row_unit
         table = dataset.frame if isinstance(self._written, InputError) else self._written
         taken: Collection[str] = (unit, *_OWN_FIELDS)
         cells = {

@@ -111,7 +111,7 @@ def declared_ropes(model: Model) -> dict[str, Rope]:
     found = {}
     if model.spec.summary.rope:
         names = [quantity.name for quantity in model.quantities]
-        known = {*names, *(name for block in model.blocks for name in block.effect_names)}
+        known = {*names, *model.effect_names}
     for key, limits in model.spec.summary.rope.items():
         name = key if key in known else f"b_{key}"
         if name not in known:
@@ -171,7 +171,7 @@ def ratio_notes(model: Model) -> Iterator[str]:
             )
     if curves := dict.fromkeys(each.meaning.term for each in chosen if not each.meaning.stands_alone):
         yield f"No ratio is given for {listing(curves)}, since a part of a curve cannot change by itself."
-    groupings = [block.label for block in model.blocks if block.is_grouping]
+    groupings = [block.label for block in model.groupings]
     if groupings and any(each.scale and each.scale.measure == "odds" for each in chosen):
         yield (
             f"Odds and their ratios are conditional on the effects of {listing(groupings)}: they are not "

@@ -221,7 +221,7 @@ def _r_squared(fit: Fit) -> Iterator[RSquared]:
         return
     # The model in hand holds the first imputation's data, so only that one's draws go with it.
     state = fit.state.take(slice(len(fit.state) // fit.n_imputations))
-    groups = "included" if any(block.is_grouping for block in fit.model.blocks) else None
+    groups = "included" if fit.model.groupings else None
     for submodel in fit.model.submodels:
         if (shares := bayes_r2(fit.model, state, submodel)) is not None:
             (estimate,) = summaries(shares, fit.model.spec.summary.interval)

@@ -5,7 +5,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
-from bglm_cli.posterior.prediction import row_blocks
+from bglm_cli.posterior.prediction import row_blocks, spaced_draws
 from bglm_cli.terms.columns import Columns
 from bglm_cli.terms.parameters import State
 
@@ -19,7 +19,7 @@ DEFINED_FOR = ("continuous", "count", "binary")
 def has_r2(model: Model, submodel: Submodel) -> bool:
     """Whether the response is an uncensored number. Estimates with known errors have I² instead."""
     outcome = model.rows.outcomes[submodel.name]
-    is_censored = outcome.censoring is not None and outcome.censoring.any()
+    is_censored = outcome.is_censored.any()
     return submodel.response.family.kind in DEFINED_FOR and not is_censored and outcome.se is None
 
 
@@ -35,8 +35,8 @@ def bayes_r2(model: Model, state: State, submodel: Submodel) -> Array | None:
     if is_large and (columns := _linear_mean(model, submodel)):
         explained, residual = _by_quadratic_forms(columns, state, outcome.y)
     else:
-        count = min(len(state), max(FEWEST_DRAWS, MOST_CELLS // len(outcome)))
-        used = state.take(np.arange(count) * len(state) // count) if is_large else state
+        count = max(FEWEST_DRAWS, MOST_CELLS // len(outcome))
+        used = state.take(spaced_draws(len(state), count)) if is_large else state
         explained, residual = _by_rows(model, used, submodel, outcome.y)
     with np.errstate(invalid="ignore", divide="ignore"):
         shares = explained / (explained + residual)

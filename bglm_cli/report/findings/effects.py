@@ -55,7 +55,7 @@ def estimand_words(estimand: Estimand) -> str:
     parts = [estimand.label, f"at {values}" * bool(fixed), grid.averaged]
     if grid.columns.followers:
         parts.append(f"with {listing(grid.columns.followers)} derived afresh")
-    if groupings := [block.label for block in estimand.model.blocks if block.is_grouping]:
+    if groupings := [block.label for block in estimand.model.groupings]:
         parts.append(
             {
                 "typical": "for a typical group (group effects at zero)",
@@ -274,6 +274,5 @@ def _observed(estimand: Estimand, cells: pd.DataFrame, axis: list[str], rest: li
     rows = np.flatnonzero(usable & (matches >= 0))
     if len(rows) > MOST_POINTS:
         rows = np.random.default_rng(0).choice(rows, MOST_POINTS, replace=False)
-    censored = np.zeros(len(frame), bool) if outcome.censoring is None else outcome.censoring != 0
     columns = {"cell": firsts[matches[rows]], "x": frame[x].to_numpy()[rows], "y": y[rows]}
-    return pd.DataFrame(columns | {"censored": censored[rows]})
+    return pd.DataFrame(columns | {"censored": outcome.is_censored[rows]})

@@ -192,8 +192,7 @@ def _priors(fit: Fit) -> Iterator[Figure]:
 
 def _group_effects(fit: Fit) -> Iterator[Figure]:
     interval = fit.model.spec.summary.interval
-    blocks = [block for block in fit.model.blocks if block.is_grouping]
-    for number, block in enumerate(blocks, 1):
+    for number, block in enumerate(fit.model.groupings, 1):
         levels = block.levels[:: -(-len(block.levels) // MOST_LEVELS)]
         columns = {
             varying.label: _spans(

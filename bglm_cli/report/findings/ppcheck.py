@@ -295,8 +295,7 @@ def _scatter(probe: Probe) -> list[Panel]:
 
 
 def _censored(probe: Probe) -> Array:
-    outcome = probe.sample.outcome
-    return _own(probe, np.zeros(len(outcome), bool) if outcome.censoring is None else outcome.censoring != 0)
+    return _own(probe, probe.sample.outcome.is_censored)
 
 
 def _intervals(probe: Probe) -> list[Panel]:

@@ -62,7 +62,7 @@ def _facts(predictor: Predictor) -> Iterator[tuple[str, str]]:
         "; ".join(f"a new observation of {t.submodel.name}" if is_new else t.label() for t in query.targets),
     )
     yield "Rows", f"{len(query.rows):,} of {shown(query.dataset.source)}"
-    if any(block.is_grouping for block in model.blocks):
+    if model.groupings:
         is_random = is_new and request.groups == "population"
         yield (
             "Groups",

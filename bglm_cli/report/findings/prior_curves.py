@@ -54,8 +54,7 @@ def prior_curves(fit: Fit) -> Iterator[PriorCurves]:
     """For each quantity that has a prior of its own and is not constant."""
     model, joint = fit.model, fit.model.prior
     # Ordering and shrinkage make a parameter's marginal prior other than its own, so those need draws.
-    ordered = {index for members in joint.ordered_sets for index in members}
-    shrunken = {index for shrinkage in model.shrinkages for index in shrinkage.coefficients}
+    ordered, shrunken = set(joint.ordered), set(joint.shrunken)
     simulated = joint.draw(PRIOR_DRAWS if ordered | shrunken else 1, np.random.default_rng(fit.seed))
     scales = joint.scales(simulated[:SCALE_DRAWS])
     for quantity in model.quantities:

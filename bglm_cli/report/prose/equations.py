@@ -35,9 +35,8 @@ def model_equations(model: Model) -> Iterator[Equation]:
         yield _observation(model, likelihood)
         for submodel in likelihood.submodels:
             yield from _predictors(model, submodel)
-    for block in model.blocks:
-        if block.is_grouping:
-            yield from _group_distributions(block)
+    for block in model.groupings:
+        yield from _group_distributions(block)
 
 
 def _labels(*texts: str) -> list[Math]:
@@ -211,8 +210,7 @@ def equation_notes(model: Model) -> Iterator[str]:
 
 
 def _symbols(model: Model) -> Iterator[str]:
-    groupings = [block for block in model.blocks if block.is_grouping]
-    yield "i counts rows" + " and j the levels of a grouping" * bool(groupings)
+    yield "i counts rows" + " and j the levels of a grouping" * bool(model.groupings)
     for submodel in model.submodels:
         of_response = f" of {submodel.name}" * (len(model.submodels) > 1)
         for dpar in used_dpars(submodel):
@@ -221,9 +219,9 @@ def _symbols(model: Model) -> Iterator[str]:
             yield f"{vector.symbol}: the {vector.name}, which the tables call b_Intercept[k]"
     has_products = any(quantity.name.startswith("bsp_") for quantity in model.quantities)
     yield "b: population-level coefficients" + " (bsp in the tables, for special terms)" * has_products
-    if groupings:
+    if model.groupings:
         yield "r: group effects"
-    if any(index >= 0 for block in groupings for index in block.covariance.partials):
+    if any(index >= 0 for block in model.groupings for index in block.covariance.partials):
         yield "R: their correlations (cor)"
     if len(model.likelihoods) < len(model.submodels):
         yield "Σ: the residual covariance, made of each response's σ and their correlations (rescor)"

@@ -72,7 +72,7 @@ class EncoderState:
     )  # of the columns under data.factors, before they became factors
     file_time_units: Learned[TimeUnit] = _table()  # of the file's dates and times that count as numbers
     time_units: Learned[TimeUnit] = _table()  # likewise, of the columns that this state's expressions see
-    stored_contrasts: Learned[Any] = _table()  # that an R file gave its factors: each a `contrasts.Choice`
+    stored_contrasts: Learned[Any] = _table()  # that an R file gave its factors: each a `ContrastChoice`
     missing_levels: Learned[str] = _table()  # the level that R's addNA() made
     stated_orders: Learned[bool] = _table()  # has the factors whose order the spec or the file gives
     derived: Learned["EncoderState"] = _table()  # a state for each: it sees more rows than a formula does

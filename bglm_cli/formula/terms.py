@@ -25,6 +25,11 @@ class RightSide:
     groups: tuple["GroupTerm", ...]
 
     @property
+    def has_intercept(self) -> bool:
+        """Whether there is an intercept, in either spelling."""
+        return self.intercept or self.literal_intercept
+
+    @property
     def variables(self) -> tuple[str, ...]:
         """The columns that these terms read."""
         nodes = [node for term in self.terms for node in term] + list(self.offsets)

@@ -27,7 +27,7 @@ SOBOL_POINTS = 2048
 
 def group_parts(columns: Columns) -> Iterator[GroupColumns]:
     """A predictor's group terms, without its smooths and the like."""
-    return (part for part in columns.effects if isinstance(part, GroupColumns) and part.block.is_grouping)
+    return (part for part in columns.effects if isinstance(part, GroupColumns))
 
 
 def edit_groups(rows: Rows, edit: Callable[[GroupColumns], GroupColumns | None]) -> Rows:
@@ -90,22 +90,22 @@ def in_random_groups(block: Block, rng: np.random.Generator) -> Block:
     return _moved(block, keys, _root(block, keys), white)
 
 
-def mean_group_variance(model: Model, state: State, submodel: Submodel, key: str) -> Array:
-    """(S,) the variance that group effects add to one predictor, averaged over the fitted rows.
+def group_variances(model: Model, state: State, submodel: Submodel, key: str) -> dict[str, Array]:
+    """(S,) the variance that each grouping factor adds to one predictor, averaged over the fitted rows.
 
     Random slopes make it differ from row to row (Johnson, 2014).
     """
     parts, weights = list(group_parts(model.rows.predictors[key])), model.rows.outcomes[submodel.name].weights
     shares = np.full(len(model.rows), 1 / len(model.rows)) if weights is None else weights / weights.sum()
-    total = np.zeros(len(state))
-    for effects in model.groupings:
+    variances = {}
+    for label, effects in {part.block.label: part.block for part in parts}.items():
         design = np.zeros((len(model.rows), effects.width))
-        for part in (part for part in parts if part.block.label == effects.label):
+        for part in (part for part in parts if part.block.label == label):
             scales = np.sqrt(shares * effects.covariance.level_variances[part.codes])
             design[:, list(part.positions)] = part.covariates * scales[:, None]
         root = effects.covariance.root(state.values)
-        total += np.einsum("sik,ij,sjk->s", root, design.T @ design, root)
-    return total
+        variances[label] = np.einsum("sik,ij,sjk->s", root, design.T @ design, root)
+    return variances
 
 
 def _varying(rows: Rows, keys: Sequence[str]) -> tuple[str, ...]:

@@ -29,6 +29,8 @@ class Datum:
 
 @dataclass(frozen=True)
 class Fragment:
+    """A piece of a Stan program: statements, with the data and functions that they need."""
+
     functions: tuple[str, ...] = ()  # whole definitions; repeats are written once
     data: tuple[Datum, ...] = ()
     statements: tuple[str, ...] = ()  # each may span lines; `target +=` takes scalars only
@@ -42,6 +44,7 @@ class Fragment:
 
 
 def join(fragments: Iterable[Fragment]) -> Fragment:
+    """The fragments as one, in order."""
     return sum(fragments, Fragment())
 
 
@@ -60,6 +63,7 @@ def called_functions(code: str, definitions: Iterable[str]) -> tuple[str, ...]:
 
 
 def listed(items: Sequence[str]) -> str:
+    """Arguments on lines of their own, indented and filled."""
     joined = ", ".join(item.replace(" ", "\0") for item in items)  # lines break between items only
     return "\n" + indent(fill(joined, 100, break_long_words=False), "    ").replace("\0", " ")
 

@@ -21,6 +21,7 @@ class Expr:
         return self.text
 
     def bound(self, binding: int) -> str:
+        """Its text, in brackets unless it binds at least this tightly."""
         return self.text if self.binding >= binding else f"({self.text})"
 
     def __neg__(self) -> "Expr":
@@ -104,14 +105,17 @@ def density(function: str, variate: Operand, *parameters: Operand) -> Expr:
 
 
 def either(condition: str, if_true: Operand, if_false: Operand) -> Expr:
+    """Stan's conditional operator."""
     return Expr(f"({condition} ? {if_true} : {if_false})")
 
 
 def indent(lines: Sequence[str]) -> Lines:
+    """The lines, one level deeper."""
     return [f"  {line}" for line in lines]
 
 
 def loop(index: str, span: str, body: Lines) -> Lines:
+    """A `for` loop over a span such as `1:N`."""
     return [f"for ({index} in {span}) {{", *indent(body), "}"]
 
 

@@ -78,6 +78,7 @@ class Autoregression:
     coefficients: tuple[int, ...]
 
     def columns(self, mean: Columns, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        """The lags of these rows, given the sum of the predictor's other terms."""
         order, series = self._order(frame, encoder)
         y, n_effects = (
             numbers(self.response, frame, encoder.learned),

@@ -86,13 +86,13 @@ class EffectBlock:
     def readable(self, writer: ModelWriter, varying: Varying, n_levels: str, levels: str = "") -> Expr:
         """One coefficient's effects in the readable program: of all levels, or at the array `levels`."""
         position = self.coefficients.index(varying)
-        members = next(each for each in self._correlated_sets() if position in each)
+        members = next(each for each in self.correlated_sets() if position in each)
         effects = writer.once((self.label, members), lambda: self._declare(writer, members, n_levels))
         if len(members) > 1:
             return Expr(f"{effects}[{levels or ':'}, {members.index(position) + 1}]", True)
         return Expr(f"{effects}[{levels}]", True) if levels else effects
 
-    def _correlated_sets(self) -> list[range]:
+    def correlated_sets(self) -> list[range]:
         """The positions of the coefficients, in runs that are independent of each other."""
         partials = dict(zip(pairs(self.width), self.covariance.partials, strict=True))
         starts = [0, *(k for k in range(1, self.width) if partials[k, k - 1] < 0), self.width]

@@ -89,9 +89,8 @@ class Group:
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
         block, (names, covariates) = encoder.blocks[self.term.label], _covariates(self.term, frame, encoder)
         codes = group_codes(self.term.grouping, frame, encoder.learned).codes
-        count = writer.datum(
-            "int<lower=1>", f"N_{block.label}", len(block.levels)
-        )  # labels may identify people
+        # Only their number is written: the labels may identify people.
+        count = writer.datum("int<lower=1>", f"N_{block.label}", len(block.levels))
         levels = writer.integers(block.label, codes + 1, f"lower=1, upper={count}").text
         effects = [block.readable(writer, varying, count, levels) for varying in self.coefficients]
         return [
@@ -103,7 +102,7 @@ class Group:
 def _covariates(
     term: GroupTerm, frame: pd.DataFrame, source: Encoder | ModelBuilder
 ) -> tuple[list[str], Array]:
-    has_ones = term.effects.intercept or term.effects.literal_intercept
+    has_ones = term.effects.has_intercept
     design = design_matrix(term.effects.terms, has_ones, frame, source.learned, source.contrasts)
     ones = np.ones((len(frame), int(has_ones)))
     return ["Intercept"] * has_ones + list(design.names), np.hstack([ones, design.matrix])

@@ -91,10 +91,10 @@ class Linear:
         products = [term for term in self.terms if isinstance(term, Products)]
         smooths = [term for term in self.terms if isinstance(term, Smooth)]
         found = coefficient_meanings(
-            population.fitted[1],
+            population.design,
             [parts for term in products for parts in term.parts],
             [smooth.call for smooth in smooths],
-            right.intercept or right.literal_intercept,
+            right.has_intercept,
             bool(right.offsets),
         )
         indices = [*population.slopes, *(index for term in products for index in term.coefficients)]

@@ -160,9 +160,8 @@ def coefficient_meanings(
     sets = [frozenset(part.node for part in own) for own in parts]
     known, interactions = set(sets), [pair for pair in zip(sets, terms, strict=True) if len(pair[0]) > 1]
     every = {v.part.node: v for term in reversed(terms) for v in term}
-    readers: dict[
-        str, dict[Node, bool]
-    ] = {}  # of each column: the variables, and whether they are continuous
+    # Of each column: the variables that read it, and whether they are continuous
+    readers: dict[str, dict[Node, bool]] = {}
     for node in (*every, *smooths):
         for column in variables(node):
             readers.setdefault(column, {})[node] = node not in every or every[node].is_continuous

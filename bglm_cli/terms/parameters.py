@@ -34,6 +34,7 @@ class Quantity:
     scope: Scope | None = None
 
     def evaluate(self, values: Array) -> Array:
+        """(S,) its draws, from (S, P) parameters."""
         if self.compute:
             return self.compute(values)
         assert self.weights
@@ -55,4 +56,5 @@ class State:
         return len(self.values)
 
     def take(self, draws: Array | slice) -> "State":
+        """Some of the draws."""
         return State(self.values[draws], self.effects[draws])

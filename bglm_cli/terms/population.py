@@ -37,19 +37,18 @@ class Population:
     coefficients: tuple[int, ...]  # parameter indices; the intercept's comes first if it has a column
     has_ones: bool
     centres: Array | None  # (K,) taken off the columns, so that the intercept is that at their means
-    fitted: tuple[pd.DataFrame, Design]  # saves encoding the same rows twice
+    frame: pd.DataFrame  # the fitted rows
+    design: Design  # of those rows, which saves encoding them twice
     vector_name: str = "b"  # of its slopes, where they are written as one vector
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
-        design = self.fitted[1]
-        if frame is not self.fitted[0]:
-            design = _design(self.right, frame, encoder)
+        design = self._design_of(frame, encoder)
         matrix = np.ones((len(frame), len(self.coefficients)))
         np.subtract(design.matrix, 0 if self.centres is None else self.centres, matrix[:, self.has_ones :])
         return Columns(matrix, np.array(self.coefficients, dtype=int))
 
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
-        design = self.fitted[1] if frame is self.fitted[0] else _design(self.right, frame, encoder)
+        design = self._design_of(frame, encoder)
         terms = [writer.scalar(self.coefficients[0])] if self.has_ones else []
         shifts = writer.shifts[self.slopes] = []
         kinds = defaultdict(list)
@@ -66,6 +65,9 @@ class Population:
             shifts += [shift] if shift else []
         return terms
 
+    def _design_of(self, frame: pd.DataFrame, encoder: Encoder) -> Design:
+        return self.design if frame is self.frame else _design(self.right, frame, encoder)
+
     def _readable_column(
         self, writer: ModelWriter, design: Design, position: int
     ) -> tuple[Expr, Expr | None]:
@@ -75,9 +77,8 @@ class Population:
         if self.centres is None:
             return slope * column, None
         centre = Expr(f"mean({column})")
-        if (
-            abs(self.centres[position] - values.mean()) > 1e-13 * np.abs(values).max()
-        ):  # learned on other rows
+        if abs(self.centres[position] - values.mean()) > 1e-13 * np.abs(values).max():
+            # The centre was learned on other rows.
             centre = Expr(writer.datum("real", f"{column}_centre", self.centres[position]))
         return slope * (column - centre), slope * centre
 
@@ -99,6 +100,7 @@ class Population:
 
     @property
     def slopes(self) -> tuple[int, ...]:
+        """The indices of its coefficients, without the intercept."""
         return self.coefficients[self.has_ones :]
 
     def uncentring(self, sign: float) -> dict[int, float]:
@@ -109,16 +111,15 @@ class Population:
 
 
 def _design(right: RightSide, frame: pd.DataFrame, source: Encoder | ModelBuilder) -> Design:
-    coded_with_intercept = right.intercept or right.literal_intercept
-    return design_matrix(right.terms, coded_with_intercept, frame, source.learned, source.contrasts)
+    return design_matrix(right.terms, right.has_intercept, frame, source.learned, source.contrasts)
 
 
 def build_population(right: RightSide, site: Site, builder: ModelBuilder) -> Population:
     """Add the intercept and a coefficient for each column. As in brms, columns are centred for sampling."""
     scope = site.scope
     design = _design(right, builder.frame, builder)
-    is_centred = right.intercept and not right.literal_intercept and not scope.nlpar
-    has_ones = (right.intercept or right.literal_intercept) and not site.omits_intercept
+    is_centred = right.intercept and not scope.nlpar
+    has_ones = right.has_intercept and not site.omits_intercept
     ones = [_add_intercept(is_centred, site, builder)] if has_ones else []
     slopes = add_coefficients("b", design.names, design.matrix.T, site, builder)
     centres = None
@@ -126,7 +127,7 @@ def build_population(right: RightSide, site: Site, builder: ModelBuilder) -> Pop
         means = builder.learned.centres.recall(scope.label, design.matrix.mean(axis=0).tolist)
         centres = np.array(means, dtype=float)
     population = Population(
-        right, (*ones, *slopes), has_ones, centres, (builder.frame, design), joined("b", scope.label)
+        right, (*ones, *slopes), has_ones, centres, builder.frame, design, joined("b", scope.label)
     )
     if is_centred and has_ones:
         weights = {ones[0]: 1.0} | population.uncentring(-1)

@@ -49,15 +49,18 @@ class Lookup:
     known_if_typical: bool = False  # a typical row has no measurement error
 
     def take(self, rows: Selection) -> "Lookup":
+        """Some of the rows."""
         return replace(self, indices=self.indices[rows], known=self.known[rows])
 
     def evaluate(self, state: State, groups: Groups) -> Array:
+        """(S, N) each row's value."""
         values, looked_up = np.tile(self.known, (len(state), 1)), self.indices >= 0
         if not (self.known_if_typical and groups.mode != "given"):
             values[:, looked_up] = self.table.entries(state, self.indices[looked_up])
         return values
 
     def stan(self, n_rows: str, suffix: str) -> tuple[Fragment, str]:
+        """Its data for the fast path, and the expression for the rows' values."""
         fragment, table = self.table.stan(suffix)
         data = (
             Datum(
@@ -152,9 +155,7 @@ class Products:
     stand_ins: tuple[str, ...]
     coefficients: tuple[int, ...]
     factors: tuple[tuple[Factor, ...], ...]  # for each coefficient
-    parts: tuple[
-        tuple[TermVariable, ...], ...
-    ]  # of each term, with the special calls at their plug-in values
+    parts: tuple[tuple[TermVariable, ...], ...]  # of each term, with special calls at their plug-in values
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
         design = self._design(frame, encoder)

@@ -17,7 +17,7 @@ from bglm_cli.analysis.summarise import SUMMARY_FIELDS
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
-from bglm_cli.posterior.population import group_parts, mean_group_variance
+from bglm_cli.posterior.population import group_parts, group_variances
 from bglm_cli.posterior.targets import Target, chosen_submodels, end_of_follow_up, make_targets
 from bglm_cli.spec.effects import EffectSpec
 from bglm_cli.terms.parameters import State
@@ -74,7 +74,7 @@ class Contrasts:
         variance = (sigma[self.first] ** 2 + sigma[self.second] ** 2) / 2
         if estimand.effect.standardizer == "total":  # Hedges's (2007) delta_T
             for key in Target(submodel, dpar="mu").keys:
-                variance = variance + mean_group_variance(estimand.model, state, submodel, key)
+                variance = sum(group_variances(estimand.model, state, submodel, key).values(), variance)
         return difference / np.sqrt(variance)
 
 

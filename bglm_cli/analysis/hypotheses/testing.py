@@ -214,7 +214,7 @@ def unevenly_coded(model: Model, parameters: Collection[int]) -> list[str]:
     """The treatment-coded factors of three or more levels that lie behind these parameters."""
     found = set()
     for population in filter(None, (predictor.population for predictor in model.predictors.values())):
-        design = population.fitted[1]
+        design = population.design
         terms = {term for term, i in zip(design.terms, population.slopes, strict=False) if i in parameters}
         for parts in (parts for parts in design.parts if tuple(part.node for part in parts) in terms):
             found |= {label(part.node) for part in parts if part.contrast == "treatment" and part.width > 1}

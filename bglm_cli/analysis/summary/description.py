@@ -12,7 +12,7 @@ from bglm_cli.families.outcome import INTERVAL, LEFT, OBSERVED, RIGHT
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
-from bglm_cli.terms.groups import GroupColumns
+from bglm_cli.posterior.population import group_parts
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _response(model: Model, submodel: Submodel) -> ResponseDescription:
 
 
 def _factors(model: Model) -> Iterator[tuple[str, FactorCoding]]:
-    designs = (p.population.fitted[1] for p in model.predictors.values() if p.population)
+    designs = (p.population.design for p in model.predictors.values() if p.population)
     parts = [part for design in designs for term in design.parts for part in term]
     cells = {deparse(p.node) for p in parts} - {deparse(p.node) for p in parts if p.contrast is not None}
     for name, factor in model.learned.factors.items():
@@ -117,8 +117,8 @@ def _factors(model: Model) -> Iterator[tuple[str, FactorCoding]]:
 
 
 def _groupings(model: Model) -> dict[str, Array]:
-    parts = (part for columns in model.rows.predictors.values() for part in columns.effects)
-    return {part.block.label: part.codes for part in parts if isinstance(part, GroupColumns)}
+    parts = (part for columns in model.rows.predictors.values() for part in group_parts(columns))
+    return {part.block.label: part.codes for part in parts}
 
 
 def _relation(name: str, codes: Array, other: str, other_codes: Array) -> str:

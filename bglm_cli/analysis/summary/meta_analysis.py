@@ -11,8 +11,8 @@ from bglm_cli.analysis.result import Result, Summary, record, summaries
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.population import group_parts, group_variances
 from bglm_cli.terms.columns import Columns, Groups
-from bglm_cli.terms.groups import GroupColumns
 
 MOST_STUDIES = 1000
 
@@ -81,22 +81,12 @@ def typical_variance(se: Array, design: Array) -> float:
     return float(left / ((1 - leverage) / se**2).sum()) if left > 0.5 else np.nan
 
 
-def _groupings(columns: Columns) -> list[GroupColumns]:
-    return [part for part in columns.effects if isinstance(part, GroupColumns)]
-
-
 def _pool(fit: Fit, columns: Columns, y: Array, se: Array) -> _Pooling:
     state, rng = fit.state, np.random.default_rng(fit.seed)
-    variances: dict[str, Array] = {}
-    for part in _groupings(columns):
-        # The variance that the term adds to a row, averaged over rows: sd^2 for a varying intercept.
-        covariance = part.block.covariance
-        root = covariance.root(state.values)[:, list(part.positions)]
-        loadings = part.covariates * np.sqrt(covariance.level_variances)[part.codes, None]
-        added = np.einsum("ab,sak,sbk->s", loadings.T @ loadings / len(y), root, root)
-        variances[part.block.label] = variances.get(part.block.label, 0) + added
+    submodel = fit.model.submodels[0]
+    variances = group_variances(fit.model, state, submodel, str(submodel.predicted["mu"]))
     effects = columns.evaluate(state)
-    if (index := fit.model.submodels[0].scalars.get("sigma")) is not None:
+    if (index := submodel.scalars.get("sigma")) is not None:
         variances["sigma"] = state.values[:, index] ** 2
         trust = variances["sigma"][:, None] / (variances["sigma"][:, None] + se**2)
         effects += trust * (y - effects) + np.sqrt(trust) * se * rng.standard_normal(effects.shape)
@@ -122,7 +112,7 @@ def _labels(fit: Fit, columns: Columns) -> list[str]:
     """The level of the finest grouping, with the row's line where that is not enough."""
     index = fit.model.dataset.frame.index
     places = [f"{index.name or 'row'} {number}" for number in index]
-    finest = max(_groupings(columns), key=lambda part: len(part.block.levels), default=None)
+    finest = max(group_parts(columns), key=lambda part: len(part.block.levels), default=None)
     if finest is None:
         return places
     shared = np.bincount(finest.codes) > 1

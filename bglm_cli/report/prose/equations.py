@@ -1,7 +1,6 @@
 """A model in equations, read off the model itself. Symbols follow the names in the tables: b, r, sd."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 from bglm_cli.families.dpars import Dpar
 from bglm_cli.formula.deparse import deparse
@@ -12,7 +11,6 @@ from bglm_cli.formula.walk import variables, walk
 from bglm_cli.model.likelihood import Likelihood
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
-from bglm_cli.priors.correlation import pairs
 from bglm_cli.report.prose.notation import Equation, Math, Symbol, Word, applied, indexed, separated
 from bglm_cli.report.prose.wording import in_words
 from bglm_cli.terms.blocks import EffectBlock
@@ -158,7 +156,7 @@ def _times(coefficient: Math, column: str) -> Math:
 
 
 def _population_terms(population: Population, scope: Scope) -> Iterator[Math]:
-    columns = ["Intercept"] * population.has_ones + list(population.fitted[1].names)
+    columns = ["Intercept"] * population.has_ones + list(population.design.names)
     shown = columns if len(columns) <= MOST_TERMS else [*columns[:4], None, columns[-1]]
     for column in shown:
         if column is None:
@@ -167,20 +165,10 @@ def _population_terms(population: Population, scope: Scope) -> Iterator[Math]:
             yield _times(indexed(Symbol("b"), Word(scope.name("", column))), column)
 
 
-def _correlated_sets(block: EffectBlock) -> list[list[str]]:
-    """The members of a set are neighbours in the block."""
-    partial_of = dict(zip(pairs(block.width), block.covariance.partials, strict=True))
-    sets = [[block.coefficients[0].label]]
-    for before, position in pairwise(range(block.width)):
-        if partial_of[position, before] < 0:
-            sets.append([])
-        sets[-1].append(block.coefficients[position].label)
-    return sets
-
-
 def _group_distributions(block: EffectBlock) -> Iterator[Equation]:
     group = Word(block.label)
-    for labels in _correlated_sets(block):
+    for members in block.correlated_sets():
+        labels = [block.coefficients[position].label for position in members]
         effects = separated(indexed(Symbol("r"), (group, Word(" "), LEVEL), Word(label)) for label in labels)
         sds = [indexed(Word("sd"), group, Word(label)) for label in labels]
         if len(labels) == 1:

@@ -7,6 +7,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.convergence import sorted_quantile
 
+Curve = tuple[Array, Array]  # points, and the heights there
 TAIL_FENCE = 5  # interquartile ranges beyond the quartiles: heavier tails would leave the peak a single bin
 _FEWEST = 10  # draws of a mode whose density is worth estimating
 
@@ -34,9 +35,7 @@ def kernel_densities(
     return low + width * (np.arange(bins) + 0.5), np.maximum(smoothed, 0) / (size * width)
 
 
-def density_curve(
-    draws: Array, lower: float = -inf, upper: float = inf, modes: Array | None = None
-) -> tuple[Array, Array]:
+def density_curve(draws: Array, lower: float = -inf, upper: float = inf, modes: Array | None = None) -> Curve:
     """The density of one quantity within its bounds. Empty if the draws differ by no more than rounding.
 
     Given each draw's mode, it is the mixture of the modes' densities, each with a bandwidth of its own.

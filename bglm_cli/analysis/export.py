@@ -67,7 +67,7 @@ def pointwise_bytes(fit: Fit) -> int:
 
 def netcdf_variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[ExportedVariable]:
     """The groups of ArviZ's InferenceData. `copies` has the fit to each imputed copy of the data."""
-    model, group = fit.model, "prior" if fit.prior_only else "posterior"
+    model, group = fit.model, fit.stage
     draws = {"chain": np.arange(fit.n_chains), "draw": np.arange(fit.n_draws)}
     for name in fit.names:
         yield ExportedVariable(group, name, draws, [(..., fit.draws([name])[0])])

@@ -7,6 +7,7 @@ from typing import Any
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, summarise
 from bglm_cli.arrays import Array
 
+Row = dict[str, Any]
 TableColumns = Mapping[str, Sequence[Any] | Array]
 
 
@@ -53,3 +54,9 @@ def record(row: Any) -> dict[str, Any]:
     for name, cell in vars(row).items():
         cells.update(record(cell) if is_dataclass(cell) else {name: cell})
     return cells
+
+
+def rows_of(columns: TableColumns) -> list[Row]:
+    """Columns of equal length as rows of plain Python values."""
+    lists = [values.tolist() if hasattr(values, "tolist") else values for values in columns.values()]
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*lists, strict=True)]

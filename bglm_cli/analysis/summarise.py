@@ -33,12 +33,6 @@ def summarise(draws: Array, interval: float = 0.95) -> dict[str, Array]:
     }
 
 
-def summary_headings(interval: float) -> dict[str, str]:
-    """The summary's printed columns, for `Table.shown`: an interval always states its level and kind."""
-    level = f"{100 * interval:g}%"
-    return {"mean": "Mean", "sd": "SD", "ci_low": f"{level} ETI low", "ci_high": "high"}
-
-
 def _narrowest_interval(ordered: Array, interval: float) -> tuple[Array, Array]:
     count = ordered.shape[1]
     span = min(math.ceil(round(interval * count, 9)), count - 1)

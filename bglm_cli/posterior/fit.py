@@ -174,6 +174,11 @@ class Fit:
         return self.sample.transitions is None
 
     @property
+    def stage(self) -> str:
+        """What the draws are from: "prior" or "posterior"."""
+        return "prior" if self.prior_only else "posterior"
+
+    @property
     def seed(self) -> int:
         """The seed of every random stage."""
         return self.sampler.seed

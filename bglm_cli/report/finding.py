@@ -7,14 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bglm_cli.analysis.result import Result, TableColumns
-
-Row = dict[str, Any]
-
-
-def rows_of(columns: TableColumns) -> list[Row]:
-    """Columns of equal length as rows of plain Python values."""
-    lists = [values.tolist() if hasattr(values, "tolist") else values for values in columns.values()]
-    return [dict(zip(columns, cells, strict=True)) for cells in zip(*lists, strict=True)]
+from bglm_cli.report.prose.wording import percent
 
 
 def columns_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
@@ -110,3 +103,8 @@ def paged(figure: Figure, items: Sequence[Any], per_page: int = PANELS_PER_PAGE)
             title=f"{figure.title} ({page + 1} of {count})" if count > 1 else figure.title,
             data={**figure.data, **shown, **({"caption": ""} if page else {})},
         )
+
+
+def summary_headings(interval: float) -> dict[str, str]:
+    """The summary's printed columns, for `Table.shown`: an interval always states its level and kind."""
+    return {"mean": "Mean", "sd": "SD", "ci_low": f"{percent(interval)} ETI low", "ci_high": "high"}

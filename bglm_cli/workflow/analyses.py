@@ -211,7 +211,7 @@ def plan_export(model: Model, prior_only: bool = False, *, save: Saver, formats:
         count = len(fit.names) + len(fit.effect_names)
         return Finding(
             "export",
-            "Draws from the prior" if fit.prior_only else "Draws from the posterior",
+            f"Draws from the {fit.stage}",
             {"chains": fit.n_chains, "draws": fit.n_draws, "parameters": count, "files": files},
             (Table("", "Files", columns_of(files)),),
             (("Draws", f"{fit.n_chains} chains of {fit.n_draws:,}, of {count:,} parameters"),),

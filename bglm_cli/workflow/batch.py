@@ -15,7 +15,7 @@ from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.levels import as_factor
 from bglm_cli.errors import CHECK_FAILED, DONE, InputError, Where, explain, gravest
 from bglm_cli.model.build import load_dataset
-from bglm_cli.report.finding import Finding, Table, columns_of
+from bglm_cli.report.finding import Finding, Table, columns_of, summary_headings
 from bglm_cli.report.formats import json_bytes
 from bglm_cli.spec.text import shown
 from bglm_cli.store.results import FolderState, Receipt, ResultWriter, read_state, receipts, set_aside, unmark
@@ -247,8 +247,6 @@ def _writer(folder: Path, question: str, outcomes: Sequence[RunOutcome], options
 
 def _combine(job: Job, subsets: Sequence[Job], outcomes: Sequence[RunOutcome]) -> Table:
     """A subset that failed still has a row, so that its absence cannot be overlooked."""
-    from bglm_cli.analysis.summarise import summary_headings
-
     labels = [{"by": s.subset[0], "level": s.subset[1]} for s in subsets if s.subset]
     tables, writer = {}, _writer(job.folder, "subsets", outcomes, job.options)
     for stem, (finding, listed) in COMBINED.items():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from bglm_cli.analysis.result import rows_of
 from bglm_cli.analysis.summarise import (
     marginal_mode,
     median_absolute_deviation,
@@ -9,7 +10,7 @@ from bglm_cli.analysis.summarise import (
     rope_share,
     summarise,
 )
-from bglm_cli.report.finding import columns_of, rows_of
+from bglm_cli.report.finding import columns_of
 
 GRID = (np.arange(20_000) + 0.5) / 20_000
 NORMAL, EXPONENTIAL = stats.norm(3, 2).ppf(GRID), stats.expon.ppf(GRID)

@@ -13,6 +13,7 @@ import pandas as pd
 from bglm_cli.analysis.effects.columns import usable_columns
 from bglm_cli.analysis.effects.estimand import Estimand
 from bglm_cli.analysis.effects.grid import MOST_CELLS, make_grid, short_label
+from bglm_cli.analysis.result import Row
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
@@ -25,7 +26,6 @@ from bglm_cli.terms.parameters import State
 RESULT_FIELDS = (*SUMMARY_FIELDS, "name", "response", "category", "contrast", "pd", "withheld")
 MOST_EXTRAPOLATED = 0.25  # of a mean; past this it says more of the family's tail than of the data
 INESTIMABLE, EXTRAPOLATED = "inestimable", "extrapolated"
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)

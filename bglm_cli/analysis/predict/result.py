@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.analysis.predict.request import Query
-from bglm_cli.analysis.result import Result
+from bglm_cli.analysis.result import Result, rows_of
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, summarise
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, listing
@@ -20,7 +20,7 @@ from bglm_cli.posterior.prediction import row_blocks, spaced_draws
 from bglm_cli.posterior.targets import Target, end_of_follow_up, has_autoregression
 from bglm_cli.terms.columns import Groups
 
-Columns = dict[str, Array]
+NamedArrays = dict[str, Array]
 _OWN_FIELDS = (*SUMMARY_FIELDS, "response", "category", "value", ".chain", ".iteration", ".draw")
 
 
@@ -29,12 +29,11 @@ class Predictions(Result):
     """A summary for each row predicted, and for each of its responses and categories."""
 
     predictor: "Predictor"  # which gives the draws
-    columns: Columns  # the input's own, then any response and category, then the summary
+    columns: NamedArrays  # the input's own, then any response and category, then the summary
 
     def records(self) -> list[dict[str, Any]]:
         """The rows of predict.csv."""
-        cells = zip(*(values.tolist() for values in self.columns.values()), strict=True)
-        return [dict(zip(self.columns, row, strict=True)) for row in cells]
+        return rows_of(self.columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +137,7 @@ class Predictor:
             columns["response"] = responses[own]
         return columns | ({"category": categories[own]} if any(categories) else {})
 
-    def draw_tables(self) -> Iterator[tuple[Columns, Array, Columns]]:
+    def draw_tables(self) -> Iterator[tuple[NamedArrays, Array, NamedArrays]]:
         """The draws in long form: labels, the label of each line, and the lines' own columns."""
         fit, kinds, used = self.copies[0], _outputs(self.query), _used_draws(self.copies, self.query)
         positions = (used + len(fit.state) * np.arange(len(self.copies))[:, None]).ravel()
@@ -200,7 +199,7 @@ class Predictor:
         if len(self.copies) > 1 and not query.request.new_data:
             yield "Each imputed copy has its own rows and draws. The first copy's columns are shown."
 
-    def _warnings(self, columns: Columns) -> Iterator[str]:
+    def _warnings(self, columns: NamedArrays) -> Iterator[str]:
         dataset = self.query.dataset
         if self.query.request.new_data:
             yield from dataset.notes

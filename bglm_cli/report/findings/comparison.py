@@ -10,8 +10,9 @@ from bglm_cli.analysis.comparison.marginal import MarginalComparison
 from bglm_cli.analysis.comparison.predictive import Pointwise, PredictiveComparison
 from bglm_cli.analysis.comparison.result import Comparison, first_of_each
 from bglm_cli.analysis.hypotheses.factors import evidence_in_words, factor_text
+from bglm_cli.analysis.result import Row
 from bglm_cli.errors import listing
-from bglm_cli.report.finding import Figure, Finding, Row, Table, TableColumns, columns_of
+from bglm_cli.report.finding import Figure, Finding, Table, TableColumns, columns_of
 
 _TITLES = {"loo": "Leave-one-out (PSIS)", "waic": "WAIC", "kfold": "K-fold cross-validation"}
 

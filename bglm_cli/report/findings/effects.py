@@ -12,12 +12,12 @@ from bglm_cli.analysis.effects.estimand import Estimand
 from bglm_cli.analysis.effects.grid import crossed, short_label
 from bglm_cli.analysis.effects.plan import Plan, field_name
 from bglm_cli.analysis.effects.result import Effect, Effects, reported_draws
-from bglm_cli.analysis.summarise import summary_headings
+from bglm_cli.analysis.result import Row
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.prediction import spaced_draws
-from bglm_cli.report.finding import Figure, Finding, Row, Table, columns_of, file_stems
+from bglm_cli.report.finding import Figure, Finding, Table, columns_of, file_stems, summary_headings
 
 MEASURE_NAMES = {
     "difference": "difference",

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from bglm_cli.analysis.density import density_curve
-from bglm_cli.analysis.result import record
+from bglm_cli.analysis.result import record, rows_of
 from bglm_cli.analysis.summary.diagnostics import run_labels
 from bglm_cli.analysis.summary.fit import FitSummary, ParameterSummary
 from bglm_cli.analysis.summary.meta_analysis import meta_analysis
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.fit import Fit
-from bglm_cli.report.finding import PANELS_PER_PAGE, ROWS_PER_PAGE, Figure, paged, rows_of
+from bglm_cli.report.finding import PANELS_PER_PAGE, ROWS_PER_PAGE, Figure, paged
 from bglm_cli.report.findings import chain_figures
 from bglm_cli.report.findings.meta_analysis import meta_analysis_finding
 from bglm_cli.report.findings.prior_curves import bounds_of, prior_curves
@@ -94,10 +94,6 @@ def _chains(fit: Fit, names: list[str]) -> tuple[list[str], Array, Array]:
     return titles, draws.reshape(len(titles), *draws.shape[2:]), divergent
 
 
-def _stage(fit: Fit) -> str:
-    return "Prior" if fit.prior_only else "Posterior"
-
-
 def _densities(fit: Fit, names: list[str], note: str) -> Iterator[Figure]:
     by_chain = 1 < fit.n_chains <= MOST_CHAIN_CURVES and not (fit.prior_only or fit.is_pooled)
     items = []
@@ -107,7 +103,7 @@ def _densities(fit: Fit, names: list[str], note: str) -> Iterator[Figure]:
         items.append((name, density_curve(draws, *bounds, fit.mode_of_draw), chains))
     caption = "The shaded shape pools all draws. Each chain's line should follow it." * by_chain
     figure = Figure(
-        "density", "densities.by_chain", f"{_stage(fit)} densities", {"note": note, "caption": caption}
+        "density", "densities.by_chain", f"{fit.stage.title()} densities", {"note": note, "caption": caption}
     )
     return paged(figure, items)
 
@@ -146,7 +142,7 @@ def _intervals(fit: Fit, rows: SummaryRows) -> Iterator[Figure]:
         "axis": "Coefficient, on the scale of its linear predictor",
     }
     figure = Figure(
-        "intervals", "coefficients.intervals", f"{_stage(fit)} intervals of the coefficients", data
+        "intervals", "coefficients.intervals", f"{fit.stage.title()} intervals of the coefficients", data
     )
     return paged(figure, _spans(names, fit.draws(names), interval), ROWS_PER_PAGE)
 
@@ -174,7 +170,7 @@ def _posteriors(fit: Fit, rows: SummaryRows) -> Iterator[Figure]:
         * fit.is_pooled,
     }
     return paged(
-        Figure("posterior", "densities.with_rope", f"{_stage(fit)}s of the coefficients", data), items
+        Figure("posterior", "densities.with_rope", f"{fit.stage.title()}s of the coefficients", data), items
     )
 
 

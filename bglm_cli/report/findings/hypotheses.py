@@ -13,8 +13,8 @@ from bglm_cli.analysis.hypotheses.prior_sums import exact_prior
 from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import Statement
 from bglm_cli.analysis.hypotheses.testing import Hypotheses, Tested
-from bglm_cli.analysis.summarise import summary_headings
-from bglm_cli.report.finding import Figure, Finding, Row, Table, columns_of, paged
+from bglm_cli.analysis.result import Row
+from bglm_cli.report.finding import Figure, Finding, Table, columns_of, paged, summary_headings
 
 _CAPTION = (
     "What the data did to each tested quantity. Where the posterior is lower than the prior at a point null, "

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from bglm_cli.analysis.result import record
-from bglm_cli.analysis.summarise import summary_headings
 from bglm_cli.analysis.summary.meta_analysis import MetaAnalysis
-from bglm_cli.report.finding import ROWS_PER_PAGE, Figure, Finding, Table, columns_of, paged
+from bglm_cli.report.finding import ROWS_PER_PAGE, Figure, Finding, Table, columns_of, paged, summary_headings
 from bglm_cli.report.prose.wording import percent
 
 MOST_PLOTTED = 200

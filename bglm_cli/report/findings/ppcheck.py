@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bglm_cli.analysis.density import density_curve
+from bglm_cli.analysis.density import Curve, density_curve
 from bglm_cli.analysis.ppcheck.censoring import (
     current_status_cdf,
     is_current_status,
@@ -20,15 +20,14 @@ from bglm_cli.analysis.ppcheck.probes import Probe
 from bglm_cli.analysis.ppcheck.result import SURPRISE, PredictiveChecks
 from bglm_cli.analysis.ppcheck.shapes import Frequencies
 from bglm_cli.analysis.result import record
-from bglm_cli.analysis.summarise import summary_headings
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing
 from bglm_cli.families.outcome import RIGHT
 from bglm_cli.posterior.prediction import spaced_draws
-from bglm_cli.report.finding import Figure, Finding, Table, columns_of, file_stems
+from bglm_cli.report.finding import Figure, Finding, Table, columns_of, file_stems, summary_headings
+from bglm_cli.report.prose.wording import percent
 
 Panel = dict[str, Any]
-Curve = tuple[Array, Array]
 MOST_STEPS, MOST_POINTS, MOST_COPIES, MOST_SINGLES = 400, 2000, 5, 23
 MOST_PANELS = 24
 _AMONG = "The data's line should run among the replicates'."
@@ -81,19 +80,19 @@ def ppcheck_finding(found: PredictiveChecks) -> Finding:
         shown = {"name": "Parameter", "median": "Median", **summary_headings(fit.model.spec.summary.interval)}
         tables.insert(0, Table("ppcheck_parameters", "Draws from the prior", columns_of(parameters), shown))
         document["parameters"] = parameters
-    levels = listing(dict.fromkeys(f"{100 * interval:g}%" for interval in columns["interval"]))
+    levels = listing(dict.fromkeys(percent(interval) for interval in columns["interval"]))
     legend = (
         f"Replicates: their median and {levels} equal-tailed interval. Tail: the share of them "
         f"at least as far out as the data. It is flagged below {SURPRISE}, divided by the number of groups."
     )
-    title = f"{'Prior' if fit.prior_only else 'Posterior'} predictive checks"
+    title = f"{fit.stage.title()} predictive checks"
     return Finding.of(
         found, "ppcheck", title, document, tuple(tables), legend=(legend,), figures=partial(_figures, found)
     )
 
 
 def _figures(found: PredictiveChecks) -> Iterator[Figure]:
-    results, prior = found.checks, found.fit.prior_only
+    results, stage = found.checks, found.fit.stage.title()
     several = len({result.check.submodel.name for result in results}) > 1
     labels = [f"{result.check.submodel.name} " * several + result.check.label for result in results]
     for result, stem in zip(results, file_stems("ppcheck", labels), strict=True):
@@ -124,8 +123,7 @@ def _figures(found: PredictiveChecks) -> Iterator[Figure]:
             "caption": _SHAPELESS if spec.x and spec.kind == "error_scatter" else caption,
         }
         if panels:
-            source = "Prior" if prior else "Posterior"
-            title = f"{source} predictive check of {check.submodel.name}: {check.label}"
+            title = f"{stage} predictive check of {check.submodel.name}: {check.label}"
             yield Figure(stem, f"ppcheck.{drawing}", title, data)
 
 

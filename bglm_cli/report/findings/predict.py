@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from bglm_cli.analysis.predict.result import Predictions, Predictor
-from bglm_cli.analysis.summarise import SUMMARY_FIELDS, summary_headings
+from bglm_cli.analysis.summarise import SUMMARY_FIELDS
 from bglm_cli.errors import listing
-from bglm_cli.report.finding import Finding, Table
+from bglm_cli.report.finding import Finding, Table, summary_headings
 from bglm_cli.spec.text import shown
 
 MOST_JSON_ROWS, PRINTED_ROWS, PRINTED_COLUMNS = 100_000, 20, 6

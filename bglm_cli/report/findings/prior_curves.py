@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 
-from bglm_cli.analysis.density import density_curve
+from bglm_cli.analysis.density import Curve, density_curve
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit
@@ -16,8 +16,6 @@ from bglm_cli.terms.parameters import Quantity
 PRIOR_DRAWS = 20_000
 SCALE_DRAWS = 2000
 REACH = 1.0  # the most that is shown of a prior on either side, in widths of the posterior's curve
-
-Curve = tuple[Array, Array]
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,19 @@
 from collections.abc import Iterator
 from functools import partial
 
-from bglm_cli.analysis.result import record
+from bglm_cli.analysis.result import Row, record
 from bglm_cli.analysis.sensitivity.power import THRESHOLD
 from bglm_cli.analysis.sensitivity.scaling import Sensitivity
-from bglm_cli.analysis.summarise import summary_headings
 from bglm_cli.errors import listing
-from bglm_cli.report.finding import PANELS_PER_PAGE, Figure, Finding, Row, Table, columns_of, paged
+from bglm_cli.report.finding import (
+    PANELS_PER_PAGE,
+    Figure,
+    Finding,
+    Table,
+    columns_of,
+    paged,
+    summary_headings,
+)
 
 
 def sensitivity_finding(found: Sensitivity) -> Finding:

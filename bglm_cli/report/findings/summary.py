@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bglm_cli.analysis.result import record
-from bglm_cli.analysis.summarise import summary_headings
+from bglm_cli.analysis.result import Row, record
 from bglm_cli.analysis.summary.description import (
     CensoringCounts,
     Description,
@@ -21,7 +20,7 @@ from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.analysis.summary.priors import PriorSummary
 from bglm_cli.errors import listing
 from bglm_cli.posterior.fit import Fit
-from bglm_cli.report.finding import Figure, Finding, Row, Table, columns_of
+from bglm_cli.report.finding import Figure, Finding, Table, columns_of, summary_headings
 from bglm_cli.report.prose.wording import counted, in_words
 
 SECTIONS = {

@@ -12,6 +12,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.report.finding import Figure
 from bglm_cli.report.plots.sheet import Sheet, panels, rows
 from bglm_cli.report.plots.style import OBSERVED, POSTERIOR, REFERENCE_LINE, colours
+from bglm_cli.report.prose.wording import percent
 
 Data = Mapping[str, Any]
 THICKNESS = (4.2, 2.4, 1.0)  # of nested intervals, the widest last
@@ -100,7 +101,7 @@ def _scatter(ax: Axes, x: Array, y: Array, censored: Array, colour: str) -> None
 
 
 def _levels(data: Data) -> str:
-    return ", ".join(f"{100 * level:g}%" for level in data["levels"]) + " equal-tailed intervals"
+    return ", ".join(percent(level) for level in data["levels"]) + " equal-tailed intervals"
 
 
 def _data_note(data: Data) -> str:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.transforms import ScaledTranslation
 
-from bglm_cli.report.plots.sheet import Sheet, row_count
+from bglm_cli.report.plots.sheet import Sheet
 from bglm_cli.report.plots.style import GREY, LABEL_POINTS, TICK_POINTS, TITLE_POINTS
 from bglm_cli.report.plots.text import BOLD_WIDENING, height_of, width_of, wrapped
 from bglm_cli.report.plots.ticks import settle_ticks
@@ -20,7 +20,7 @@ def lay_out(sheet: Sheet, title: str) -> None:
     """Size the page, and place its panels, title, note and legend."""
     cells = [divmod(place, sheet.columns) for place in sheet.places]
     left, right = np.zeros((2, sheet.columns))
-    below, above = np.zeros((2, row_count(sheet)))
+    below, above = np.zeros((2, cells[-1][0] + 1))
     for ax, (row, column) in zip(sheet.axes, cells, strict=True):
         if ax.get_visible():
             room = _dress(ax, sheet.widths[column], sheet.height)

@@ -11,8 +11,8 @@ from matplotlib.ticker import MaxNLocator
 from bglm_cli.report.finding import Figure
 from bglm_cli.report.plots.sheet import Sheet, panels
 from bglm_cli.report.plots.style import FAINT, OBSERVED, POSTERIOR, REFERENCE_LINE, REPLICATED, tint
+from bglm_cli.report.prose.wording import percent
 
-Panel = Mapping[str, Any]
 MOST_TICKS = 10
 
 
@@ -29,7 +29,7 @@ def _sheet(figure: Figure, share: str = "", note: str = "", height: float | None
     return sheet
 
 
-def _each(sheet: Sheet, figure: Figure) -> Iterator[tuple[Axes, Panel]]:
+def _each(sheet: Sheet, figure: Figure) -> Iterator[tuple[Axes, Mapping[str, Any]]]:
     for ax, panel in zip(sheet.axes, figure.data["panels"], strict=True):
         ax.set_title(panel["title"])
         yield ax, panel
@@ -37,7 +37,7 @@ def _each(sheet: Sheet, figure: Figure) -> Iterator[tuple[Axes, Panel]]:
 
 
 def _replicates(figure: Figure) -> str:
-    return f"replicates: median and {100 * figure.data['interval']:g}% interval"
+    return f"replicates: median and {percent(figure.data['interval'])} interval"
 
 
 def overlay(figure: Figure) -> Sheet:
@@ -106,7 +106,7 @@ def calibration(figure: Figure) -> Sheet:
     """Observed against predicted shares, bin by bin."""
     sheet = _sheet(figure, "xy", "Rows are binned by their predicted probability.")
     for ax, panel in _each(sheet, figure):
-        label = f"replicates: {100 * figure.data['interval']:g}% interval"
+        label = f"replicates: {percent(figure.data['interval'])} interval"
         ax.vlines(panel["mean"], panel["low"], panel["high"], color=REPLICATED, linewidth=3.5, label=label)
         ax.plot(panel["mean"], panel["observed"], "o", color=OBSERVED, label="data")
         ax.axline((panel["mean"][0],) * 2, slope=1, **REFERENCE_LINE)
@@ -138,7 +138,7 @@ def statistic_pair(figure: Figure) -> Sheet:
     return sheet
 
 
-def _data_points(ax: Axes, panel: Panel, alpha: float, label: str = "") -> None:
+def _data_points(ax: Axes, panel: Mapping[str, Any], alpha: float, label: str = "") -> None:
     censored = panel.get("censored", np.zeros(len(panel["x"]), bool))
     ax.plot(
         panel["x"][~censored],
@@ -170,7 +170,7 @@ def intervals(figure: Figure) -> Sheet:
     """Each row's value within its predictive intervals."""
     sheet = _sheet(figure, "y", "Each panel shows up to 100 rows, chosen at random.")
     for ax, panel in _each(sheet, figure):
-        label = f"replicates: 50% and {100 * figure.data['interval']:g}% intervals"
+        label = f"replicates: 50% and {percent(figure.data['interval'])} intervals"
         ax.vlines(panel["x"], panel["low"], panel["high"], color=tint(REPLICATED, 0.6), linewidth=1.2)
         ax.vlines(
             panel["x"], panel["quartile1"], panel["quartile3"], color=REPLICATED, linewidth=2.6, label=label

@@ -3,6 +3,7 @@
 from bglm_cli.report.finding import Figure
 from bglm_cli.report.plots.sheet import Sheet, panels
 from bglm_cli.report.plots.style import BLUE, ORANGE, REFERENCE_LINE, colours
+from bglm_cli.report.prose.wording import percent
 
 _LINES = {"prior": (ORANGE, "o-"), "likelihood": (BLUE, "s-")}
 
@@ -48,6 +49,6 @@ def alternatives(figure: Figure) -> Sheet:
             ax.spines["left"].set_visible(False)
     sheet.legend([(artist, name) for name, artist in keys.items()])
     sheet.note = (
-        f"Medians and {100 * figure.data['interval']:g}% equal-tailed intervals, in the legend's order."
+        f"Medians and {percent(figure.data['interval'])} equal-tailed intervals, in the legend's order."
     )
     return sheet

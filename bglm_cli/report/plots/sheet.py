@@ -87,8 +87,3 @@ def rows(labels: Sequence[str], width: float | Sequence[float] = 4.4, row_height
     sheet.ax.tick_params(axis="y", length=0)
     sheet.ax.set_yticks(range(len(texts)), texts)
     return sheet
-
-
-def row_count(sheet: Sheet) -> int:
-    """How many rows a grid of panels needs."""
-    return sheet.places[-1] // sheet.columns + 1

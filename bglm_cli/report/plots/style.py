@@ -11,7 +11,7 @@ from matplotlib.font_manager import fontManager
 from matplotlib.rcsetup import cycler
 
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
-PURPLE, SKY, YELLOW = "#CC79A7", "#56B4E9", "#F0E442"
+PURPLE, SKY = "#CC79A7", "#56B4E9"
 INK, GREY, FAINT = "#1A1A1A", "#767676", "#E4E4E4"
 PALETTE = (BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, INK)
 

@@ -148,8 +148,7 @@ def convergence_words(diagnosis: Diagnosis) -> str:
 
 
 def _reporting(summary: FitSummary) -> Iterator[str]:
-    stage = "prior" if summary.fit.prior_only else "posterior"
     level = percent(summary.fit.model.spec.summary.interval)
-    yield f"We report {stage} medians with {level} equal-tailed intervals in brackets."
+    yield f"We report {summary.fit.stage} medians with {level} equal-tailed intervals in brackets."
     if any(row.kind == "b" and np.isfinite(row.rope_share) for row in summary.parameters):
         yield "A region of practical equivalence (ROPE) holds the values that we count as practically zero."

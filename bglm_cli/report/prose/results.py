@@ -219,7 +219,7 @@ def _caveats(factor: BayesFactor) -> Iterator[str]:
 
 def _checks(finding: Finding) -> Iterator[str]:
     found: PredictiveChecks = finding.result
-    stage = "Prior" if found.fit.prior_only else "Posterior"
+    stage = found.fit.stage.title()
     judged = [row for row in found.rows if row.tail_probability is not None]
     if poor := [row.check for row in judged if row.flagged or row.passed is False]:
         yield f"{stage} predictive checks showed a misfit ({in_words(list(dict.fromkeys(poor)))})."

@@ -1,1 +1,1 @@
-"""What is computed from a fit: one file an analysis."""
+"""What is computed from a fit: a folder for each topic."""

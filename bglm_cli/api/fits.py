@@ -53,7 +53,7 @@ class _Declared:
     def priors(self) -> "Result[PriorSummary]":
         """Each parameter's prior, and where it came from."""
         from bglm_cli.analysis.summary.priors import summarise_priors
-        from bglm_cli.report.findings.overviews import prior_figures
+        from bglm_cli.report.findings.prior_curves import prior_figures
         from bglm_cli.report.findings.summary import priors_finding
 
         with working():
@@ -220,7 +220,7 @@ class Fit(_Declared):
         to use, and `new_levels` what a group that was not fitted gets. `dpar` names a parameter to predict.
         """
         from bglm_cli.analysis.predict.request import Request
-        from bglm_cli.report.findings.overviews import prediction_figures
+        from bglm_cli.report.findings.predict import prediction_figures
 
         asked = {"type": type, "groups": groups, "new_levels": new_levels, "dpar": dpar, "response": response}
         for key, hint in get_type_hints(Request).items():

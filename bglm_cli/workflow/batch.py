@@ -269,8 +269,7 @@ def _combine(job: Job, subsets: Sequence[Job], outcomes: Sequence[RunOutcome]) -
 
 
 def _write_index(writer: ResultWriter, outcomes: Sequence[RunOutcome]) -> Path:
-    from bglm_cli.report.coefficient_table import coefficient_columns, coefficient_grid
-    from bglm_cli.report.index import Listed, index_page
+    from bglm_cli.report.index import Listed, coefficient_columns, coefficient_grid, index_page
     from bglm_cli.report.latex import latex_table
 
     # A model that was refused or broke may have the report of an earlier run, which is not this one's.

@@ -147,7 +147,7 @@ def analyse_all(job: Job, command: str) -> tuple[ModelFolder, Iterator[ReportPar
 
 def save_report(folder: ModelFolder, parts: Sequence[ReportPart]) -> Finding:
     """Paint every part's plots in one batch, and write them and the report."""
-    from bglm_cli.report.model_report import Verified
+    from bglm_cli.report.contents import Verified
     from bglm_cli.workflow.report import report_model
 
     job, fitted, is_run = folder.stored.job, folder.stored.fitted, folder.command == "run"

@@ -25,7 +25,7 @@ from bglm_cli.analysis.comparison.measure import log_jacobians
 from bglm_cli.analysis.comparison.predictive import Pointwise, PredictiveComparison, compare_predictions
 from bglm_cli.analysis.comparison.result import ByMethod, Comparison, join_comparisons
 from bglm_cli.analysis.comparison.scores import Scores, Scoring, over_imputations, score_fit
-from bglm_cli.analysis.monte_carlo.psis import pareto_k_limit
+from bglm_cli.analysis.importance import pareto_k_limit
 from bglm_cli.analysis.result import Result
 from bglm_cli.analysis.summary.diagnostics import sampling_problems
 from bglm_cli.arrays import Array

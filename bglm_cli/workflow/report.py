@@ -9,13 +9,12 @@ from bglm_cli import __version__
 from bglm_cli.analysis.summary.meta_analysis import meta_analysis
 from bglm_cli.analysis.summary.priors import summarise_priors
 from bglm_cli.model.readable import ReadableProgram
-from bglm_cli.report.comparison_report import Compared, comparison_report
+from bglm_cli.report.contents import Background, Compared, Shown, Verified, comparison_report, model_report
 from bglm_cli.report.document import Document, Listing, Picture
 from bglm_cli.report.finding import Figure, Finding
 from bglm_cli.report.findings.fit_figures import further_figures
 from bglm_cli.report.findings.meta_analysis import meta_analysis_finding
 from bglm_cli.report.findings.summary import priors_finding
-from bglm_cli.report.model_report import Background, Shown, Verified, model_report
 from bglm_cli.report.plots.batch import paint_all
 from bglm_cli.report.prose.equations import equation_notes, model_equations
 from bglm_cli.report.prose.methods import methods_text

@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from bglm_cli.analysis.comparison.matching import ComparedModel
 from bglm_cli.analysis.comparison.scores import Scores, numeric_responses, prediction_key
-from bglm_cli.analysis.monte_carlo.psis import pareto_k_limit
+from bglm_cli.analysis.importance import pareto_k_limit
 from bglm_cli.analysis.result import Result, record
 from bglm_cli.analysis.summary.r_squared import bayes_r2
 from bglm_cli.arrays import Array

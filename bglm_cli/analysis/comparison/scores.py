@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from bglm_cli.analysis.monte_carlo.psis import smooth_ratios
+from bglm_cli.analysis.importance import smooth_ratios
 from bglm_cli.analysis.summary.r_squared import has_r2
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError

@@ -14,7 +14,7 @@ import numpy as np
 
 from bglm_cli.analysis.hypotheses.conditional import Ordinates, conditional_densities
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor, Null
-from bglm_cli.analysis.monte_carlo.importance import LARGEST_ERROR, importance_evidence, reweighted_mean
+from bglm_cli.analysis.importance import LARGEST_ERROR, importance_evidence, reweighted_mean
 from bglm_cli.analysis.summary.diagnostics import sampling_problems
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError

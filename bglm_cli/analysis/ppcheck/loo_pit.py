@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from bglm_cli.analysis.monte_carlo.psis import pareto_k_limit, smooth_ratios
+from bglm_cli.analysis.importance import pareto_k_limit, smooth_ratios
 from bglm_cli.analysis.ppcheck.probes import Numbers, coverage_row
 from bglm_cli.analysis.ppcheck.replicates import Sample
 from bglm_cli.arrays import Array

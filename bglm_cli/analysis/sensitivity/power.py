@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import xlogy
 
-from bglm_cli.analysis.monte_carlo.importance import weights_are_sound
-from bglm_cli.analysis.monte_carlo.psis import smooth_ratios
+from bglm_cli.analysis.importance import smooth_ratios, weights_are_sound
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from bglm_cli.analysis.predict.result import Predictions, Predictor
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS
 from bglm_cli.errors import listing
-from bglm_cli.report.finding import Finding, Table, summary_headings
+from bglm_cli.report.finding import Figure, Finding, Table, summary_headings
 from bglm_cli.spec.text import shown
 
 MOST_JSON_ROWS, PRINTED_ROWS, PRINTED_COLUMNS = 100_000, 20, 6
+MOST_PLOTTED = 40
 _GROUPS = {
     "given": "each row's own group",
     "typical": "a typical group, with its effects at zero",
@@ -70,3 +73,43 @@ def _facts(predictor: Predictor) -> Iterator[tuple[str, str]]:
         )
     for label, levels in query.unseen.items():
         yield "Unseen levels", f"{label} {listing(levels, 6)}: {_UNSEEN[request.new_levels]}"
+
+
+def prediction_figures(found: Predictions) -> Iterator[Figure]:
+    """The intervals of the first rows, for each response."""
+    columns, query = found.columns, found.predictor.query
+    unit, *inputs = found.predictor.inputs
+    named = [name for name in inputs if name in query.dataset.frame][:3] + ["category"] * (
+        "category" in columns
+    )
+    for number, target in enumerate(query.targets):
+        name = target.submodel.name
+        own = np.flatnonzero(columns.get("response", np.full(len(columns[unit]), name)) == name)
+        rows = own[:MOST_PLOTTED]
+        data = {
+            "labels": [
+                ", ".join(
+                    f"{key} {_brief(columns[key][row])}"
+                    for key in (unit, *named)
+                    if columns[key][row] is not None
+                )
+                for row in rows
+            ],
+            "median": columns["median"][rows],
+            "lows": columns["ci_low"][None, rows],
+            "highs": columns["ci_high"][None, rows],
+            "levels": [found.predictor.copies[0].model.spec.summary.interval],
+            "reference": None,
+            "label": f"a new observation of {name}" if query.request.type == "new" else target.label(),
+            "omitted": f"The first {MOST_PLOTTED} of {len(own):,} rows." * (len(own) > MOST_PLOTTED),
+        }
+        yield Figure(
+            f"predict_{number + 1}" if number else "predict", "effects.intervals", "Predictions", data
+        )
+
+
+def _brief(cell: object) -> str:
+    try:
+        return f"{float(str(cell)):.4g}" if "." in str(cell) else str(cell)
+    except ValueError:
+        return str(cell)

@@ -1,4 +1,4 @@
-"""Each prior beside the posterior that it became."""
+"""The density of each prior: by itself, or beside the posterior that it became."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +7,15 @@ from math import inf
 import numpy as np
 
 from bglm_cli.analysis.density import Curve, density_curve
+from bglm_cli.analysis.summary.priors import PriorSummary
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.priors.prior import Prior
+from bglm_cli.report.finding import Figure, paged
 from bglm_cli.terms.parameters import Quantity
 
+MOST_PANELS = 40
 PRIOR_DRAWS = 20_000
 SCALE_DRAWS = 2000
 REACH = 1.0  # the most that is shown of a prior on either side, in widths of the posterior's curve
@@ -98,3 +101,19 @@ def _grid(posterior_grid: Array, prior_ends: Array, prior: Prior) -> Array:
     first, last = np.clip(prior_ends, [low - reach, high], [low, high + reach])
     first = prior.lower if prior.lower >= first - 0.1 * reach else first
     return np.linspace(first, last, 401)[1:-1]
+
+
+def prior_figures(found: PriorSummary) -> Iterator[Figure]:
+    """A panel for each prior, with its density as stated: before any ordering."""
+    priors = {parameter.name: parameter.prior for parameter in found.model.parameters}
+    priors |= {each.name: each.marginal_prior for each in found.model.quantities if each.marginal_prior}
+    items = []
+    for row in found.priors[:MOST_PANELS]:
+        prior, curve = priors[row.name], None
+        if row.ci_low is not None and prior.constant is None:
+            low, high = prior.quantile(np.array([0.002, 0.995]))
+            grid = np.linspace(low, high, 400)
+            curve = grid, np.exp(prior.log_density(grid))
+        items.append((row.name, row.prior, curve))
+    note = f"The first {MOST_PANELS} of {len(found.priors)} priors." * (len(found.priors) > MOST_PANELS)
+    return paged(Figure("priors", "densities.priors", "Priors", {"note": note}), items)

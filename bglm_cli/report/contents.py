@@ -1,4 +1,4 @@
-"""The report of one model: what goes in it, and in which order."""
+"""The reports of one model and of a comparison: what goes in each, and in which order."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +20,7 @@ from bglm_cli.report.document import (
     messages,
 )
 from bglm_cli.report.finding import Finding, Table
+from bglm_cli.report.findings.comparison import comparison_verdict
 from bglm_cli.report.formats import is_missing
 from bglm_cli.report.prose.methods import convergence_words
 from bglm_cli.report.prose.notation import Equation
@@ -184,3 +185,37 @@ def _widened(table: Table) -> Table:
 
 def _rope_text(low: float, high: float) -> str:
     return "" if is_missing(low) else f"±{high:.3g}" if low == -high else f"[{low:.3g}, {high:.3g}]"
+
+
+@dataclass(frozen=True)
+class Compared:
+    """What the report says of one of the models."""
+
+    label: str
+    equations: Sequence[Equation]
+    priors: Table
+    provenance: Sequence[tuple[str, str]]
+
+
+def comparison_report(
+    finding: Finding, pictures: Mapping[str, Picture], models: Sequence[Compared]
+) -> Document:
+    """The verdict, the comparison, and then each model with its priors, on which a Bayes factor depends."""
+    verdict = messages(finding.failures, finding.warnings)
+    if result := comparison_verdict(finding.result):
+        tone: Tone = "bad" if finding.failures else "warning" if finding.warnings else "good"
+        verdict.insert(0, Message(tone, "Result", result))
+    rest = replace(finding, facts=tuple(fact for fact in finding.facts if fact[1] != result))
+    described: list[Element] = []
+    sourced: list[Element] = []
+    for model in models:
+        heading = Heading(model.label)
+        described += [heading, Equations(model.equations), grid_of(model.priors)]
+        sourced += [heading, Facts(model.provenance)]
+    sections: dict[str, Sequence[Element]] = {
+        "Verdict": verdict,
+        "Comparison": list(finding_blocks(rest, pictures)),
+        "Models": described,
+        "Reproducibility": sourced,
+    }
+    return Document.of(finding.title, ", ".join(model.label for model in models), sections)

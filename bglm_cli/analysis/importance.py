@@ -1,4 +1,7 @@
-"""Pareto-smoothed importance sampling (Vehtari, Simpson, Gelman, Yao and Gabry, 2024), many rows at once."""
+"""Importance sampling: Pareto smoothing, means of ratios, and whether they can be trusted.
+
+The smoothing is that of Vehtari, Simpson, Gelman, Yao and Gabry (2024), for many rows at once.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from bglm_cli.arrays import Array
+from bglm_cli.posterior.bridge import Proposal
+from bglm_cli.posterior.estimate import Estimate, relative_error
+from bglm_cli.program.program import Program
 
+FINITE_VARIANCE = 0.5  # the Pareto k beyond which a mean has no standard error
+_HEAVIEST_TAIL = 0.85  # towards a k of 1 there is no mean either
+LARGEST_ERROR = 0.015  # of a reweighted mean, on the log scale; past it, sampling afresh is worth its cost
+_EVEN = 2.0  # when no weight passes this multiple of the mean, the shape of their tail is of no account
+_PAIRS = 500
+_LARGEST_ERROR = 0.003  # of a marginal likelihood; only weights within a few per cent of each other pass
 SHORTEST_TAIL = 5
 _FACTORS_PER_LOG = 8  # a product of this many overflows only if the tail spans 38 orders of magnitude
 
@@ -31,14 +43,11 @@ def pareto_k_limit(draws: int) -> float:
     return min(0.7, 1 - 1 / math.log10(max(draws, 2)))
 
 
-def smooth_ratios(log_ratios: Array, efficiency: float = 1.0) -> Smoothed:
-    """`log_ratios` are (rows, S); for leave-one-out, minus the log-likelihood, transposed.
-
-    `efficiency` is the effective share of the draws: correlated draws need a longer tail.
-    """
+def smooth_ratios(log_ratios: Array) -> Smoothed:
+    """`log_ratios` are (rows, S); for leave-one-out, minus the log-likelihood, transposed."""
     shifted = np.array(log_ratios, dtype=float, order="C", ndmin=2)
     rows, count = shifted.shape
-    length = math.ceil(min(0.2 * count, 3 * math.sqrt(count / efficiency)))
+    length = math.ceil(min(0.2 * count, 3 * math.sqrt(count)))
     pareto_k, gain = np.full(rows, np.inf), np.zeros(rows)
     largest = shifted.max(axis=1)
     with np.errstate(all="ignore"):
@@ -93,3 +102,32 @@ def _sum_of_logs(grid: Array, excess: Array) -> Array:
         factors = excess.T[first : first + _FACTORS_PER_LOG, :, None] * grid
         total += np.log(np.subtract(1, factors, out=factors).prod(axis=0))
     return total
+
+
+def weights_are_sound(smoothed: Smoothed, limit: float = 0.7) -> Array:
+    """For each row of weights, whether its Pareto k passes or the weights are all but equal."""
+    count = smoothed.weights.shape[1]
+    is_even = smoothed.weights.max(axis=1) * count < _EVEN
+    return is_even | (smoothed.pareto_k <= min(limit, pareto_k_limit(count)))
+
+
+def reweighted_mean(log_ratios: Array, chains: int, tolerance: float = LARGEST_ERROR) -> Estimate | None:
+    """The log of the mean of (S,) ratios, or None if their tail or their error forbids trusting it."""
+    smoothed = smooth_ratios(log_ratios)
+    if not np.isfinite(smoothed.log_mean[0]):
+        return None
+    error, shape = relative_error(smoothed.weights.reshape(chains, -1)), float(smoothed.pareto_k[0])
+    if not weights_are_sound(smoothed, FINITE_VARIANCE)[0]:
+        if shape > _HEAVIEST_TAIL or smoothed.effective_draws[0] < len(log_ratios) / 2:
+            return None
+        # A heavy tail that holds little weight: what lies beyond the largest ratio counts as error.
+        error = math.hypot(error, smoothed.weights.max() * shape / (1 - shape))
+    return Estimate(float(smoothed.log_mean[0]), error) if error <= tolerance else None
+
+
+def importance_evidence(program: Program, rng: np.random.Generator) -> Estimate | None:
+    """The log marginal likelihood, from mirrored pairs of standard normal z; None if weights are uneven."""
+    size = program.geometry.size
+    proposal = Proposal(np.zeros(size), np.ones(size), None)
+    ratios = proposal.log_ratio(program.log_density, rng.standard_normal((_PAIRS, size)))
+    return reweighted_mean(ratios, 1, _LARGEST_ERROR)

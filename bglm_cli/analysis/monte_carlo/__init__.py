@@ -1,1 +1,0 @@
-"""Estimators that work on draws: importance and bridge sampling, each with its error."""

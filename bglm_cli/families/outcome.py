@@ -76,7 +76,7 @@ class Outcome:
     @property
     def is_missing(self) -> Array:
         """(N,) whether each row's value is left for `mi()` to impute."""
-        return np.isnan(self.y.reshape(len(self), -1)).any(axis=1)
+        return np.any(np.isnan(self.y.reshape(len(self), -1)), axis=1)
 
     @property
     def truncated(self) -> bool:

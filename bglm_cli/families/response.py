@@ -50,11 +50,6 @@ class Response:
         return self.family.categories
 
     @property
-    def thresholds(self) -> int:
-        """The number of an ordinal response's thresholds; otherwise 0."""
-        return len(self.categories) - 1 if self.family.kind == "ordinal" else 0
-
-    @property
     def vectors(self) -> tuple[VectorParameter, ...]:
         """The family's own vector parameters."""
         return self.family.vectors

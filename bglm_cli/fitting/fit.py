@@ -1,16 +1,14 @@
 """From a model to a fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from bglm_cli.engine.settings import Resources
-from bglm_cli.errors import InputError
 from bglm_cli.fitting.pooling import ModeSampler, cells_of, confine, disagreement, pool
 from bglm_cli.fitting.prior_draws import draw_prior
 from bglm_cli.fitting.runs import Climb, extend_run, sample_mode
-from bglm_cli.model.build import load_model
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Draws, Fit, Part, Refit, stack_chains
 from bglm_cli.program.modes import find_modes, plan_at
@@ -29,11 +27,11 @@ def fit_model(
 ) -> Fit:
     """Sample the posterior for each imputed copy of the data or, with `prior_only`, draw from the prior.
 
-    `copies` has the model on each copy, if they are not to be read from the spec's files.
+    `copies` has the model on each copy, if there are several.
     """
     if prior_only:
         return draw_prior(model, sampler)
-    copies = copies or list(imputed_models(model))
+    copies = copies or [model]
     if resources and resources.spread and len(copies) > 1:
         folder = resources.checkpoints
         resources.spread([partial(_checkpoint, m, sampler, folder, (0, k)) for k, m in enumerate(copies)])
@@ -52,27 +50,13 @@ def refitter(fit: Fit, resources: Resources | None = None) -> Refit:
     )
 
 
-def imputed_models(model: Model) -> Iterator[Model]:
-    """The model on each copy of the data. All share the first copy's centres, levels and default priors."""
-    yield model
-    for copy in range(1, len(model.spec.data.paths)):
-        other = load_model(model.spec, model.learned, copy, model.dataset.frame.index)
-        if not other.dataset.frame.index.equals(model.dataset.frame.index):
-            raise InputError(
-                f"{other.dataset.source.name} and {model.dataset.source.name} have different complete rows",
-                model.spec.where("data", "path"),
-                "Imputed copies must hold the same rows in the same order, after any filter.",
-            )
-        yield other
-
-
 def extend_fit(fit: Fit, more: int, resources: Resources | None = None, copies: Sequence[Model] = ()) -> Fit:
     """`more` draws for each chain, after those it has. Modes are weighed and pooled again."""
     sampler = fit.sampler.model_copy(update={"draws": fit.n_draws + more})
     if fit.prior_only:
         return draw_prior(fit.model, sampler)
     sampled = []
-    for model, part in zip(copies or imputed_models(fit.model), fit.parts, strict=True):
+    for model, part in zip(copies or [fit.model], fit.parts, strict=True):
         runs = [extend_run(model, run, more, resources or Resources()) for run in part.runs]
         if part.partition is not None:
             runs = [confine(model, run, cells_of(model, part.partition, run)) for run in runs]

@@ -1,6 +1,6 @@
 """From a spec and its table to a model."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -81,15 +81,10 @@ def _with_dpar_hint(error: InputError, outlines: Sequence[Outline]) -> InputErro
     return error
 
 
-def load_model(
-    spec: Spec, learned: EncoderState | None = None, copy: int = 0, rows: Collection[int] | None = None
-) -> Model:
-    """`learned` is from a saved fit; `copy` picks an imputed file; `rows` keeps these lines of the data."""
+def load_model(spec: Spec, learned: EncoderState | None = None) -> Model:
+    """The model of the spec's first data file. `learned` is from a saved fit."""
     learned = learned.reopened() if learned else EncoderState()
-    dataset = load_dataset(spec, learned, copy)
-    if rows is not None:
-        dataset = replace(dataset, frame=dataset.frame[dataset.frame.index.isin(rows)])
-    return build_model(spec, dataset, learned)
+    return build_model(spec, load_dataset(spec, learned), learned)
 
 
 def build_model(spec: Spec, dataset: Dataset, learned: EncoderState) -> Model:

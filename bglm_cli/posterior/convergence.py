@@ -40,11 +40,6 @@ def ess_bulk(draws: Array) -> Array:
     return _by_block(lambda x: [_ess(_normal_scores(_split(x)))], draws)[0]
 
 
-def ess_tail(draws: Array) -> Array:
-    """The smaller effective sample size of the 5% and 95% quantiles."""
-    return _by_block(lambda x: [_tail_ess(x, _sorted(x))], draws)[0]
-
-
 def ess_mean(draws: Array) -> Array:
     """The effective sample size of the mean."""
     return _by_block(lambda x: [_ess(_split(x))], draws)[0]

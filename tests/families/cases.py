@@ -113,13 +113,13 @@ class Case:
                 values[dpar.name] = Value(link.forward(natural), link)
             elif dpar.fixed is None:
                 values[dpar.name] = Value(natural)
-        if self.response.thresholds:
+        if self.response.vectors:
             values["thresholds"] = Value(THRESHOLDS[None, None])
         return values
 
     def natural(self, row):
         """One row's parameters, through the oracle's own inverse links."""
-        p = {"disc": 1, "thresholds": THRESHOLDS} if self.response.thresholds else {}
+        p = {"disc": 1, "thresholds": THRESHOLDS} if self.response.vectors else {}
         for name, value in self.values.items():
             if name != "thresholds":
                 p[name] = oracles.INVERSE_LINKS[value.link.name](np.broadcast_to(value.linear[0], ROWS)[row])

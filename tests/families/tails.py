@@ -13,7 +13,7 @@ def _block(family, left, columns, **linear):
     response, outcome = response_of(family, left, **{name: [x, x] for name, x in columns.items()})
     values = {name: Value(np.array([[float(x)]])) for name, x in linear.items()}
     values["mu"] = Value(np.full((1, 2), float(linear["mu"])), response.link("mu"))
-    if response.thresholds:
+    if response.vectors:
         values["thresholds"] = Value(THRESHOLDS[None, None])
     return Block(response, outcome, values)
 

@@ -30,8 +30,8 @@ def values_of(response, draw):
         stem = "b" if dpar.name == "mu" else f"b_{dpar.name}"
         linear = draw.get(f"{stem}_Intercept", 0) + draw[f"{stem}_x"] * DATA["x"]
         values[dpar.name] = Value(linear[None], response.link(dpar.name))
-    if response.thresholds:
-        thresholds = [draw[f"b_Intercept[{number + 1}]"] for number in range(response.thresholds)]
+    if response.vectors:
+        thresholds = [draw[f"b_Intercept[{number + 1}]"] for number in range(response.vectors[0].size)]
         values["thresholds"] = Value(np.array([[thresholds]]))
     return values
 

@@ -124,13 +124,13 @@ def test_a_binary_response_models_its_second_value(y, categories, codes):
 @pytest.mark.parametrize("y", [[1, 2, 4], factor(*"124", levels=list("1234"), ordered=True)])
 def test_an_unobserved_ordinal_category_keeps_its_place(y):
     response, outcome = response_of("cumulative", "y", y=y)
-    assert (response.thresholds, response.categories[-1], outcome.y.tolist()) == (3, "4", [1, 2, 4])
+    assert (response.vectors[0].size, response.categories[-1], outcome.y.tolist()) == (3, "4", [1, 2, 4])
 
 
 def test_a_refit_on_fewer_rows_keeps_categories_and_bounds():
     learned = EncoderState()
     for y in ([1, 2, 3], [3, 2]):
-        assert response_of("cumulative", "y", learned, y=y)[0].thresholds == 2
+        assert response_of("cumulative", "y", learned, y=y)[0].vectors[0].size == 2
         assert [dpar.name for dpar in response_of("categorical", "y", learned, y=y)[0].dpars] == [
             "mu2",
             "mu3",

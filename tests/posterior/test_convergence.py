@@ -6,7 +6,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import signal, stats
 
-from bglm_cli.posterior.convergence import convergence, ess_bulk, ess_mean, ess_tail, mcse_mean, rhat
+from bglm_cli.posterior.convergence import convergence, ess_bulk, ess_mean, mcse_mean, rhat
 
 
 def autoregressive(phi, chains=4, length=1000, seed=0):
@@ -40,7 +40,7 @@ def test_diagnostics_equal_arviz():
     np.testing.assert_allclose(ess_bulk(draws), array_stats.ess(draws, method="bulk"), rtol=1e-6)
     np.testing.assert_allclose(ess_mean(draws), array_stats.ess(draws, method="mean"), rtol=1e-6)
     tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95))
-    np.testing.assert_allclose(ess_tail(draws), tail, rtol=1e-6)
+    np.testing.assert_allclose(convergence(draws)[2], tail, rtol=1e-6)
     np.testing.assert_allclose(mcse_mean(draws), array_stats.mcse(draws, method="mean"), rtol=1e-6)
 
 

@@ -12,6 +12,7 @@ from bglm_cli.fitting.fit import fit_model
 from bglm_cli.model.build import load_model
 from bglm_cli.posterior.convergence import convergence
 from bglm_cli.spec.load import spec_from_mapping
+from bglm_cli.workflow.fitted import load_inputs
 
 FOLDER = Path(__file__).parent.parent / "reference" / "terms"
 MODELS = yaml.safe_load((FOLDER / "models.yaml").read_text())
@@ -26,7 +27,7 @@ def bare(name):
 def test_the_posterior_is_that_of_brms(name, monkeypatch):
     monkeypatch.chdir(FOLDER)
     model = load_model(spec_from_mapping({"data": "table.csv"} | MODELS[name], FOLDER))
-    fit = fit_model(model, model.spec.sampler)
+    fit = fit_model(model, model.spec.sampler, copies=load_inputs(model.spec).models)
     names = {bare(own): own for own in fit.names + fit.effect_names}
     misses = {}
     for theirs, (*quantiles, bulk, tail) in json.loads((FOLDER / "brms.json").read_text())["fits"][

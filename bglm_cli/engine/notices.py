@@ -1,11 +1,18 @@
-"""What the engine says while it works: notices of slow, one-off work, and a count of iterations."""
+"""What is said while work goes on: notices of slow, one-off work, and a count of iterations."""
 
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
-_listeners: list[Callable[[str], None]] = [lambda text: print(text, file=sys.stderr, flush=True)]
+Say = Callable[[str], None]  # takes news
+Progress = Callable[[str, int, int], None]  # takes the stage, the work done and its total, from any thread
+
+_listeners: list[Say] = [lambda text: print(text, file=sys.stderr, flush=True)]
+
+
+def silent(*_: object) -> None:
+    """Takes news or progress that nobody wants."""
 
 
 def notice(message: str) -> None:
@@ -14,7 +21,7 @@ def notice(message: str) -> None:
 
 
 @contextmanager
-def notices_to(listener: Callable[[str], None]) -> Iterator[None]:
+def notices_to(listener: Say) -> Iterator[None]:
     """Send the notices of every thread to a function instead."""
     _listeners.append(listener)
     try:
@@ -26,7 +33,7 @@ def notices_to(listener: Callable[[str], None]) -> Iterator[None]:
 class IterationCounter:
     """Calls `report` from one thread at a time, with a count that never falls."""
 
-    def __init__(self, report: Callable[[str, int, int], None], total: int) -> None:
+    def __init__(self, report: Progress, total: int) -> None:
         self._report = report
         self._total = total
         self._done: dict[Hashable, int] = {}

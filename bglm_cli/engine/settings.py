@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bglm_cli.engine.cores import available_cores
+from bglm_cli.engine.notices import Progress
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,6 @@ class Resources:
 
     cores: int = field(default_factory=available_cores)
     checkpoints: Path | None = None  # finished segments are kept here, and taken from here
-    progress: Callable[[str, int, int], None] | None = None  # stage, iterations done, total; from any thread
+    progress: Progress | None = None
     # Given picklable tasks, one for each unfinished chain, it runs them anywhere that sees `checkpoints`.
     spread: Callable[[Sequence[Callable[[], None]]], object] | None = None

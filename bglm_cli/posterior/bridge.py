@@ -12,6 +12,7 @@ from bglm_cli.model.model import Model
 from bglm_cli.posterior.estimate import Estimate, Unreliable, log_mean_exp, relative_error
 from bglm_cli.posterior.fit import Fit, Run
 from bglm_cli.posterior.partition import Partition
+from bglm_cli.program.program import Program
 
 Density = Callable[[Array], Array]
 
@@ -83,13 +84,20 @@ def bridge_run(model: Model, run: Run, partition: Partition | None, seed: int) -
     program, rng = run.program(model), np.random.default_rng([seed, 15, *filter(None, run.cells)])
     if partition is None or len(run.cells) == len(partition):
         return bridge(program.log_density, run.z, rng)
-
-    def is_inside(z: Array) -> Array:
-        with np.errstate(all="ignore"):
-            cells = [partition.cell_of_state(model, state) for _, state in program.states(z, rng)]
-        return np.isin(np.concatenate(cells), run.cells)
-
     z = run.z if run.kept is None else run.z[np.divmod(run.kept, run.z.shape[1])]
+    return bridge_cells(program, partition, run.cells, z, rng)
+
+
+def bridge_cells(
+    program: Program, partition: Partition, cells: Sequence[int], z: Array, rng: np.random.Generator
+) -> Bridged:
+    """The log mass of some cells of a partition, from (chains, draws, D) draws in them. Raises Unreliable."""
+
+    def is_inside(points: Array) -> Array:
+        with np.errstate(all="ignore"):
+            found = [partition.cell_of_state(program.model, s) for _, s in program.states(points, rng)]
+        return np.isin(np.concatenate(found), cells)
+
     return bridge(restricted(program.log_density, is_inside), z, rng)
 
 

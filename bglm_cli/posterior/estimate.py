@@ -50,3 +50,11 @@ def relative_error(draws: Array) -> float:
     """Of the mean of (chains, draws) positive numbers. No credit is taken for antithetic draws."""
     scaled = draws / draws.mean()
     return float(np.fmax(mcse_mean(scaled[None])[0], scaled.std() / math.sqrt(scaled.size)))
+
+
+def share_covariance(log_masses: Sequence[Estimate]) -> Array:
+    """Of the Monte Carlo errors in each mass's share of their sum, by the delta method."""
+    values, errors = np.array([(each.value, each.error) for each in log_masses]).T
+    shares = softmax(values)
+    jacobian = (np.diag(shares) - np.outer(shares, shares)) * errors
+    return jacobian @ jacobian.T

@@ -16,7 +16,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.engine.settings import Settings
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.convergence import mcse_mean
-from bglm_cli.posterior.estimate import Estimate
+from bglm_cli.posterior.estimate import Estimate, share_covariance
 from bglm_cli.spec.schema import SamplerSpec
 from bglm_cli.terms.parameters import Quantity, State
 
@@ -138,9 +138,7 @@ class Part:
     @property
     def weight_covariance(self) -> Array:
         """Of the weights' Monte Carlo errors, by the delta method."""
-        weights, errors = self.weights, np.array([run.log_mass.error for run in self.runs])
-        jacobian = (np.diag(weights) - np.outer(weights, weights)) * errors
-        return jacobian @ jacobian.T
+        return share_covariance([run.log_mass for run in self.runs])
 
     def mcse_mean(self, draws: Array) -> Array:
         """The Monte Carlo error of the means of (quantities, chains, draws).

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from bglm_cli.engine.folders import writing_to
+from bglm_cli.engine.notices import Say
 from bglm_cli.errors import InputError
 from bglm_cli.spec.text import shown
-from bglm_cli.store.results import OUT_REMEDY, PRIVATE, Say, atomically, changing, delete_results, locked
+from bglm_cli.store.results import OUT_REMEDY, PRIVATE, atomically, changing, delete_results, locked
 from bglm_cli.store.saved import MANIFEST, remove_fit
 
 Flags = dict[str, dict[str, Any]]  # key -> {"value": the flag's, "spec": what the spec said at the time}

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from bglm_cli.engine.folders import writing_to
+from bglm_cli.engine.notices import Say, silent
 from bglm_cli.errors import InputError, ToolchainError, listing
 from bglm_cli.spec.text import shown
 
@@ -28,7 +29,6 @@ RECORD, RECEIPTS, DEPENDENTS, EARLIER = (
 )
 
 FolderState = Mapping[str, str | None]
-Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class ResultWriter:
     question: str = ""
     answer: str = ""
     command: str = ""
-    say: Say = field(default=lambda _: None)
+    say: Say = field(default=silent)
     written: set[str] = field(default_factory=set)  # shared by the copies that `replace` makes
 
     @contextmanager
@@ -286,7 +286,7 @@ def _move_aside(folder: Path, is_due: Callable[[Receipt], bool], say: Say, to: P
     ):
         if receipt.name.endswith("/"):
             shelf = folder / EARLIER / receipt.answer
-            _move_aside(folder / receipt.name, lambda _: True, lambda _: None, fresh / receipt.name)
+            _move_aside(folder / receipt.name, lambda _: True, silent, fresh / receipt.name)
             if _move_fits(folder / receipt.name, fresh / receipt.name / "fit" if shelf.exists() else shelf):
                 moved.setdefault(folder / EARLIER, []).append(receipt.name)
         elif _move_file(folder, path, receipt, to) and not receipt.name.endswith(".ok"):

@@ -17,6 +17,7 @@ from bglm_cli.data.factors import has_stated_order
 from bglm_cli.data.levels import as_factor
 from bglm_cli.data.prepare import Dataset
 from bglm_cli.engine.cores import available_cores
+from bglm_cli.engine.notices import Progress, Say, silent
 from bglm_cli.engine.settings import Resources
 from bglm_cli.engine.toolchain import find_toolchain
 from bglm_cli.errors import InputError
@@ -26,7 +27,7 @@ from bglm_cli.posterior.fit import Fit, Refit
 from bglm_cli.spec.schema import Spec
 from bglm_cli.store.fingerprint import data_hash, fingerprint
 from bglm_cli.store.saved import Provenance
-from bglm_cli.workflow.options import Subset, label_of, silent
+from bglm_cli.workflow.options import Subset, label_of
 
 if TYPE_CHECKING:
     from bglm_cli.analysis.summary.diagnostics import Diagnosis
@@ -92,8 +93,8 @@ class Runner:
     """The means of doing work. None of them changes a number."""
 
     cores: int = field(default_factory=available_cores)
-    say: Callable[[str], None] = silent  # news, such as the number of refits
-    progress: Callable[[str, int, int], None] = silent  # stage, done, total
+    say: Say = silent  # news, such as the number of refits
+    progress: Progress = silent
     # Runs picklable tasks on other machines, under the name of a stage, and returns their results.
     spread: Callable[[Sequence[Callable[[], Any]], str], list[Any]] | None = None
     spread_cores: int = 1  # of each such task

@@ -1,14 +1,11 @@
 """What a call may set, beside the spec. The command line's flags have the same names."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bglm_cli.engine.notices import Progress, Say, silent
+
 Subset = tuple[str, str]  # a column and one of its levels
-
-
-def silent(*_: object) -> None:
-    """Takes news or progress that nobody wants."""
 
 
 def label_of(name: str, subset: Subset | None) -> str:
@@ -43,8 +40,8 @@ class Options:
     force: bool = False
     no_fit: bool = False
     cluster: Cluster | None = None  # None works on this machine
-    say: Callable[[str], None] = field(default=silent, compare=False)  # news, such as why a fit is redone
-    progress: Callable[[str, int, int], None] = field(default=silent, compare=False)  # stage, done, total
+    say: Say = field(default=silent, compare=False)  # news, such as why a fit is redone
+    progress: Progress = field(default=silent, compare=False)
 
     @property
     def root(self) -> Path:

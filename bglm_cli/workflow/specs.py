@@ -1,14 +1,14 @@
 """What can be had from specs without sampling. Make calls `dependencies` often, so imports are late."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from bglm_cli.engine.notices import Say, silent
 from bglm_cli.spec.load import load_spec, spec_from_mapping
 from bglm_cli.spec.schema import Spec
-from bglm_cli.workflow.options import silent
 
 if TYPE_CHECKING:
     from bglm_cli.model.model import Model
@@ -38,7 +38,7 @@ def model_of(path: Path, overrides: Sequence[str] = ()) -> "Model":
     return load_inputs(load_spec(path, overrides)).model
 
 
-def validation(spec: Spec, say: Callable[[str], None] = silent) -> "Finding":
+def validation(spec: Spec, say: Say = silent) -> "Finding":
     """Every check that `run` makes before it samples."""
     from bglm_cli.analysis.summary.description import describe_model
     from bglm_cli.report.finding import Finding

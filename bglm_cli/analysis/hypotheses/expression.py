@@ -1,7 +1,7 @@
 """Arithmetic on named quantities: its draws, and its weights where it is linear."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -115,3 +115,8 @@ def read_operand(node: Node, vocabulary: Vocabulary, where: Where) -> Operand:
     except InputError as error:
         raise InputError(error.problem.replace("non-linear ", ""), where, error.remedy) from None
     return Operand(label(unwrap(node)), tree, tuple(dict.fromkeys(meanings.values())), constants)
+
+
+def parameters_in(forms: Iterable[LinearForm | None]) -> list[int]:
+    """The indices of the parameters that any of these forms reads."""
+    return sorted({int(index) for form in forms if form for index in np.flatnonzero(form.weights)})

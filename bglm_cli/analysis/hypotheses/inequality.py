@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from bglm_cli.analysis.hypotheses.expression import parameters_in
 from bglm_cli.analysis.hypotheses.factors import Odds
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor, refuse_centred, refuse_flat
 from bglm_cli.analysis.hypotheses.prior_sums import exact_prior
@@ -52,7 +53,7 @@ def prior_log_odds(statement: Statement, quantities: Quantities) -> Estimate:
     forms = [quantities.linear(estimand) for estimand in statement.estimands]
     if not (is_linear := all(forms)):
         forms = [quantities.form(name) for name in statement.names]
-    read = sorted({int(i) for form in forms if form for i in np.flatnonzero(form.weights)})
+    read = parameters_in(forms)
     refuse_flat(model, read)
     if is_linear:
         refuse_centred(model, read)

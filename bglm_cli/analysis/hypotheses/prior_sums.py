@@ -7,7 +7,7 @@ from itertools import combinations, islice
 import numpy as np
 from scipy.special import logsumexp
 
-from bglm_cli.analysis.hypotheses.expression import LinearForm
+from bglm_cli.analysis.hypotheses.expression import LinearForm, parameters_in
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.estimate import Estimate, log_mean_exp
@@ -25,7 +25,7 @@ def is_normal(prior: Prior) -> bool:
 
 def exact_prior(model: Model, form: LinearForm | None) -> tuple[Prior, float, float] | None:
     """A prior, with the slope and the offset that carry it to the form's: of one parameter, or of normals."""
-    used = np.flatnonzero(form.weights).tolist() if form else []
+    used = parameters_in([form])
     priors = [model.parameters[index].prior for index in used]
     if not (form and used) or dependent_parameters(model) & set(used) or any(p.is_flat for p in priors):
         return None

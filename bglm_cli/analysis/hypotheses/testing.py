@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bglm_cli.analysis.hypotheses.equality import weigh_equality
-from bglm_cli.analysis.hypotheses.expression import Operand
+from bglm_cli.analysis.hypotheses.expression import Operand, parameters_in
 from bglm_cli.analysis.hypotheses.factors import SCALES, BayesFactor, Odds
 from bglm_cli.analysis.hypotheses.inequality import posterior_odds, prior_log_odds
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor
@@ -168,8 +168,7 @@ class Tester:
 
     def parameters(self, statement: Statement) -> list[int]:
         """Those that the statement reads, as far as its names are linear in them."""
-        forms = [self.quantities.form(name) for name in statement.names]
-        return sorted({int(index) for form in forms if form for index in np.flatnonzero(form.weights)})
+        return parameters_in(map(self.quantities.form, statement.names))
 
     def _summary(self, estimand: Operand, statement: Statement) -> Summary:
         draws, spec = self.quantities.draws(estimand), self.quantities.fit.model.spec

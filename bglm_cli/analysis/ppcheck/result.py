@@ -1,7 +1,7 @@
 """Making the checks, and judging them. One pass over a response's replicates serves them all."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
@@ -14,6 +14,7 @@ from bglm_cli.analysis.ppcheck.probes import Numbers, Probe
 from bglm_cli.analysis.ppcheck.replicates import Sample, batches, make_sample
 from bglm_cli.analysis.result import Result, Summary, record, summaries
 from bglm_cli.arrays import Array
+from bglm_cli.engine.notices import Progress, silent
 from bglm_cli.errors import listing
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.targets import has_autoregression
@@ -25,7 +26,6 @@ _ADVICE = {
     "zeros": "For too many zeros, try a zero_inflated_ or hurdle_ family.",
     "skew": "Try a skewed family, such as lognormal, gamma or skew_normal.",
 }
-Progress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +85,7 @@ class PredictiveChecks(Result):
 
 
 def run_checks(
-    copies: Sequence[Fit], checks: Sequence[Check], progress: Progress = lambda *_: None
+    copies: Sequence[Fit], checks: Sequence[Check], progress: Progress = silent
 ) -> PredictiveChecks:
     """Simulate and judge. `copies` holds the fit, or the fit of each imputed copy of the data."""
     fit, found = copies[0], {}

@@ -1,6 +1,6 @@
 """Predictions: their draws in blocks of rows, and their summaries beside the input's own columns."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from bglm_cli.analysis.predict.request import Query
 from bglm_cli.analysis.result import Result, rows_of
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS, summarise
 from bglm_cli.arrays import Array
+from bglm_cli.engine.notices import Progress, silent
 from bglm_cli.errors import InputError, listing
 from bglm_cli.model.rows import Distinct, distinct_rows, every_row
 from bglm_cli.posterior.fit import Fit
@@ -153,7 +154,7 @@ class Predictor:
                 lines | {"value": block.draws.ravel()},
             )
 
-    def summarise(self, progress: Callable[[str, int, int], None] = lambda *_: None) -> Predictions:
+    def summarise(self, progress: Progress = silent) -> Predictions:
         """Summarise the draws block by block, so that they are never all in memory."""
         query, interval = self.query, self.copies[0].model.spec.summary.interval
         kinds = [(t.submodel.name, category) for t in query.targets for category in t.categories or (None,)]

@@ -14,6 +14,7 @@ from bglm_cli.engine.settings import Resources
 from bglm_cli.errors import listing
 from bglm_cli.fitting.runs import varies
 from bglm_cli.posterior.convergence import mcse_mean
+from bglm_cli.posterior.estimate import Estimate, share_covariance
 from bglm_cli.posterior.fit import Fit
 
 Verdict = Literal["agrees", "disagrees", "inconclusive"]
@@ -216,11 +217,8 @@ def _weights(modes: Sequence[SampledMode]) -> tuple[Array, Array]:
         return np.ones(1), np.zeros(1)
     if not all(mode.log_mass or mode.is_negligible for mode in modes):
         return np.full(len(modes), np.nan), np.full(len(modes), np.nan)
-    values, errors = np.array(
-        [(mode.log_mass.value, mode.log_mass.error) if mode.log_mass else (-np.inf, 0) for mode in modes]
-    ).T
-    weights = softmax(values)
-    return weights, np.linalg.norm((np.diag(weights) - np.outer(weights, weights)) * errors, axis=1)
+    masses = [mode.log_mass or Estimate(-np.inf) for mode in modes]
+    return softmax([each.value for each in masses]), np.sqrt(np.diag(share_covariance(masses)))
 
 
 def _in_copy(number: int, copies: int) -> str:

@@ -22,7 +22,7 @@ from bglm_cli.engine.stan_program import StanDraws, log_prob, sample_program
 from bglm_cli.errors import ToolchainError
 from bglm_cli.fitting.plain import PlainProgram
 from bglm_cli.fitting.runs import ESS, RHAT, are_stranded, rough_log_masses, varies
-from bglm_cli.posterior.bridge import bridge, restricted
+from bglm_cli.posterior.bridge import bridge_cells
 from bglm_cli.posterior.estimate import Estimate, Unreliable
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.partition import Partition, coordinates
@@ -277,15 +277,8 @@ class SecondSampler:
         return replace(mode, rhat=rhat, ess=ess, problems=tuple(problems), log_mass=log_mass)
 
     def _log_mass(self, mode: SampledMode, partition: Partition) -> Estimate:
-        program = self._plain.program
         rng = np.random.default_rng([self.fit.seed, _STREAM, self.copy, 19, mode.cell])
-
-        def is_inside(z: Array) -> Array:
-            with np.errstate(all="ignore"):
-                cells = [partition.cell_of_state(program.model, state) for _, state in program.states(z, rng)]
-            return np.concatenate(cells) == mode.cell
-
-        return bridge(restricted(program.log_density, is_inside), mode.sample.z, rng).estimate
+        return bridge_cells(self._plain.program, partition, [mode.cell], mode.sample.z, rng).estimate
 
     def _work(self, mode: SampledMode, settings: Settings) -> float:
         """That of a harder attempt, if its steps are half as long as those of the last."""

@@ -10,6 +10,7 @@ import click
 from bglm_cli.cli.console import as_text, present, print_result, say
 from bglm_cli.cli.options import PATH, POSITIVE, fit_options, spec_argument, specs_argument
 from bglm_cli.errors import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT
+from bglm_cli.spec.text import shown
 from bglm_cli.workflow.options import Options
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ def _perform(command: str, spec: Path, options: Options, as_json: bool, **reques
 
 
 def _finish(finding: "Finding", folder: Path, as_json: bool) -> NoReturn:
-    from bglm_cli.spec.text import shown
 
     present(finding, as_json)
     say(f"Results are in {shown(folder)}")
@@ -254,7 +254,6 @@ def run(
     combined table.
     """
     from bglm_cli.report.formats import json_bytes
-    from bglm_cli.spec.text import shown
     from bglm_cli.workflow.batch import run_document, run_specs
 
     is_alone = len(specs) == 1 and not by
@@ -285,7 +284,6 @@ def _announce(outcome: "RunOutcome", is_alone: bool) -> None:
 
 def _print_tables(batch: "Batch", is_alone: bool) -> None:
     from bglm_cli.report.finding import Finding, Table, columns_of
-    from bglm_cli.spec.text import shown
 
     findings = [finding for outcome in batch.outcomes for finding in outcome.findings]
     if not is_alone:

@@ -10,7 +10,8 @@ import click
 
 from bglm_cli.cli.console import present, print_result, say
 from bglm_cli.cli.options import PATH, cores_option, json_option, set_option, spec_argument, specs_argument
-from bglm_cli.errors import BROKEN, DONE, explain, gravest
+from bglm_cli.errors import BROKEN, DONE, InputError, explain, gravest
+from bglm_cli.spec.text import shown
 
 
 @click.command()
@@ -113,7 +114,6 @@ def deps(spec: Path, targets: tuple[str, ...], overrides: tuple[str, ...], as_js
 
     They are the spec, the specs that it extends, and its data, one a line.
     """
-    from bglm_cli.spec.text import shown
     from bglm_cli.workflow.specs import dependencies
 
     files = [shown(path) for path in dependencies(spec, overrides)]
@@ -128,7 +128,6 @@ def deps(spec: Path, targets: tuple[str, ...], overrides: tuple[str, ...], as_js
 
 
 def _for_make(name: str) -> str:
-    from bglm_cli.errors import InputError
 
     if found := re.search(r"[;=%|\\\t\n\r]|\)$", name):
         raise InputError(
@@ -144,7 +143,6 @@ def _for_make(name: str) -> str:
 def init(data: Path, output: Path | None, overrides: tuple[str, ...]) -> None:
     """Print a commented starter spec for a table."""
     from bglm_cli.data.starter import starter_spec
-    from bglm_cli.errors import InputError
 
     text = starter_spec(data, output.parent if output else ".", overrides)
     if output is None:

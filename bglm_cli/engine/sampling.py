@@ -13,12 +13,19 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.engine.build import executable, is_threaded
 from bglm_cli.engine.chains import Chains, empty_chains, segment_views
-from bglm_cli.engine.checkpoints import checkpoint_path, restore, save
 from bglm_cli.engine.cores import available_cores
 from bglm_cli.engine.folders import SCRATCH_REMEDY, scratch_folder, writing_to
 from bglm_cli.engine.notices import IterationCounter
 from bglm_cli.engine.processes import ProcessGroup, process_group
-from bglm_cli.engine.segments import DATA_FILE, Segment, iterations, run_segment
+from bglm_cli.engine.segments import (
+    DATA_FILE,
+    Segment,
+    checkpoint_path,
+    iterations,
+    restore_checkpoint,
+    run_segment,
+    save_checkpoint,
+)
 from bglm_cli.engine.settings import Resources, Settings
 from bglm_cli.engine.stan_files import stan_json
 
@@ -155,10 +162,10 @@ def _run_chain(
         length = iterations(job.settings, segment)
         reach = partial(counter.reach, (segment.chain, segment.first), length) if counter else None
         saved = job.checkpoint(segment)
-        if not (saved and restore(saved, into)):
+        if not (saved and restore_checkpoint(saved, into)):
             (job.runner or run_segment)(job.program, group, job.settings, segment, threads, into, reach)
             if saved:
-                save(saved, into)
+                save_checkpoint(saved, into)
         if reach:
             reach(length)
 
@@ -166,7 +173,7 @@ def _run_chain(
 def _is_saved(job: SamplingJob, stretch: Segment) -> bool:
     for segment, into in _segments(stretch, job.settings.segment_draws, _discarding_storage(stretch)):
         saved = job.checkpoint(segment)
-        if not (saved and restore(saved, into)):
+        if not (saved and restore_checkpoint(saved, into)):
             return False
     return True
 

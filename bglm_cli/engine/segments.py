@@ -6,17 +6,21 @@ CmdStan saves no random state, so a chain is always cut at the same draws. That 
 import hashlib
 import os
 import re
+import uuid
+import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import orjson
 
 from bglm_cli.arrays import Array
+from bglm_cli.engine.build import digest
 from bglm_cli.engine.chains import STATISTICS
 from bglm_cli.engine.failures import run_failure
-from bglm_cli.engine.folders import SCRATCH_REMEDY, disk_full
+from bglm_cli.engine.folders import SCRATCH_REMEDY, disk_full, writing_to
 from bglm_cli.engine.processes import ProcessGroup, ProcessResult
 from bglm_cli.engine.settings import Settings
 from bglm_cli.engine.stan_files import FULL_PRECISION, read_blocks, stan_json
@@ -157,3 +161,36 @@ def _incomplete(segment: Segment, result: ProcessResult, folder: Path) -> Toolch
     if "Elapsed Time" not in result.output:
         return run_failure(f"Chain {segment.chain + 1}", result)
     return disk_full(folder.parent, SCRATCH_REMEDY)
+
+
+def checkpoint_path(folder: Path, problem: str, settings: Settings, segment: Segment) -> Path:
+    """Named by a digest of all that decides the segment, so that none can be stale.
+
+    `problem` stands for the program and its data.
+    """
+    state = (segment.start.tobytes(), segment.inverse_metric.tobytes())
+    return folder / f"segment-{digest(problem, method_arguments(settings, segment), state)}.npz"
+
+
+def restore_checkpoint(path: Path, into: Mapping[str, Array]) -> bool:
+    """False if the checkpoint is missing or damaged: the segment is then sampled again."""
+    try:
+        with path.open("rb") as file, np.load(file) as saved:
+            for name, view in into.items():
+                view[...] = saved[name]
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        return False
+    return True
+
+
+def save_checkpoint(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Write a checkpoint whole, or not at all."""
+    partial = path.with_suffix(f".{uuid.uuid4().hex}")
+    with writing_to(path.parent, "Make room there and repeat the command: it goes on from where it stopped."):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                np.savez(file, **arrays)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)

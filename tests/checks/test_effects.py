@@ -5,9 +5,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 from scipy.special import expit
 
-from bglm_cli.analysis.effects.plan import check_effects
+from bglm_cli.analysis.effects.plan import check_effects, effect_draws, effect_names
 from bglm_cli.analysis.effects.result import estimate_effects
-from bglm_cli.analysis.hypotheses.effect_draws import effect_draws, effect_names
 from bglm_cli.analysis.hypotheses.quantities import Quantities
 from bglm_cli.analysis.hypotheses.statement import given_hypotheses
 from bglm_cli.errors import InputError

@@ -1,9 +1,9 @@
 """From a spec's effects to their rows and contrasts: checked, labelled and named before any sampling."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -16,7 +16,7 @@ from bglm_cli.analysis.effects.grid import MOST_CELLS, make_grid, short_label
 from bglm_cli.analysis.result import Row
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS
 from bglm_cli.arrays import Array
-from bglm_cli.errors import InputError
+from bglm_cli.errors import NOWHERE, InputError, Where
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.population import group_parts, group_variances
 from bglm_cli.posterior.targets import Target, chosen_submodels, end_of_follow_up, make_targets
@@ -269,3 +269,29 @@ def check_effects(model: Model) -> None:
     for plans in declared_plans(model).values():
         for plan in plans:
             plan.estimand.check()
+
+
+@lru_cache(maxsize=1)
+def _places(model: Model) -> dict[str, tuple[Plan, int]]:
+    plans = [plan for own in declared_plans(model).values() for plan in own]
+    return {name: (plan, row) for plan in plans for row, name in enumerate(plan.names)}
+
+
+def effect_names(model: Model) -> list[str]:
+    """The names of all rows and contrasts of the spec's effects, such as `means[drug - placebo,Low]`."""
+    return list(_places(model))
+
+
+def require_estimable(model: Model, name: str, state: State | None = None, where: Where = NOWHERE) -> None:
+    """Refuse a row that `effects` withholds. Without posterior draws, only the design can be judged."""
+    plan, row = _places(model).get(name, (None, 0))
+    if plan and (reason := plan.withheld(state)[row]):
+        why, remedy = plan.explanation(reason)
+        raise InputError(f"'{name}' cannot be tested, as {why}.", where, remedy)
+
+
+def effect_draws(model: Model, state: State, names: Sequence[str]) -> Array:
+    """(names, S) under any draws: the posterior's, the prior's, or made-up ones."""
+    places = [_places(model)[name] for name in names]
+    draws = {plan: plan.draws(state) for plan in dict.fromkeys(plan for plan, _ in places)}
+    return np.array([draws[plan][row] for plan, row in places]).reshape(len(names), len(state))

@@ -32,7 +32,7 @@ class Vocabulary:
         names += model.effect_names
         effects = []
         if model.spec.effects:
-            from bglm_cli.analysis.hypotheses.effect_draws import effect_names
+            from bglm_cli.analysis.effects.plan import effect_names
 
             effects = effect_names(model)
         exact = {name: name for name in effects} | short | {name: name for name in names}
@@ -46,7 +46,7 @@ class Vocabulary:
         """The full name for one as typed, which may lack its `b_`."""
         if name := self._find(typed):
             if self._model.spec.effects:
-                from bglm_cli.analysis.hypotheses.effect_draws import require_estimable
+                from bglm_cli.analysis.effects.plan import require_estimable
 
                 require_estimable(self._model, name, where=where)
             return name

@@ -33,7 +33,7 @@ class Quantities:
         """(S,) draws of each name."""
         if unknown := [name for name in names if name not in self._posterior]:
             if self.fit.model.spec.effects and not self.fit.prior_only:
-                from bglm_cli.analysis.hypotheses.effect_draws import require_estimable
+                from bglm_cli.analysis.effects.plan import require_estimable
 
                 for name in unknown:
                     require_estimable(self.fit.model, name, self.fit.state)
@@ -125,7 +125,7 @@ class Quantities:
             if name in self.fit.effect_index
         }
         if effects := [name for name in names if name not in drawn]:
-            from bglm_cli.analysis.hypotheses.effect_draws import effect_draws
+            from bglm_cli.analysis.effects.plan import effect_draws
 
             drawn |= dict(zip(effects, effect_draws(self.fit.model, state, effects), strict=True))
         return drawn

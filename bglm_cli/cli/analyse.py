@@ -15,7 +15,7 @@ from bglm_cli.workflow.options import Options
 
 if TYPE_CHECKING:
     from bglm_cli.report.finding import Finding
-    from bglm_cli.workflow.batch import Batch, RunOutcome
+    from bglm_cli.workflow.batch import BatchOutcome, RunOutcome
 
 ENDINGS = {DONE: "done", BROKEN: "failed", WRONG_INPUT: "wrong spec or data", CHECK_FAILED: "a check failed"}
 
@@ -282,7 +282,7 @@ def _announce(outcome: "RunOutcome", is_alone: bool) -> None:
         say(f"{prefix}done")
 
 
-def _print_tables(batch: "Batch", is_alone: bool) -> None:
+def _print_tables(batch: "BatchOutcome", is_alone: bool) -> None:
     from bglm_cli.report.finding import Finding, Table, columns_of
 
     findings = [finding for outcome in batch.outcomes for finding in outcome.findings]

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 import numpy as np
 import pandas as pd
 
-from bglm_cli.data.files.table import Table, cell_place, tidy
+from bglm_cli.data.files.table import DataTable, cell_place, tidy
 from bglm_cli.data.levels import level_label
 from bglm_cli.data.recipe import COMPARISONS, Recipe, literals
 from bglm_cli.data.times import iso_seconds
@@ -67,7 +67,7 @@ def check_comparisons(root: Node, frame: pd.DataFrame, options: DataSpec, where:
 
 
 def refuse_stray_codes(
-    frame: pd.DataFrame, names: Collection[str], recipe: Recipe, table: Table, options: DataSpec
+    frame: pd.DataFrame, names: Collection[str], recipe: Recipe, table: DataTable, options: DataSpec
 ) -> None:
     """Refuse a usual code for no answer, far outside a short scale, in these columns or their sources."""
     steps, sources = recipe.plan(names)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from bglm_cli.data.columns.inference import kind_of
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.files.read import read_table
-from bglm_cli.data.files.table import Table, cell_place
+from bglm_cli.data.files.table import DataTable, cell_place
 from bglm_cli.data.pipeline import build_frame, file_columns
 from bglm_cli.data.recipe import Recipe, read_recipe
 from bglm_cli.errors import NOWHERE, InputError, Where
@@ -78,7 +78,7 @@ class Dataset:
         return pd.DataFrame(columns, index=self.frame.index)
 
     def _read_again(
-        self, spec: Spec, recipe: Recipe, table: Table, more: Mapping[str, Where]
+        self, spec: Spec, recipe: Recipe, table: DataTable, more: Mapping[str, Where]
     ) -> pd.DataFrame:
         """These rows with more columns, if each of their lines still holds the values that were fitted."""
         witnesses = [name for name in self.frame if name not in recipe.derived or recipe.replaces(name)]
@@ -91,7 +91,7 @@ class Dataset:
             raise self._changed()
         return again
 
-    def _reopen(self) -> tuple[Spec, Recipe, Table]:
+    def _reopen(self) -> tuple[Spec, Recipe, DataTable]:
         if self.spec is None:
             raise InputError(
                 "Only the model's own columns were kept from this file.", Where(shown(self.source))

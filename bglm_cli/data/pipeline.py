@@ -17,7 +17,7 @@ from bglm_cli.data.comparisons import check_comparisons
 from bglm_cli.data.encoder_state import EncoderState, Learned
 from bglm_cli.data.expressions import evaluate
 from bglm_cli.data.factors import declare
-from bglm_cli.data.files.table import Table, cell_place
+from bglm_cli.data.files.table import DataTable, cell_place
 from bglm_cli.data.levels import NUMERAL
 from bglm_cli.data.recipe import Recipe, label_columns
 from bglm_cli.data.times import Times, TimeUnit, parse_iso
@@ -49,7 +49,7 @@ def file_columns(spec: Spec, recipe: Recipe, needed: Mapping[str, Where]) -> dic
 
 
 def build_frame(
-    spec: Spec, recipe: Recipe, table: Table, needed: Mapping[str, Where], learned: EncoderState
+    spec: Spec, recipe: Recipe, table: DataTable, needed: Mapping[str, Where], learned: EncoderState
 ) -> PreparedFrame:
     """The needed columns, and those that they are derived from."""
     steps, planned = recipe.plan(needed)
@@ -119,12 +119,12 @@ def _note_on_type(
     return f"'{name}' is a factor, since it holds {listing(words)} beside numbers." if is_mixed else ""
 
 
-def without_constants(names: Iterable[str], table: Table) -> list[str]:
+def without_constants(names: Iterable[str], table: DataTable) -> list[str]:
     """As in R, T and F are TRUE and FALSE unless they are columns."""
     return [name for name in names if name not in SHORT_LOGICALS or table.has(name)]
 
 
-def _columns(spec: Spec, recipe: Recipe, table: Table, places: Mapping[str, Where]) -> list[Column]:
+def _columns(spec: Spec, recipe: Recipe, table: DataTable, places: Mapping[str, Where]) -> list[Column]:
     is_label = label_columns(spec, recipe)
     for name in variables(recipe.filter) if recipe.filter else ():
         if name in recipe.derived and not table.has(name):
@@ -138,7 +138,7 @@ def _columns(spec: Spec, recipe: Recipe, table: Table, places: Mapping[str, Wher
     ]
 
 
-def typed_frame(table: Table, columns: Collection[Column]) -> tuple[pd.DataFrame, dict[str, TimeUnit]]:
+def typed_frame(table: DataTable, columns: Collection[Column]) -> tuple[pd.DataFrame, dict[str, TimeUnit]]:
     """The columns with their types, and the unit of each that holds dates or times as numbers."""
     with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow parses without Python's lock
         values = dict(zip((column.name for column in columns), pool.map(typed_values, columns), strict=True))
@@ -172,7 +172,7 @@ def derive(name: str, node: Node, frame: pd.DataFrame, learned: EncoderState) ->
 
 
 def declare_factors(
-    frame: pd.DataFrame, spec: Spec, names: Collection[str], table: Table | None
+    frame: pd.DataFrame, spec: Spec, names: Collection[str], table: DataTable | None
 ) -> pd.DataFrame:
     """The frame with `data.factors` applied to the named columns."""
     frame = frame.copy(deep=False)
@@ -183,11 +183,11 @@ def declare_factors(
     return frame
 
 
-def _place(table: Table | None, name: str, otherwise: Where, row: Any) -> Where:
+def _place(table: DataTable | None, name: str, otherwise: Where, row: Any) -> Where:
     return cell_place(table.source, table.unit, int(row), name) if table else otherwise
 
 
-def refuse_infinite(frame: pd.DataFrame, names: Collection[str], table: Table, options: DataSpec) -> None:
+def refuse_infinite(frame: pd.DataFrame, names: Collection[str], table: DataTable, options: DataSpec) -> None:
     """Refuse the first infinite value of the named columns."""
     for name in names:
         if kind_of(frame[name]) == "number" and (infinite := np.isinf(frame[name].to_numpy())).any():

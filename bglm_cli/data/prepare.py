@@ -20,7 +20,7 @@ from bglm_cli.data.expressions import learn_before_dropping
 from bglm_cli.data.factors import undeclare
 from bglm_cli.data.files.layout import has_header
 from bglm_cli.data.files.read import read_table
-from bglm_cli.data.files.table import Table
+from bglm_cli.data.files.table import DataTable
 from bglm_cli.data.files.typed import frame_to_arrow
 from bglm_cli.data.levels import used_levels
 from bglm_cli.data.pipeline import (
@@ -151,7 +151,7 @@ def with_frames(spec: Spec, *frames: Any) -> Spec:
     return spec.model_copy(update={"data": spec.data.holding(tables)})
 
 
-def _open_new_data(spec: Spec, source: Any, needed: Mapping[str, Where]) -> tuple[Spec, Table]:
+def _open_new_data(spec: Spec, source: Any, needed: Mapping[str, Where]) -> tuple[Spec, DataTable]:
     """The spec as it applies to new data, and their table."""
     fitted = spec.data
     options = fitted.model_copy(
@@ -230,7 +230,7 @@ def _undeclared(frame: pd.DataFrame, spec: Spec, learned: EncoderState, labelled
     return frame
 
 
-def _require_declared_columns(spec: Spec, table: Table) -> None:
+def _require_declared_columns(spec: Spec, table: DataTable) -> None:
     """A declaration for a misspelt column would silently do nothing."""
     data = spec.data
     places = {name: spec.where("data", "factors", name) for name in data.factors if name not in data.derive}
@@ -244,7 +244,7 @@ def _require_declared_columns(spec: Spec, table: Table) -> None:
 
 
 def _complete_rows(
-    frame: pd.DataFrame, required: list[str], table: Table
+    frame: pd.DataFrame, required: list[str], table: DataTable
 ) -> tuple[pd.DataFrame, dict[str, int]]:
     incomplete, dropped = np.zeros(len(frame), bool), {}
     for name in without_constants(required, table):

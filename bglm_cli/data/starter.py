@@ -14,7 +14,7 @@ import pandas as pd
 from bglm_cli.data.columns.column import Column
 from bglm_cli.data.columns.inference import kind_of, typed_values
 from bglm_cli.data.files.read import read_table
-from bglm_cli.data.files.table import Table
+from bglm_cli.data.files.table import DataTable
 from bglm_cli.data.times import Times
 from bglm_cli.errors import InputError, Where, as_yaml, listing
 from bglm_cli.formula.deparse import deparse
@@ -100,7 +100,7 @@ def starter_spec(path: str | Path, folder: str | Path = ".", settings: Sequence[
     return "".join("".join(c if c.isprintable() else " " for c in line) + "\n" for line in lines)
 
 
-def _read(path: str | Path, settings: Sequence[str]) -> tuple[DataSpec, Table, list[str]]:
+def _read(path: str | Path, settings: Sequence[str]) -> tuple[DataSpec, DataTable, list[str]]:
     """A spec's columns pick one of several sheets or data frames. Without them the first is taken."""
     options = spec_from_mapping({"data": str(path), "formula": "y ~ 1"}, ".", settings).data
     try:
@@ -122,7 +122,7 @@ def _read(path: str | Path, settings: Sequence[str]) -> tuple[DataSpec, Table, l
     return options, table, []
 
 
-def _summarise(name: str, table: Table, options: DataSpec) -> ColumnSummary:
+def _summarise(name: str, table: DataTable, options: DataSpec) -> ColumnSummary:
     is_id = bool(_ID_NAME.fullmatch(name) or name.endswith(("ID", "Id")))
     try:
         cells = table.cells(table.position(name, Where()))
@@ -188,7 +188,7 @@ def _numbers_the_rows(numbers: np.ndarray) -> bool:
     )
 
 
-def _response(columns: list[ColumnSummary], table: Table) -> ColumnSummary:
+def _response(columns: list[ColumnSummary], table: DataTable) -> ColumnSummary:
     candidates = [column for column in columns if column.role in ("measure", "binary", "factor")]
     if not candidates:
         found = "\n".join(f"{column.name}: {column.description}" for column in columns[:12])

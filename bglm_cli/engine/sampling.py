@@ -31,7 +31,7 @@ from bglm_cli.engine.stan_files import stan_json
 
 __all__ = ["Chains", "Resources", "Settings", "extend", "sample"]
 Storage = Callable[[int, slice], Mapping[str, Array]]  # chain, draws -> the views to fill
-Runner = Callable[..., None]  # takes the arguments of `run_segment`; must be picklable
+SegmentRunner = Callable[..., None]  # takes the arguments of `run_segment`; must be picklable
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class SamplingJob:
     data: bytes  # JSON
     settings: Settings
     checkpoints: Path | None
-    runner: Runner | None  # None for `run_segment`
+    runner: SegmentRunner | None  # None for `run_segment`
 
     @cached_property
     def problem(self) -> str:
@@ -61,7 +61,7 @@ def sample(
     starts: Array,  # chains x D
     settings: Settings,
     resources: Resources | None = None,
-    runner: Runner | None = None,
+    runner: SegmentRunner | None = None,
 ) -> Chains:
     """Sample in checkpointed segments. By default the program's one parameter is the vector `z`."""
     starts = np.asarray(starts, dtype=np.float64)
@@ -82,7 +82,7 @@ def extend(
     settings: Settings,
     more: int,
     resources: Resources | None = None,
-    runner: Runner | None = None,
+    runner: SegmentRunner | None = None,
 ) -> Chains:
     """The old draws and `more` after them. From a whole number of segments it equals one longer run."""
     count, draws, size = chains.z.shape
@@ -104,7 +104,7 @@ def _fill(
     data: Mapping[str, Any],
     settings: Settings,
     resources: Resources,
-    runner: Runner | None,
+    runner: SegmentRunner | None,
 ) -> None:
     job = SamplingJob(
         executable(code), is_threaded(code), stan_json(data), settings, resources.checkpoints, runner
@@ -120,7 +120,12 @@ def _fill(
 
 
 def _save_chain(
-    code: str, data: bytes, settings: Settings, stretch: Segment, checkpoints: Path, runner: Runner | None
+    code: str,
+    data: bytes,
+    settings: Settings,
+    stretch: Segment,
+    checkpoints: Path,
+    runner: SegmentRunner | None,
 ) -> None:
     """Run one chain, perhaps on another node, for the sake of its checkpoints."""
     job = SamplingJob(executable(code), is_threaded(code), data, settings, checkpoints, runner)

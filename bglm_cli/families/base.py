@@ -10,7 +10,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.families.dpars import Dpar, VectorParameter
 from bglm_cli.families.links import Link
 from bglm_cli.families.outcome import REAL, Outcome, Support
-from bglm_cli.families.stan_run import BuiltIn, ReadableRow, Run
+from bglm_cli.families.stan_run import BuiltIn, ReadableRow, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines
 
@@ -172,11 +172,11 @@ class Family:
         """Whether one of Stan's fused GLM densities serves when these parameters have formulas."""
         return False
 
-    def stan_built_in(self, run: Run) -> BuiltIn | None:
+    def stan_built_in(self, run: StanRun) -> BuiltIn | None:
         """Stan's own distribution, if one serves. A family with none defines `stan` and `stan_draw`."""
         return None
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         """Statements that add the run's log density to the target. They may be quicker than the built-in."""
         built_in = self.stan_built_in(run)
         assert built_in
@@ -188,7 +188,7 @@ class Family:
         assert built_in
         return built_in.draw
 
-    def stan_log_zero(self, run: Run) -> Expr:
+    def stan_log_zero(self, run: StanRun) -> Expr:
         """log P(Y = 0) for each row of a run of counts, for zero inflation and hurdles."""
         raise NotImplementedError
 
@@ -200,7 +200,7 @@ class Family:
         """Of one row."""
         raise NotImplementedError
 
-    def stan_survivors(self, run: Run) -> Expr | None:
+    def stan_survivors(self, run: StanRun) -> Expr | None:
         """The summed log survival of a right-censored run, where a vector form beats a loop over rows."""
         return None
 

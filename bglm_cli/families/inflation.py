@@ -22,7 +22,7 @@ from bglm_cli.families.log_space import (
     log1p_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import ReadableRow, Run
+from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.families.windows import draw_within, window_of
 from bglm_cli.stan.syntax import Expr, Lines, call, choose, either
@@ -124,7 +124,7 @@ class WithZeros(Family):
     def branches(self, y: Array) -> Array:
         return np.where(y == 0, ZEROS, POSITIVE_ROWS)
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         chance = run[self.chance.name]
         zeros, factor = run.log_chance(chance, True), run.log_chance(chance, False)
         if self._mixes:

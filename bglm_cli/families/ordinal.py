@@ -23,7 +23,7 @@ from bglm_cli.families.links import (
     Link,
 )
 from bglm_cli.families.outcome import CATEGORIES, Outcome
-from bglm_cli.families.stan_run import ReadableRow, Run
+from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import StanTerm, Value, Values
 from bglm_cli.stan.syntax import Expr, Lines, choose, loop
 
@@ -132,19 +132,19 @@ class Ordinal(Categories):
     def branches(self, y: Array) -> Array:
         return y.astype(int)
 
-    def stan_threshold(self, run: Run, index: str) -> Expr:
+    def stan_threshold(self, run: StanRun, index: str) -> Expr:
         """One threshold in Stan."""
         return Expr(f"{run.values['thresholds'].linear}[{index}]")
 
-    def stan_threshold_count(self, run: Run) -> str:
+    def stan_threshold_count(self, run: StanRun) -> str:
         """The number of thresholds in Stan."""
         return f"rows({run.values['thresholds'].linear})"
 
-    def stan_scaled(self, run: Run, gap: Expr) -> StanTerm:
+    def stan_scaled(self, run: StanRun, gap: Expr) -> StanTerm:
         """disc times a distance on the latent scale, with the link that makes it a probability."""
         return StanTerm(run.positive("disc") * gap if "disc" in run.values else gap, self.link)
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         return [f"int category = {run.branch};", *self.stan_category(run)]
 
     def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
@@ -155,7 +155,7 @@ class Ordinal(Categories):
         ]
         return Expr("categorical_rng(chances / sum(chances))")
 
-    def stan_category(self, run: Run) -> Lines:
+    def stan_category(self, run: StanRun) -> Lines:
         """For a run whose rows are all in `category`."""
         raise NotImplementedError
 
@@ -181,7 +181,7 @@ class Sequential(Ordinal):
         stop = (counts / np.cumsum(counts[::-1])[::-1])[:-1]
         return self.link.forward(stop) if self.models_stopping else -self.link.forward(1 - stop)
 
-    def stan_category(self, run: Run) -> Lines:
+    def stan_category(self, run: StanRun) -> Lines:
         def log_chance(index: str, stops: bool) -> Lines:
             threshold, mu = self.stan_threshold(run, index), run["mu"].linear
             step = self.stan_scaled(run, threshold - mu if self.models_stopping else mu - threshold)

@@ -19,7 +19,7 @@ from bglm_cli.families.outcome import LEFT, OBSERVED, RIGHT, GaussianForm, Outco
 from bglm_cli.families.reading import LABELLED_KINDS, ResponseTable, learn_categories, read_outcome
 from bglm_cli.families.registry import parse_family
 from bglm_cli.families.stan_likelihood import likelihood_fragment, row_branches
-from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_run import StanRun
 from bglm_cli.families.values import StanValue, Value, Values
 from bglm_cli.families.windows import censoring_window, draw_within, log_mass, truncation_window, window_of
 from bglm_cli.formula.deparse import deparse
@@ -222,7 +222,7 @@ class Response:
 
         `y` names a Stan vector[N] to use in place of the data. A fixed parameter may be left out of `values`.
         """
-        run = Run(outcome, self.branches(outcome), values, suffix, y, self.by_row)
+        run = StanRun(outcome, self.branches(outcome), values, suffix, y, self.by_row)
         return likelihood_fragment(self.family, run)
 
 

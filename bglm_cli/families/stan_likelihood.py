@@ -5,7 +5,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.families.base import Family
 from bglm_cli.families.outcome import OBSERVED, RIGHT, Outcome
-from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_run import StanRun
 from bglm_cli.families.values import StanTerm
 from bglm_cli.families.windows import censoring_window, truncation_window
 from bglm_cli.stan import Fragment, called_functions
@@ -46,7 +46,7 @@ def row_branches(family: Family, outcome: Outcome) -> Array:
     return np.where(outcome.censoring == OBSERVED, branches, np.where(surviving, SURVIVING, CENSORED))
 
 
-def likelihood_fragment(family: Family, run: Run) -> Fragment:
+def likelihood_fragment(family: Family, run: StanRun) -> Fragment:
     """The fast path's loop over runs, with the data and functions that it uses."""
     outcome = run.outcome
     body = family.stan(run)
@@ -79,7 +79,7 @@ def stem_of(family: Family) -> str:
     return family.name.replace(".", "_")
 
 
-def _log_mass(family: Family, run: Run, label: str, start: Array, end: Array) -> Expr:
+def _log_mass(family: Family, run: StanRun, label: str, start: Array, end: Array) -> Expr:
     comment = f"a {label} row lies in (from, to]"
     return call(
         f"{stem_of(family)}_log_mass",

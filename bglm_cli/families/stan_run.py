@@ -35,7 +35,7 @@ class BuiltIn:
         return self.other_draw or call(f"{self.name}_rng", *self.arguments)
 
 
-class Run:
+class StanRun:
     """Hands out expressions for the rows `first:last`, and declares each datum when it is first used.
 
     With `by_row`, each row is a run of its own and every expression is a scalar.
@@ -209,7 +209,7 @@ class Run:
         return summed if chance.is_vector else self.total(summed)
 
     def add_density(
-        self, own: Callable[["Run"], Lines], built_in: Callable[["Run"], BuiltIn | None]
+        self, own: Callable[["StanRun"], Lines], built_in: Callable[["StanRun"], BuiltIn | None]
     ) -> Lines:
         """Statements that add a family's log density, given its `stan` and its `stan_built_in`."""
         return own(self)
@@ -234,7 +234,7 @@ class Run:
         return [f"target += {self.weight} * {log_density.bound(PRODUCT)};"]
 
 
-class ReadableRow(Run):
+class ReadableRow(StanRun):
     """A response and its parameters as the readable program names them, with no data prepared beforehand.
 
     Given scalars, a family's `stan` writes the body of its `_lpdf` or `_lpmf` function.
@@ -266,7 +266,9 @@ class ReadableRow(Run):
             return chance.log if happened else chance.log1m
         return super().log_chance(chance, happened)
 
-    def add_density(self, own: Callable[[Run], Lines], built_in: Callable[[Run], BuiltIn | None]) -> Lines:
+    def add_density(
+        self, own: Callable[[StanRun], Lines], built_in: Callable[[StanRun], BuiltIn | None]
+    ) -> Lines:
         return self.add(found.density(self.y)) if (found := built_in(self)) else own(self)
 
     def add(self, log_density: Expr) -> Lines:

@@ -11,7 +11,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.engine.chains import Chains
 from bglm_cli.engine.notices import notice
-from bglm_cli.engine.sampling import Runner, extend, sample
+from bglm_cli.engine.sampling import SegmentRunner, extend, sample
 from bglm_cli.engine.settings import Resources
 from bglm_cli.engine.stan_program import run_named_segment
 from bglm_cli.errors import ToolchainError
@@ -103,7 +103,7 @@ def sample_rung(rung: Rung, starts: Array, resources: Resources) -> Run:
     return _run(rung, code, sample(code, data, starts, rung.settings, resources, runner), resources.cores)
 
 
-def _sampled(rung: Rung) -> tuple[str, Mapping[str, Any], Runner | None]:
+def _sampled(rung: Rung) -> tuple[str, Mapping[str, Any], SegmentRunner | None]:
     """The Stan program of a rung, its data, and what runs a segment of it."""
     if rung.path != "plain":
         return rung.program.code, rung.program.data, None

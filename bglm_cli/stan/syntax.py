@@ -27,35 +27,35 @@ class Expr:
     def __neg__(self) -> "Expr":
         return Expr(f"-{self.bound(ATOM)}", self.is_vector, PRODUCT)
 
-    def __add__(self, other: "Operand") -> "Expr":
+    def __add__(self, other: "ExprOrNumber") -> "Expr":
         return _operate(self, "+", other)
 
     def __radd__(self, other: float) -> "Expr":
         return _operate(other, "+", self)
 
-    def __sub__(self, other: "Operand") -> "Expr":
+    def __sub__(self, other: "ExprOrNumber") -> "Expr":
         return _operate(self, "-", other)
 
     def __rsub__(self, other: float) -> "Expr":
         return _operate(other, "-", self)
 
-    def __mul__(self, other: "Operand") -> "Expr":
+    def __mul__(self, other: "ExprOrNumber") -> "Expr":
         return _operate(self, "*", other)
 
     def __rmul__(self, other: float) -> "Expr":
         return _operate(other, "*", self)
 
-    def __truediv__(self, other: "Operand") -> "Expr":
+    def __truediv__(self, other: "ExprOrNumber") -> "Expr":
         return _operate(self, "/", other)
 
     def __rtruediv__(self, other: float) -> "Expr":
         return _operate(other, "/", self)
 
 
-Operand = Expr | float
+ExprOrNumber = Expr | float
 
 
-def _lift(operand: Operand) -> Expr:
+def _lift(operand: ExprOrNumber) -> Expr:
     return operand if isinstance(operand, Expr) else Expr(repr(operand))
 
 
@@ -67,7 +67,7 @@ def literal(number: float) -> Expr:
     return Expr(repr(int(number) if is_whole else float(number)))
 
 
-def vector_of(elements: Sequence[Operand]) -> Expr:
+def vector_of(elements: Sequence[ExprOrNumber]) -> Expr:
     """A vector of these numbers."""
     return Expr(f"[{', '.join(map(str, elements))}]'", True)
 
@@ -79,7 +79,7 @@ def total_of(terms: Sequence[Expr]) -> Expr:
     return Expr(" + ".join(map(str, terms)), any(term.is_vector for term in terms), SUM)
 
 
-def _operate(first: Operand, operator: str, second: Operand) -> Expr:
+def _operate(first: ExprOrNumber, operator: str, second: ExprOrNumber) -> Expr:
     left, right = _lift(first), _lift(second)
     binding = SUM if operator in "+-" else PRODUCT
     if right.is_vector and (operator == "/" or (operator == "*" and left.is_vector)):
@@ -88,23 +88,23 @@ def _operate(first: Operand, operator: str, second: Operand) -> Expr:
     return Expr(text, left.is_vector or right.is_vector, binding)
 
 
-def call(function: str, *arguments: Operand) -> Expr:
+def call(function: str, *arguments: ExprOrNumber) -> Expr:
     """A function that acts on each element."""
     lifted = [_lift(argument) for argument in arguments]
     return Expr(f"{function}({', '.join(map(str, lifted))})", any(each.is_vector for each in lifted))
 
 
-def reduce(function: str, *arguments: Operand) -> Expr:
+def reduce(function: str, *arguments: ExprOrNumber) -> Expr:
     """A function that returns one number."""
     return Expr(call(function, *arguments).text)
 
 
-def density(function: str, variate: Operand, *parameters: Operand) -> Expr:
+def density(function: str, variate: ExprOrNumber, *parameters: ExprOrNumber) -> Expr:
     """A `_lpdf`, `_lpmf` or `_lcdf` function, which sums over the elements."""
     return Expr(f"{function}({variate} | {', '.join(map(str, parameters))})")
 
 
-def either(condition: str, if_true: Operand, if_false: Operand) -> Expr:
+def either(condition: str, if_true: ExprOrNumber, if_false: ExprOrNumber) -> Expr:
     """Stan's conditional operator."""
     return Expr(f"({condition} ? {if_true} : {if_false})")
 

@@ -55,7 +55,7 @@ class RunOutcome:
 
 
 @dataclass(frozen=True)
-class Batch:
+class BatchOutcome:
     """What one call of `run` did."""
 
     outcomes: list[RunOutcome]
@@ -137,7 +137,7 @@ def run_specs(
     by: str | None = None,
     shard: tuple[int, int] | None = None,
     finished: Callable[[RunOutcome], None] = lambda outcome: None,
-) -> Batch:
+) -> BatchOutcome:
     """Shard (I, N) takes every Nth model from the Ith, and leaves the combining to a call without one."""
     opened = [_open(path, options) for path in paths]
     require_own_folders((job.home, job.spec) for job in opened if isinstance(job, Job))
@@ -150,7 +150,7 @@ def run_specs(
         outcomes.append(outcome)
         finished(outcome)
     if shard or not (by or len(paths) > 1):
-        return Batch(outcomes, [])
+        return BatchOutcome(outcomes, [])
     remaining, tables = iter(outcomes), []
     for job, part in zip(opened, parts, strict=True):
         own = [next(remaining) for _ in part]
@@ -158,8 +158,8 @@ def run_specs(
             tables.append(_combine(job, [unit for unit in part if isinstance(unit, Job)], own))
     home = opened[0].folder if len(opened) == 1 and isinstance(opened[0], Job) else options.root
     if not any(outcome.fit for outcome in outcomes) and not home.is_dir():
-        return Batch(outcomes, tables)
-    return Batch(outcomes, tables, _write_index(_writer(home, "index", outcomes, options), outcomes))
+        return BatchOutcome(outcomes, tables)
+    return BatchOutcome(outcomes, tables, _write_index(_writer(home, "index", outcomes, options), outcomes))
 
 
 def _open(path: Path, options: Options) -> Job | RunOutcome:

@@ -7,7 +7,7 @@ from scipy import special
 
 from bglm_cli.analysis.importance import pareto_k_limit, smooth_ratios
 from bglm_cli.analysis.ppcheck.probes import Numbers, coverage_row
-from bglm_cli.analysis.ppcheck.replicates import Sample
+from bglm_cli.analysis.ppcheck.replicates import Observations
 from bglm_cli.arrays import Array
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.posterior.prediction import Block, row_blocks
@@ -21,7 +21,7 @@ class LooPit:
     unreliable: Array  # whether each row's Pareto k is too large
 
 
-def loo_pit(sample: Sample, rng: np.random.Generator) -> LooPit:
+def loo_pit(sample: Observations, rng: np.random.Generator) -> LooPit:
     """By importance sampling. A discrete value takes a random place in its stretch (Czado et al., 2009)."""
     fit, count = sample.fit, len(sample.positions)
     low, high, pareto_k = np.empty((3, count))

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from bglm_cli.analysis.ppcheck.plan import DRAWN, Check
-from bglm_cli.analysis.ppcheck.replicates import Batch, Part, Sample
-from bglm_cli.analysis.ppcheck.shapes import Shape, make_shape
+from bglm_cli.analysis.ppcheck.replicates import Batch, GroupBatch, Observations
+from bglm_cli.analysis.ppcheck.shapes import Discrepancy, make_shape
 from bglm_cli.arrays import Array
 
 Numbers = dict[str, Any]  # some of the fields of a `CheckRow`
@@ -23,18 +23,18 @@ class Probe:
 
     check: Check
     level: str | None
-    members: dict[Sample, Array | slice]  # in each imputed copy
+    members: dict[Observations, Array | slice]  # in each imputed copy
     quota: int  # of replicates from each copy
-    shape: Shape | None = None
+    shape: Discrepancy | None = None
     observed: list[Array] = field(default_factory=list)  # (draws, numbers) for each batch
     replicated: list[Array] = field(default_factory=list)
     kept: list[tuple[Array, Array]] = field(default_factory=list)  # single data sets: observed, replicated
     kept_censoring: list[Array] = field(default_factory=list)  # the codes of those replicates
-    by_row: dict[Sample, Array] = field(default_factory=dict)  # sums over draws
-    counts: dict[Sample, int] = field(default_factory=dict)
+    by_row: dict[Observations, Array] = field(default_factory=dict)  # sums over draws
+    counts: dict[Observations, int] = field(default_factory=dict)
 
     @property
-    def sample(self) -> Sample:
+    def sample(self) -> Observations:
         """The first imputed copy's observations."""
         return next(iter(self.members))
 
@@ -50,7 +50,7 @@ class Probe:
         count = min(len(batch.replicated), self.quota - batch.done)
         if count <= 0 or sample not in self.members:
             return
-        part = Part(batch, self.members[sample], count)
+        part = GroupBatch(batch, self.members[sample], count)
         self.counts[sample] = batch.done + count
         if kind in DRAWN:
             self._keep(part)
@@ -73,13 +73,13 @@ class Probe:
         )
         self.observed.append(np.broadcast_to(observed, replicated.shape))
 
-    def _measure(self, y: Array, part: Part) -> Array:
+    def _measure(self, y: Array, part: GroupBatch) -> Array:
         if self.check.statistics:
             return np.column_stack([statistic.compute(y, part) for statistic in self.check.statistics])
         self.shape = self.shape or make_shape(self.check.spec.kind, part)
         return self.shape.measure(y, part)
 
-    def _keep(self, part: Part) -> None:
+    def _keep(self, part: GroupBatch) -> None:
         wanted = self.check.spec.ndraws or DRAWN[self.check.spec.kind]
         wanted = min(wanted, max(3, KEPT_CELLS // len(part.batch.sample.positions)))
         for index in range(min(part.count, -(-wanted // len(self.members)) - part.batch.done)):

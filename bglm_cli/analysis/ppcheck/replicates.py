@@ -22,7 +22,7 @@ LARGEST = 1e75  # a vague prior overflows; this is as good as infinite, and its 
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Observations:
     """The observations of one response in one copy of the data."""
 
     fit: Fit
@@ -68,7 +68,7 @@ class Sample:
         )
 
 
-def make_sample(fit: Fit, response: str) -> Sample:
+def make_sample(fit: Fit, response: str) -> Observations:
     """One response's observations. A row of whole weight w stands for w, each replicated on its own."""
     submodel = next(each for each in fit.model.submodels if each.name == response)
     outcome = fit.model.rows.outcomes[response]
@@ -78,14 +78,14 @@ def make_sample(fit: Fit, response: str) -> Sample:
         copies *= np.ceil(weights / max(1, weights.sum() / MOST_UNITS)).astype(int)
     positions = np.repeat(np.arange(len(copies)), copies)
     shares = weights[positions] / copies[positions]
-    return Sample(fit, submodel, positions, None if (shares == 1).all() else shares)
+    return Observations(fit, submodel, positions, None if (shares == 1).all() else shares)
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
     """Replicates under a few draws. Arrays are (draws, N), and (draws, N, categories) for a multinomial."""
 
-    sample: Sample
+    sample: Observations
     block: Block
     done: int  # the sample's draws before this batch
     replicated: Array  # as they would have been recorded
@@ -107,7 +107,7 @@ class Batch:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class GroupBatch:
     """The first `count` draws of a batch, on one group's observations."""
 
     batch: Batch
@@ -157,7 +157,7 @@ class Part:
 
 
 def batches(
-    sample: Sample, count: int, rng: np.random.Generator, censor: Censor | None = None
+    sample: Observations, count: int, rng: np.random.Generator, censor: Censor | None = None
 ) -> Iterator[Batch]:
     """Replicates of the sample. The draws come in random order, so the first few are a fair sample."""
     fit, name, done = sample.fit, sample.submodel.name, 0

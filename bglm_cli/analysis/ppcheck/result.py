@@ -11,7 +11,7 @@ import numpy as np
 from bglm_cli.analysis.ppcheck.loo_pit import loo_pit, uniformity
 from bglm_cli.analysis.ppcheck.plan import DRAWN, Check
 from bglm_cli.analysis.ppcheck.probes import Numbers, Probe
-from bglm_cli.analysis.ppcheck.replicates import Sample, batches, make_sample
+from bglm_cli.analysis.ppcheck.replicates import Observations, batches, make_sample
 from bglm_cli.analysis.result import Result, Summary, record, summaries
 from bglm_cli.arrays import Array
 from bglm_cli.engine.notices import Progress, silent
@@ -61,7 +61,7 @@ class CheckResult:
     """One check's rows, and what its plot needs of each group."""
 
     check: Check
-    sample: Sample
+    sample: Observations
     rows: list[CheckRow]
     groups: Sequence[Probe | tuple[str | None, Array]]  # for loo_pit, each level with its transformed values
 
@@ -114,7 +114,7 @@ def run_checks(
 
 
 def _replicate(
-    samples: Sequence[Sample], checks: Sequence[Check], stream: int, progress: Progress
+    samples: Sequence[Observations], checks: Sequence[Check], stream: int, progress: Progress
 ) -> Iterator[CheckResult]:
     probes = [
         [Probe(c, level, own, _quota(c, samples)) for level, own in _groups(c, samples)] for c in checks
@@ -132,7 +132,7 @@ def _replicate(
         yield CheckResult(check, samples[0], _judged(check, rows, len(own)), own)
 
 
-def _check_pit(sample: Sample, check: Check, stream: int) -> CheckResult:
+def _check_pit(sample: Observations, check: Check, stream: int) -> CheckResult:
     pit = loo_pit(sample, np.random.default_rng([sample.fit.seed, 12, stream]))
     groups = {level: members[sample] for level, members in _groups(check, [sample])}
     rows = (
@@ -144,7 +144,7 @@ def _check_pit(sample: Sample, check: Check, stream: int) -> CheckResult:
     return CheckResult(check, sample, _judged(check, rows, len(groups)), values)
 
 
-def _quota(check: Check, samples: Sequence[Sample]) -> int:
+def _quota(check: Check, samples: Sequence[Observations]) -> int:
     """A gate gets enough replicates to resolve its threshold."""
     spec = check.spec
     wanted = max(CELL_BUDGET // len(samples[0].positions), FEWEST_REPLICATES, ceil(10 / (spec.min_tail or 1)))
@@ -153,10 +153,12 @@ def _quota(check: Check, samples: Sequence[Sample]) -> int:
     return min(ceil(wanted / len(samples)), len(samples[0].fit.state))
 
 
-def _groups(check: Check, samples: Sequence[Sample]) -> list[tuple[str | None, dict[Sample, Array | slice]]]:
+def _groups(
+    check: Check, samples: Sequence[Observations]
+) -> list[tuple[str | None, dict[Observations, Array | slice]]]:
     if not check.spec.group:
         return [(None, dict.fromkeys(samples, slice(None)))]
-    groups: dict[str | None, dict[Sample, Array | slice]] = {}
+    groups: dict[str | None, dict[Observations, Array | slice]] = {}
     for sample in samples:
         levels = check.groups(sample.fit.model)
         codes = levels.cat.codes.to_numpy()[sample.positions]

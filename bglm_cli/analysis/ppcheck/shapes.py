@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from bglm_cli.analysis.ppcheck.censoring import bin_tops, current_status_cdf, is_current_status, kaplan_meier
-from bglm_cli.analysis.ppcheck.replicates import Part, Sample
+from bglm_cli.analysis.ppcheck.replicates import GroupBatch, Observations
 from bglm_cli.arrays import Array
 from bglm_cli.families.outcome import LEFT, RIGHT
 from bglm_cli.posterior.prediction import spaced_draws
@@ -15,21 +15,21 @@ from bglm_cli.posterior.prediction import spaced_draws
 CDF_POINTS, MOST_BARS, MOST_BINS = 100, 50, 10
 
 
-class Shape(Protocol):
+class Discrepancy(Protocol):
     """A vector that describes a data set, with a distance between two such vectors."""
 
     @property
     def label(self) -> str:
         """The distance's name."""
 
-    def measure(self, y: Array, part: Part) -> Array:
+    def measure(self, y: Array, part: GroupBatch) -> Array:
         """The vector of each data set, as (draws, numbers)."""
 
     def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
         """How far each data set is from the replicates' average."""
 
 
-def make_shape(kind: str, part: Part) -> Shape:
+def make_shape(kind: str, part: GroupBatch) -> Discrepancy:
     """The shape that a kind of check compares, laid out from the first replicates."""
     if kind == "calibration":
         return Calibration()
@@ -39,7 +39,7 @@ def make_shape(kind: str, part: Part) -> Shape:
     pooled = part.replicated.ravel()
     shares = (np.arange(CDF_POINTS) + 0.5) / CDF_POINTS
     points = np.unique(np.quantile(pooled[spaced_draws(len(pooled), 20_011)], shares))
-    return (Survival if kind == "km_overlay" and part.batch.sample.is_censored else Distribution)(points)
+    return (Survival if kind == "km_overlay" and part.batch.sample.is_censored else EmpiricalCdf)(points)
 
 
 def _totals_up_to(edges: Array, y: Array, weights: Array | None) -> Array:
@@ -52,13 +52,13 @@ def _totals_up_to(edges: Array, y: Array, weights: Array | None) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Distribution:
+class EmpiricalCdf:
     """The empirical distribution function at fixed points, with Kolmogorov's distance."""
 
     points: Array
     label = "largest CDF gap"
 
-    def measure(self, y: Array, part: Part) -> Array:
+    def measure(self, y: Array, part: GroupBatch) -> Array:
         if is_current_status(part.batch.sample.outcome):
             return current_status_cdf(y[0], part.censoring, part.weights)[1]
         total = y.shape[1] if part.weights is None else part.weights.sum()
@@ -74,12 +74,12 @@ class Distribution:
         return np.abs(observed - centre).max(axis=1), np.abs(replicated - centre).max(axis=1)
 
 
-class Survival(Distribution):
+class Survival(EmpiricalCdf):
     """The Kaplan-Meier curve at fixed points, for as long as enough rows are at risk to estimate it."""
 
     label = "largest survival gap"
 
-    def measure(self, y: Array, part: Part) -> Array:
+    def measure(self, y: Array, part: GroupBatch) -> Array:
         lower, size = part.batch.sample.outcome.lower, y.shape[1]
         weights = np.ones(size) if part.weights is None else part.weights / part.weights.mean()
         entry = None if lower is None else lower[part.members]
@@ -98,7 +98,7 @@ class Frequencies:
     labels: tuple[str, ...]
     label = "Freeman-Tukey distance"
 
-    def measure(self, y: Array, part: Part) -> Array:
+    def measure(self, y: Array, part: GroupBatch) -> Array:
         if y.ndim == 3:
             return y.sum(axis=1) if part.weights is None else part.weights @ y
         return np.diff(_totals_up_to(self.tops, y, part.weights), axis=1, prepend=0)
@@ -110,7 +110,7 @@ class Frequencies:
         )
 
 
-def _frequencies(sample: Sample) -> Frequencies:
+def _frequencies(sample: Observations) -> Frequencies:
     """A bar for each category or count. Many counts share bars, and the last bar takes the whole tail."""
     response, y = sample.submodel.response, sample.outcome.y
     if labels := response.categories:
@@ -130,11 +130,11 @@ def _frequencies(sample: Sample) -> Frequencies:
 class Calibration:
     """The share of successes in bins of the predicted probability."""
 
-    _bins: dict[Sample, tuple[Array, Array]] = field(default_factory=dict)
+    _bins: dict[Observations, tuple[Array, Array]] = field(default_factory=dict)
     _edges: list[Array] = field(default_factory=list)
     label = "chi-square over bins"
 
-    def measure(self, y: Array, part: Part) -> Array:
+    def measure(self, y: Array, part: GroupBatch) -> Array:
         sample = part.batch.sample
         if sample not in self._bins:
             self._bins[sample] = self._assign(part)
@@ -147,7 +147,7 @@ class Calibration:
             axis=1
         )
 
-    def _assign(self, part: Part) -> tuple[Array, Array]:
+    def _assign(self, part: GroupBatch) -> tuple[Array, Array]:
         sample = part.batch.sample
         trials = (np.ones(len(sample.positions)) if sample.outcome.trials is None else sample.outcome.trials)[
             part.members

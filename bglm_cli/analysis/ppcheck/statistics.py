@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from bglm_cli.analysis.ppcheck.replicates import Part
+from bglm_cli.analysis.ppcheck.replicates import GroupBatch
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, Where, suggest
 
@@ -17,38 +17,38 @@ class Statistic:
     """A number that describes a data set."""
 
     label: str
-    compute: Callable[[Array, Part], Array]
+    compute: Callable[[Array, GroupBatch], Array]
     reads_parameters: bool = False  # then the data too have a value under each draw
 
 
-def _centred(y: Array, part: Part) -> Array:
+def _centred(y: Array, part: GroupBatch) -> Array:
     return y - part.mean(y)[:, None]
 
 
-def _variance(y: Array, part: Part) -> Array:
+def _variance(y: Array, part: GroupBatch) -> Array:
     count = np.float64(y.shape[1])
     return part.mean(_centred(y, part) ** 2) * count / (count - 1)
 
 
-def _skew(y: Array, part: Part) -> Array:
+def _skew(y: Array, part: GroupBatch) -> Array:
     centred = _centred(y, part)
     squares = centred**2
     spread = part.mean(squares) ** 1.5
     return np.where(spread > 0, part.mean(squares * centred) / spread, 0)
 
 
-def _quantile(share: float, y: Array, part: Part) -> Array:
+def _quantile(share: float, y: Array, part: GroupBatch) -> Array:
     if part.weights is None:
         return np.quantile(y, share, axis=1)
     return np.quantile(y, share, axis=1, weights=part.weights, method="inverted_cdf")
 
 
-def _pearson(y: Array, part: Part) -> Array:
+def _pearson(y: Array, part: GroupBatch) -> Array:
     """A row with no variance, such as one of no trials, has no residual."""
     return np.where(part.variance > 0, (y - part.expected) / np.sqrt(part.variance), 0)
 
 
-def _correlation(a: Array, b: Array, part: Part) -> Array:
+def _correlation(a: Array, b: Array, part: GroupBatch) -> Array:
     is_constant = (np.ptp(a, axis=1) == 0) | (np.ptp(b, axis=1) == 0)
     a, b = _centred(a, part), _centred(b, part)
     return np.where(is_constant, 0, part.mean(a * b) / np.sqrt(part.mean(a * a) * part.mean(b * b)))

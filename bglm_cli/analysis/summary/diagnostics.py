@@ -18,7 +18,7 @@ MORE_DRAWS = "To add draws, repeat `bglm fit` with `--extend 2000`."
 
 
 @dataclass(frozen=True)
-class Check:
+class ConvergenceCheck:
     """One diagnostic against its limit."""
 
     check: str
@@ -34,7 +34,7 @@ class Diagnosis:
 
     names: list[str]  # all but group effects and imputed values, which only warn
     mixing: Array  # (3, runs, names): R-hat, bulk ESS and tail ESS
-    checks: tuple[Check, ...]
+    checks: tuple[ConvergenceCheck, ...]
     details: dict[str, Any]
 
     @property
@@ -124,21 +124,21 @@ def sampling_problems(refit: Fit) -> str:
     return " and ".join(problems)
 
 
-def _mode_checks(fit: Fit, limits: ConvergenceSpec) -> Iterator[Check]:
+def _mode_checks(fit: Fit, limits: ConvergenceSpec) -> Iterator[ConvergenceCheck]:
     unweighed = [
         f"The mass{label} is not known, because {run.unweighed}. {MORE_DRAWS}"
         for run, label in zip(fit.runs, run_labels(fit), strict=True)
         if run.unweighed
     ]
     if failures := [*dict.fromkeys(text for part in fit.parts for text in part.failures), *unweighed]:
-        yield Check("Modes of unknown mass", len(failures), 0, "failed", " ".join(failures))
+        yield ConvergenceCheck("Modes of unknown mass", len(failures), 0, "failed", " ".join(failures))
     elif fit.is_pooled:
         least = float(np.floor(min(weight_ess(part) for part in fit.parts)))
         advice = f"The modes' weights are only as precise as {least:g} draws would make them. {MORE_DRAWS}"
         yield _judge("ESS of the modes' weights", least, limits.ess, least < limits.ess, "failed", advice)
     if fit.sampler.chains < 2 and any(part.trusted is False for part in fit.parts):
         advice = "This posterior may have other modes, which one chain cannot show. Set `sampler.chains: 4`."
-        yield Check("Chains that look for other modes", 1, 2, "warning", advice)
+        yield ConvergenceCheck("Chains that look for other modes", 1, 2, "warning", advice)
 
 
 def run_labels(fit: Fit) -> list[str]:
@@ -167,11 +167,13 @@ def extremes(mixing: Array) -> dict[str, float]:
     }
 
 
-def _judge(check: str, value: float, limit: float, is_bad: bool, status: str, advice: str) -> Check:
-    return Check(check, value, limit, status if is_bad else "ok", advice if is_bad else "")
+def _judge(
+    check: str, value: float, limit: float, is_bad: bool, status: str, advice: str
+) -> ConvergenceCheck:
+    return ConvergenceCheck(check, value, limit, status if is_bad else "ok", advice if is_bad else "")
 
 
-def _divergences(count: int, total: int, fit: Fit, limits: ConvergenceSpec) -> Check:
+def _divergences(count: int, total: int, fit: Fit, limits: ConvergenceSpec) -> ConvergenceCheck:
     target = max(run.attempt.settings.adapt_delta for run in fit.runs)
     smaller_steps = (
         f"Set `sampler.adapt_delta: {0.99 if target < 0.99 else 0.999}`, or give"
@@ -185,7 +187,9 @@ def _divergences(count: int, total: int, fit: Fit, limits: ConvergenceSpec) -> C
     return _judge("Divergences", count, limits.divergences, count > limits.divergences, "failed", advice)
 
 
-def _mixing_checks(names: Sequence[str], mixing: Array, fit: Fit, limits: ConvergenceSpec) -> Iterator[Check]:
+def _mixing_checks(
+    names: Sequence[str], mixing: Array, fit: Fit, limits: ConvergenceSpec
+) -> Iterator[ConvergenceCheck]:
     worst, draws = extremes(mixing), fit.n_draws
     undefined = np.isnan(mixing[0])
     if undefined.any():
@@ -194,7 +198,7 @@ def _mixing_checks(names: Sequence[str], mixing: Array, fit: Fit, limits: Conver
             if draws < FEWEST_DRAWS
             else f"The chains never moved for {_named(fit, names, undefined)}. Check the priors."
         )
-        yield Check("Largest R-hat", None, limits.rhat, "failed", advice)
+        yield ConvergenceCheck("Largest R-hat", None, limits.rhat, "failed", advice)
         return
     high = mixing[0] > limits.rhat
     advice = (
@@ -222,7 +226,7 @@ def _named(fit: Fit, names: Sequence[str], flagged: Array) -> str:
     return f"{text} in imputation {copies}" if len(flagged) > 1 else text
 
 
-def _tree_depth(count: int, limit: int) -> Check:
+def _tree_depth(count: int, limit: int) -> ConvergenceCheck:
     advice = (
         f"{count:,} transitions reached the tree depth limit of {limit}. That costs speed, not validity. "
         "Raise sampler.max_treedepth, or give tighter priors."
@@ -230,7 +234,7 @@ def _tree_depth(count: int, limit: int) -> Check:
     return _judge("Tree depth limit hits", count, 0, count > 0, "warning", advice)
 
 
-def _energy(ebfmi: Array) -> Check:
+def _energy(ebfmi: Array) -> ConvergenceCheck:
     advice = (
         f"E-BFMI is below {LEAST_EBFMI} in {(ebfmi < LEAST_EBFMI).sum()} chain(s), which explore the tails "
         "slowly. Give lighter-tailed priors to group SDs, or set a longer sampler.warmup."

@@ -7,7 +7,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bglm_cli.data.files.table import Cells, Table
+from bglm_cli.data.files.table import Cells, DataTable
 from bglm_cli.data.times import TimeUnit
 from bglm_cli.errors import InputError
 from bglm_cli.spec.data import DataSpec
@@ -21,7 +21,7 @@ class Column:
 
     name: str
     cells: Cells
-    table: Table
+    table: DataTable
     options: DataSpec
     is_label: bool  # only ever used to tell rows apart, so digits need not be a quantity
     fitted_kind: Kind | None = None  # of the same column in the fitted data, when these are new data

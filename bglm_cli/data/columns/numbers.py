@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from bglm_cli.arrays import Array
 from bglm_cli.data.columns.column import Column, first_index, quoted
 from bglm_cli.data.files.layout import decimal_evidence
-from bglm_cli.data.files.table import Table
+from bglm_cli.data.files.table import DataTable
 from bglm_cli.data.times import DATE_LIKE, formatted_seconds, parse_iso
 from bglm_cli.errors import setting
 from bglm_cli.formula.deparse import quote_name
@@ -168,7 +168,7 @@ def _explain(cell: str, odd: list[str], column: Column, odd_count: int, count: i
     return problem, remedy + as_labels
 
 
-def _marks_remedy(cell: str, table: Table) -> str:
+def _marks_remedy(cell: str, table: DataTable) -> str:
     """The settings under which this cell is a number."""
     marks = re.findall(r"[.,' ]", cell.replace("’", "'").replace("\u00a0", " ").replace("\u202f", " ")) or [
         ","

@@ -15,7 +15,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.data.files import layout
 from bglm_cli.data.files.json_records import read_json
 from bglm_cli.data.files.records import Records, read_records, tokenize, without_comment
-from bglm_cli.data.files.table import Table, tidy
+from bglm_cli.data.files.table import DataTable, tidy
 from bglm_cli.errors import InputError, Where, listing, setting
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.text import decode, shown
@@ -28,7 +28,7 @@ _JSON = re.compile(r"""\s*(\[\s*)*(\{\s*["}]|\[\s*\]\s*$)""")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
-def read_text(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
+def read_text(path: Path, options: DataSpec, wanted: Collection[str]) -> DataTable:
     """A text file: delimited, or JSON if it starts as JSON does."""
     raw, notes = _utf8_bytes(path, options.encoding)
     skipped = options.skip or 0
@@ -59,7 +59,7 @@ def read_text(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
 
 def _read_delimited(
     path: Path, raw: bytes, head: str, delimiter: str, options: DataSpec, wanted: Collection[str]
-) -> Table:
+) -> DataTable:
     numbered = list(islice(tokenize(head, delimiter), layout.HEAD_ROWS))
     rows = [row for _, _, row in numbered]
     index, header = _header(rows, delimiter, options, wanted)

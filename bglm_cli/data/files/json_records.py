@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bglm_cli.data.files.table import Cells, Table, tidy
+from bglm_cli.data.files.table import Cells, DataTable, tidy
 from bglm_cli.errors import InputError, Where, listing, setting, suggest
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.text import shown
@@ -18,7 +18,7 @@ _SPACE = re.compile(r"\s*")
 _SHAPE = 'Save a list of records, as in [{"x": 1, "y": 2}, {"x": 3, "y": 4}], or one record a line.'
 
 
-def read_json(path: Path, text: str, skipped: int, options: DataSpec, wanted: Collection[str]) -> Table:
+def read_json(path: Path, text: str, skipped: int, options: DataSpec, wanted: Collection[str]) -> DataTable:
     """Lists of records, or an object of columns. A nested key is named `outer.inner`, as in jsonlite."""
     documents = list(_documents(text, skipped, path))
     if len(documents) == 1 and isinstance(documents[0], dict):
@@ -35,7 +35,7 @@ def read_json(path: Path, text: str, skipped: int, options: DataSpec, wanted: Co
         texts = [str(value).upper() if isinstance(value, bool) else value or "" for value in values]
         return Cells(pa.chunked_array([texts], pa.string()))
 
-    return Table(
+    return DataTable(
         path, tuple(map(tidy, names)), np.arange(len(records)) + 1, cells, decimal=options.decimal or "."
     )
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.files.table import Cells, Table, cell_place, tidy
+from bglm_cli.data.files.table import Cells, DataTable, cell_place, tidy
 from bglm_cli.errors import InputError, Where, listing, setting
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.text import shown
@@ -104,7 +104,7 @@ def grid_table(
     rows: Array,
     unit: str,
     options: DataSpec,
-) -> Table:
+) -> DataTable:
     """A table of text cells, without empty rows, further header rows and the rows that `skip_end` names."""
     empty = _rows_like([""] * len(columns), columns)
     headers = _rows_like(header, columns) if filled(header) > 1 else empty  # where files were joined
@@ -135,7 +135,9 @@ def grid_table(
 
     names = tuple(tidy(name) for name in header)
     lacks_header = options.header is None and _is_data(names, sample)
-    return Table(source, names, rows[kept], cells, unit, stated_decimal(options) or ".", notes, lacks_header)
+    return DataTable(
+        source, names, rows[kept], cells, unit, stated_decimal(options) or ".", notes, lacks_header
+    )
 
 
 def _further_header_rows(header: LineCells, sample: list[list[str]], options: DataSpec, where: Where) -> int:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import rdata
 
-from bglm_cli.data.files.table import Cells, Table, tidy
+from bglm_cli.data.files.table import Cells, DataTable, tidy
 from bglm_cli.data.files.typed import with_labels
 from bglm_cli.errors import InputError, Where, listing, setting, suggest
 from bglm_cli.formula.deparse import format_number
@@ -145,7 +145,7 @@ def _deferred_strings(state: Any) -> tuple[Any, list[Any]]:
     return info(type=Type.STR, gp=0), items
 
 
-def read_r(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
+def read_r(path: Path, options: DataSpec, wanted: Collection[str]) -> DataTable:
     """The data frame of an .rds file, or the one of an .rda file that has the wanted columns."""
     constructors = {**rdata.parser.DEFAULT_ALTREP_MAP, b"deferred_string": _deferred_strings}
     with warnings.catch_warnings():
@@ -164,7 +164,7 @@ def read_r(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
     def cells(position: int) -> Cells:
         return reader.cells(_resolved(frames[chosen].value[position]), row_count)
 
-    return Table(path, tuple(headers[chosen]), np.arange(row_count) + 1, cells)
+    return DataTable(path, tuple(headers[chosen]), np.arange(row_count) + 1, cells)
 
 
 def _row_count(row_names: Any) -> int:

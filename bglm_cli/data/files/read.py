@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bglm_cli.data.files import typed
 from bglm_cli.data.files.delimited import read_text
-from bglm_cli.data.files.table import Cells, Table
+from bglm_cli.data.files.table import Cells, DataTable
 from bglm_cli.errors import NOWHERE, BglmError, InputError, Where
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.text import require_file, shown
@@ -19,7 +19,7 @@ _R = (".rds", ".rda", ".rdata")
 
 def read_table(
     path: Path, options: DataSpec, wanted: Collection[str] = (), named_at: Where = NOWHERE
-) -> Table:
+) -> DataTable:
     """`wanted` names columns that the table should have: they tell its header or its sheet from others."""
     if options.table_in_memory(path) is None:
         require_file(path, named_at)
@@ -41,7 +41,7 @@ def read_table(
     return replace(table, cells=cells)
 
 
-def _read(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
+def _read(path: Path, options: DataSpec, wanted: Collection[str]) -> DataTable:
     suffix = path.suffix.lower()
     if (held := options.table_in_memory(path)) is not None:
         return typed.arrow_table(path, held)

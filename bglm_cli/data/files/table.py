@@ -28,7 +28,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Table:
+class DataTable:
     """The names and rows of a data file. A column's cells are fetched when they are asked for."""
 
     source: Path

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bglm_cli.data.files.table import Cells, Table, tidy
+from bglm_cli.data.files.table import Cells, DataTable, tidy
 from bglm_cli.data.levels import level_label
 from bglm_cli.errors import InputError
 from bglm_cli.spec.data import DataSpec
 
 
-def read_arrow(path: Path) -> Table:
+def read_arrow(path: Path) -> DataTable:
     """A Parquet or Feather file."""
     import pyarrow.feather
     import pyarrow.parquet
@@ -27,7 +27,7 @@ def read_arrow(path: Path) -> Table:
     return arrow_table(path, pyarrow.parquet.ParquetFile(path).read())
 
 
-def arrow_table(source: Path, table: pa.Table) -> Table:
+def arrow_table(source: Path, table: pa.Table) -> DataTable:
     """An Arrow table, from a file or from memory."""
     table = _without_views(table)
 
@@ -38,7 +38,7 @@ def arrow_table(source: Path, table: pa.Table) -> Table:
             replace(found, levels=None) if any(key.startswith(b"_PL_CATEGORICAL") for key in marks) else found
         )
 
-    return Table(source, tuple(map(tidy, table.column_names)), np.arange(table.num_rows) + 1, cells)
+    return DataTable(source, tuple(map(tidy, table.column_names)), np.arange(table.num_rows) + 1, cells)
 
 
 def _without_views(table: pa.Table) -> pa.Table:
@@ -113,7 +113,7 @@ def _arrow_cells(values: pa.ChunkedArray) -> Cells:
     return Cells(text, True, tuple(levels.drop_null().to_pylist()), values.type.ordered)
 
 
-def read_labelled(path: Path, options: DataSpec) -> Table:
+def read_labelled(path: Path, options: DataSpec) -> DataTable:
     """The codes that SPSS, Stata or SAS declare as missing are missing."""
     import pyreadstat
 
@@ -137,7 +137,7 @@ def read_labelled(path: Path, options: DataSpec) -> Table:
         values = pa.chunked_array([pa.array(frame.iloc[:, position], from_pandas=True)])
         return with_labels(_arrow_cells(values), labels.get(frame.columns[position], {}))
 
-    return Table(path, tuple(tidy(name) for name in frame.columns), np.arange(len(frame)) + 1, cells)
+    return DataTable(path, tuple(tidy(name) for name in frame.columns), np.arange(len(frame)) + 1, cells)
 
 
 def sas_catalog(path: Path) -> Path | None:

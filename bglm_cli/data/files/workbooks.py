@@ -10,13 +10,13 @@ import pyarrow as pa
 from python_calamine import CalamineWorkbook
 
 from bglm_cli.data.files import layout
-from bglm_cli.data.files.table import Table, tidy
+from bglm_cli.data.files.table import DataTable, tidy
 from bglm_cli.errors import InputError, Where, listing, setting, suggest
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.text import shown
 
 
-def read_workbook(path: Path, options: DataSpec, wanted: Collection[str]) -> Table:
+def read_workbook(path: Path, options: DataSpec, wanted: Collection[str]) -> DataTable:
     """The sheet that `options` names, or the one that has the wanted columns."""
     with CalamineWorkbook.from_path(path) as book:
         has_merges = path.suffix.lower() != ".ods"  # calamine does not report those of OpenDocument

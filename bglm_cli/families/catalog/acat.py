@@ -8,7 +8,7 @@ from bglm_cli.families.links import (
     PROBABILITY_LINKS,
 )
 from bglm_cli.families.ordinal import DISC, Ordinal, latent_mean, normalised
-from bglm_cli.families.stan_run import Run
+from bglm_cli.families.stan_run import StanRun
 from bglm_cli.families.values import Value, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, loop
 
@@ -29,7 +29,7 @@ class Acat(Ordinal):
     def start_thresholds(self, counts: Array) -> Array:
         return -self.link.forward(counts[1:] / (counts[1:] + counts[:-1]))
 
-    def stan_category(self, run: Run) -> Lines:
+    def stan_category(self, run: StanRun) -> Lines:
         step = self.stan_scaled(run, run["mu"].linear - self.stan_threshold(run, "step_up"))
         zero = Expr(f"zeros_vector{run.size}", True) if step.is_vector else Expr("0")
         lines: Lines = ["// Each category's log odds against the first, and the log of their total."]

@@ -15,7 +15,7 @@ from bglm_cli.families.log_space import (
     log1m_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, either
 
@@ -71,12 +71,12 @@ class AsymLaplace(Family):
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         return {"mu": float(np.median(outcome.y)), "sigma": spread(outcome.y) / 3, "quantile": 0.5}
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         return BuiltIn(
             "skew_double_exponential", (run["mu"].value, 2 * run["sigma"].value, run["quantile"].value)
         )
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         sigma, quantile = run["sigma"], run["quantile"]
         lines: Lines = []
         z = run.local(lines, "standard", (run.y - run["mu"].value) / sigma.value)

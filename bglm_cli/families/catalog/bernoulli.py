@@ -15,7 +15,7 @@ from bglm_cli.families.links import (
     LOGIT,
 )
 from bglm_cli.families.outcome import Outcome, Support
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Value, Values
 from bglm_cli.stan.syntax import Lines, choose, density
 
@@ -57,13 +57,13 @@ class Bernoulli(Family):
     def fuses(self, predicted: Collection[str]) -> bool:
         return self.link is LOGIT
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         mu = run["mu"]
         if mu.link is LOGIT:
             return BuiltIn("bernoulli_logit", (mu.linear,), True)
         return BuiltIn("bernoulli", (mu.value,), True)
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         if run.glm:
             return run.add(density("bernoulli_logit_glm_lpmf", run.counts, *run.glm))
         if self.link is LOGIT:

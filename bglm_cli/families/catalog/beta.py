@@ -12,7 +12,7 @@ from bglm_cli.families.base import (
     spread,
 )
 from bglm_cli.families.outcome import Outcome, Support
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import StanTerm, Terms, Values
 from bglm_cli.stan.syntax import Expr, density
 
@@ -52,7 +52,7 @@ class Beta(Family):
         mean = float(np.mean(outcome.y))
         return {"mu": mean, "phi": max(mean * (1 - mean) / spread(outcome.y) ** 2 - 1, 0.5)}
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         return BuiltIn("beta_proportion", (run["mu"].value, run["phi"].value))
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:

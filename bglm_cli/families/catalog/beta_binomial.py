@@ -19,7 +19,7 @@ from bglm_cli.families.links import (
     PROBABILITY_LINKS,
 )
 from bglm_cli.families.outcome import COUNTS, Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density
 
@@ -82,14 +82,14 @@ class BetaBinomial(Family):
     def escapes(self, outcome: Outcome) -> Array:
         return BINOMIAL.escapes(outcome)
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         return BuiltIn("beta_binomial", (run["trials"].value, *stan_beta_shapes(run["mu"], run["phi"])), True)
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         counts = run.counts, run.integers("trials", trials_of(run.outcome))
         return run.add(density("beta_binomial_lpmf", *counts, *stan_beta_shapes(run["mu"], run["phi"])))
 
-    def stan_log_zero(self, run: Run) -> Expr:
+    def stan_log_zero(self, run: StanRun) -> Expr:
         a, b = stan_beta_shapes(run["mu"], run["phi"])
         return call("lbeta", a, run["trials"].value + b) - call("lbeta", a, b)
 

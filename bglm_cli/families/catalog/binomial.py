@@ -17,7 +17,7 @@ from bglm_cli.families.links import (
     LOGIT,
 )
 from bglm_cli.families.outcome import COUNTS, Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density
 
@@ -66,14 +66,14 @@ class Binomial(Family):
     def fuses(self, predicted: Collection[str]) -> bool:
         return self.link is LOGIT
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         mu, trials = run["mu"], run["trials"].value
         plain = BuiltIn("binomial", (trials, mu.value), True)
         if mu.link is LOGIT:
             return BuiltIn("binomial_logit", (trials, mu.linear), True, other_draw=plain.draw)
         return plain
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         y, trials = run.outcome.y, trials_of(run.outcome)
         constant = run.summed("log_choose", log_choose(trials, y), "binomial coefficients, on the log scale")
         link = run.values["mu"].link
@@ -90,7 +90,7 @@ class Binomial(Family):
             return run.add(density("binomial_logit_glm_lupmf", *counts, *run.glm) + constant)
         return run.add(density("binomial_lupmf", *counts, run["mu"].value) + constant)
 
-    def stan_log_zero(self, run: Run) -> Expr:
+    def stan_log_zero(self, run: StanRun) -> Expr:
         mu = run["mu"]
         log_failure = mu.log1m if mu.link.gives_probability else call("log1m", run.positive("mu"))
         return run["trials"].value * log_failure

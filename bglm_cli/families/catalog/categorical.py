@@ -14,7 +14,7 @@ from bglm_cli.families.links import (
 )
 from bglm_cli.families.ordinal import Categories, normalised
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Values
 from bglm_cli.stan.syntax import Expr, Lines, call, vector_of
 
@@ -77,23 +77,23 @@ class Categorical(Categories):
         index = y.astype(int) - 1
         return np.where(index == self.reference_index, 0, index + (index < self.reference_index))
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         return BuiltIn("categorical_logit", (self.stan_log_odds(run),), True, is_vectorised=False)
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         lines: Lines = []
         log_total = self.stan_log_total(run, lines)
         for number, name in enumerate(self.means, 1):
             lines.append(f"if ({run.branch} == {number}) {run.add(run.total(run[name].linear))[0]}")
         return lines + run.add(-run.total(log_total))
 
-    def stan_log_odds(self, run: Run) -> Expr:
+    def stan_log_odds(self, run: StanRun) -> Expr:
         """Of every category, in their order, for one row."""
         log_odds = [run[name].linear for name in self.means]
         log_odds.insert(self.reference_index, Expr("0"))
         return vector_of(log_odds)
 
-    def stan_log_total(self, run: Run, lines: Lines) -> Expr:
+    def stan_log_total(self, run: StanRun, lines: Lines) -> Expr:
         """Adds the lines that compute the softmax's denominator, log(1 + sum of exp(mu))."""
         first, *others = sorted((run[name].linear for name in self.means), key=lambda mu: not mu.is_vector)
         log_total = run.local(lines, "log_total", call("log1p_exp", first))

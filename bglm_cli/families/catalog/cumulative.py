@@ -11,7 +11,7 @@ from bglm_cli.families.log_space import (
     log_diff_exp,
 )
 from bglm_cli.families.ordinal import Ordinal
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Value, Values
 from bglm_cli.stan.syntax import Lines, call, choose
 
@@ -63,13 +63,13 @@ class Cumulative(Ordinal):
     def start_thresholds(self, counts: Array) -> Array:
         return self.link.forward(np.cumsum(counts)[:-1] / counts.sum())
 
-    def stan_built_in(self, run: Run) -> BuiltIn | None:
+    def stan_built_in(self, run: StanRun) -> BuiltIn | None:
         if "disc" in run.values or self.link not in (LOGIT, PROBIT):
             return None
         name, mu = "ordered_logistic" if self.link is LOGIT else "ordered_probit", run["mu"].linear
         return BuiltIn(name, (mu, run["thresholds"].linear), True, is_vectorised=mu.is_vector)
 
-    def stan_category(self, run: Run) -> Lines:
+    def stan_category(self, run: StanRun) -> Lines:
         below, above = self.stan_threshold(run, "category - 1"), self.stan_threshold(run, "category")
         low, high = (self.stan_scaled(run, each - run["mu"].linear) for each in (below, above))
         over_low, under_high = run.log_chance(low, False), run.log_chance(high, True)

@@ -21,7 +21,7 @@ from bglm_cli.families.log_space import (
     log_diff_exp,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import ReadableRow, Run
+from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import StanTerm, Terms, Value, Values
 from bglm_cli.families.windows import window_of
 from bglm_cli.stan.syntax import Expr, Lines, call
@@ -84,7 +84,7 @@ class Exgaussian(Family):
             "exponential_rng", 1 / beta
         )
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         lines: Lines = []
         ratio = run.local(lines, "scale_ratio", run.positive("sigma") / run["beta"].value)
         standard = run.local(lines, "standard", _stan_standard(run.y, run["mu"], run["sigma"], run["beta"]))

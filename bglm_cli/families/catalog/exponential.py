@@ -13,7 +13,7 @@ from bglm_cli.families.log_space import (
     log1m_exp,
 )
 from bglm_cli.families.outcome import POSITIVE, Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call
 
@@ -47,13 +47,13 @@ class Exponential(Family):
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         return {"mu": float(np.mean(outcome.y))}
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         return BuiltIn("exponential", (1 / run["mu"].value,))
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         return run.add(self.stan_survivors(run) - run.total(run["mu"].log))
 
-    def stan_survivors(self, run: Run) -> Expr:
+    def stan_survivors(self, run: StanRun) -> Expr:
         return -run.dot(run.y, call("exp", -run["mu"].log))
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:

@@ -15,7 +15,7 @@ from bglm_cli.families.links import (
     LOG,
 )
 from bglm_cli.families.outcome import POSITIVE, Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density
 
@@ -52,10 +52,10 @@ class Gamma(Family):
         mean = float(np.mean(outcome.y))
         return {"mu": mean, "shape": (mean / spread(outcome.y)) ** 2}
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         return BuiltIn("gamma", (run["shape"].value, run["shape"].value / run["mu"].value))
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         mu, shape = run["mu"], run["shape"]
         if mu.link is not LOG or shape.is_vector:
             return super().stan(run)

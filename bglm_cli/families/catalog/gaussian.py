@@ -16,7 +16,7 @@ from bglm_cli.families.log_space import (
     LOG_ROOT_TWO_PI,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, call
 
@@ -55,7 +55,7 @@ class Gaussian(Family):
     def as_normal(self, y: Array) -> tuple[Array, Array]:
         return y, np.zeros(len(y))
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         return BuiltIn("normal", (run["mu"].value, run["sigma"].value))
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:

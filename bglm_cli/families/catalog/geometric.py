@@ -17,7 +17,7 @@ from bglm_cli.families.log_space import (
     log1p_exp,
 )
 from bglm_cli.families.outcome import COUNTS, Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call
 
@@ -58,10 +58,10 @@ class Geometric(Family):
     def escapes(self, outcome: Outcome) -> Array:
         return POISSON.escapes(outcome)
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         return built_in_negbinomial(run["mu"], Expr("1"))
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         log_mu = run["mu"].log
         return run.add(run.dot(run.y, log_mu) - run.dot(run.y + 1, call("log1p_exp", log_mu)))
 

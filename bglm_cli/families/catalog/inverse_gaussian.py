@@ -22,7 +22,7 @@ from bglm_cli.families.log_space import (
     log_normal_density,
 )
 from bglm_cli.families.outcome import POSITIVE, Outcome
-from bglm_cli.families.stan_run import ReadableRow, Run
+from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.families.windows import log_mass
 from bglm_cli.stan.syntax import Expr, Lines, call, either
@@ -79,7 +79,7 @@ class InverseGaussian(Family):
         ratio = row.local(lines, "ratio", 1 + half + call("sqrt", half * (half + 2)))
         return mu * either(str(call("bernoulli_rng", ratio / (1 + ratio))), 1 / ratio, ratio)
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         mu, shape = run["mu"], run["shape"]
         reciprocal = call("sqrt", mu.linear) if mu.link is INVERSE_SQUARE else call("exp", -mu.log)
         misfit = run.dot(shape.value, call("square", run.y * reciprocal - 1) / run.y)

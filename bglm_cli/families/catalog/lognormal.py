@@ -16,7 +16,7 @@ from bglm_cli.families.links import (
     INVERSE,
 )
 from bglm_cli.families.outcome import POSITIVE, Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Value, Values
 from bglm_cli.families.windows import log_mass
 from bglm_cli.stan.syntax import Expr, Lines, call, density
@@ -72,10 +72,10 @@ class Lognormal(Family):
     def as_normal(self, y: Array) -> tuple[Array, Array]:
         return np.log(y), -np.log(y)
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         return BuiltIn("lognormal", (run["mu"].value, run["sigma"].value))
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         return run.add(density("normal_lpdf", run.log_y, run["mu"].value, run["sigma"].value) - run.sum_log_y)
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:

@@ -11,7 +11,7 @@ from bglm_cli.families.base import (
 )
 from bglm_cli.families.catalog.categorical import Categorical
 from bglm_cli.families.outcome import COUNTS, Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Values
 from bglm_cli.stan.syntax import Lines, call
 
@@ -43,12 +43,12 @@ class Multinomial(Categorical):
     def branches(self, y: Array) -> Array:
         return np.zeros(len(y), int)
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         log_odds = self.stan_log_odds(run)
         draw = call("multinomial_logit_rng", log_odds, run["trials"].value)
         return BuiltIn("multinomial_logit", (log_odds,), True, is_vectorised=False, other_draw=draw)
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         lines: Lines = []
         log_total = self.stan_log_total(run, lines)
         for number, (name, index) in enumerate(self.means.items(), 1):

@@ -19,7 +19,7 @@ from bglm_cli.families.log_space import (
     log1p_exp,
 )
 from bglm_cli.families.outcome import COUNTS, Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import StanTerm, Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density, reduce
 
@@ -69,10 +69,10 @@ class Negbinomial(Family):
     def escapes(self, outcome: Outcome) -> Array:
         return POISSON.escapes(outcome)
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         return built_in_negbinomial(run["mu"], run["shape"].value)
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         mu, shape = run["mu"], run["shape"]
         if run.values["shape"].is_vector:
             return super().stan(run)
@@ -91,7 +91,7 @@ class Negbinomial(Family):
             run.dot(run.y, log_odds) - run.dot(run.y, log_total) - shape.value * run.total(log_total)
         )
 
-    def stan_log_zero(self, run: Run) -> Expr:
+    def stan_log_zero(self, run: StanRun) -> Expr:
         return -run["shape"].value * call("log1p_exp", run["mu"].log - run["shape"].log)
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:

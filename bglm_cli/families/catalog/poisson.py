@@ -17,7 +17,7 @@ from bglm_cli.families.links import (
     LOG,
 )
 from bglm_cli.families.outcome import COUNTS, Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density
 
@@ -61,13 +61,13 @@ class Poisson(Family):
     def fuses(self, predicted: Collection[str]) -> bool:
         return self.link is LOG
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         mu = run["mu"]
         if mu.link is LOG:
             return BuiltIn("poisson_log", (mu.linear,), True)
         return BuiltIn("poisson", (mu.value,), True)
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         comment = "the constant that _lupmf leaves out"
         constant = run.summed("log_factorial", special.gammaln(run.outcome.y + 1), comment)
         if run.glm:
@@ -76,7 +76,7 @@ class Poisson(Family):
             return run.add(density("poisson_log_lupmf", run.counts, run["mu"].linear) - constant)
         return run.add(density("poisson_lupmf", run.counts, run["mu"].value) - constant)
 
-    def stan_log_zero(self, run: Run) -> Expr:
+    def stan_log_zero(self, run: StanRun) -> Expr:
         return -run.positive("mu")
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:

@@ -21,7 +21,7 @@ from bglm_cli.families.links import (
     POSITIVE_LINKS,
 )
 from bglm_cli.families.outcome import POSITIVE, Outcome
-from bglm_cli.families.stan_run import ReadableRow, Run
+from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, density, either
 
@@ -90,7 +90,7 @@ class ShiftedLognormal(Family):
     def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
         return row["ndt"].value + LOGNORMAL.stan_draw(row, lines)
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         elapsed = run.y - run["ndt"].value
         return run.add(density("lognormal_lpdf", elapsed, run["mu"].value, run["sigma"].value))
 

@@ -24,7 +24,7 @@ from bglm_cli.families.log_space import (
     log_normal_density,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import ReadableRow, Run
+from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density
 
@@ -135,7 +135,7 @@ class SkewNormal(Family):
             "skew_normal_rng", row["mu"].value - row["sigma"].value * offset, omega, row["alpha"].value
         )
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         alpha, sigma = run["alpha"].value, run["sigma"].value
         lines: Lines = []
         offset, omega = _stan_offset_and_scale(run, lines)
@@ -150,7 +150,7 @@ class SkewNormal(Family):
         return call("skew_normal_log_tail", -y, -p["mu"].value, p["sigma"].value, -p["alpha"].value)
 
 
-def _stan_offset_and_scale(run: Run, lines: Lines) -> tuple[Expr, Expr]:
+def _stan_offset_and_scale(run: StanRun, lines: Lines) -> tuple[Expr, Expr]:
     alpha = run["alpha"].value
     lines.append("// The location xi lies offset_sds SDs below the mean; omega is the scale.")
     spread = Expr("pi() / 2") + Expr("(pi() / 2 - 1)") * call("square", alpha)

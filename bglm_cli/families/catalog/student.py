@@ -20,7 +20,7 @@ from bglm_cli.families.links import (
     LOGM1,
 )
 from bglm_cli.families.outcome import Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values
 from bglm_cli.stan.syntax import Expr, density
 
@@ -75,7 +75,7 @@ class Student(Family):
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         return {"mu": float(np.median(outcome.y)), "sigma": spread(outcome.y), "nu": 10.0}
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         return BuiltIn("student_t", (run["nu"].value, run["mu"].value, run["sigma"].value))
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:

@@ -21,7 +21,7 @@ from bglm_cli.families.log_space import (
     log_normal_density,
 )
 from bglm_cli.families.outcome import Outcome, Support
-from bglm_cli.families.stan_run import ReadableRow, Run
+from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import Values
 from bglm_cli.stan.syntax import Expr, Lines, call
 
@@ -82,7 +82,7 @@ class VonMises(Family):
         angle = row.local(lines, "angle", call("von_mises_rng", row["mu"].value, row["kappa"].value))
         return call("atan2", call("sin", angle), call("cos", angle))
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         # Written out, since the built-in's gradient overflows when kappa passes 700.
         kappa = run["kappa"].value
         constant = call("log_modified_bessel_first_kind", 0, kappa) + Expr("log(2 * pi())")

@@ -17,7 +17,7 @@ from bglm_cli.families.log_space import (
     log1m_exp,
 )
 from bglm_cli.families.outcome import POSITIVE, Outcome
-from bglm_cli.families.stan_run import BuiltIn, Run
+from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import StanTerm, Terms, Value, Values
 from bglm_cli.families.windows import log_mass
 from bglm_cli.stan.syntax import Expr, Lines, call
@@ -67,11 +67,11 @@ class Weibull(Family):
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         return {"mu": float(np.mean(outcome.y)), "shape": 1.28 / spread(np.log(outcome.y))}
 
-    def stan_built_in(self, run: Run) -> BuiltIn:
+    def stan_built_in(self, run: StanRun) -> BuiltIn:
         shape = run["shape"].value
         return BuiltIn("weibull", (shape, run["mu"].value / call("tgamma", 1 + 1 / shape)))
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         lines: Lines = []
         log_hazard = run.local(
             lines, "log_cumulative_hazard", _stan_log_hazard(run.log_y, run["mu"], run["shape"])
@@ -79,7 +79,7 @@ class Weibull(Family):
         kernel = run.total(log_hazard) - run.total(call("exp", log_hazard))
         return lines + run.add(kernel + run.total(run["shape"].log) - run.sum_log_y)
 
-    def stan_survivors(self, run: Run) -> Expr:
+    def stan_survivors(self, run: StanRun) -> Expr:
         return -run.total(call("exp", _stan_log_hazard(run.log_y, run["mu"], run["shape"])))
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:

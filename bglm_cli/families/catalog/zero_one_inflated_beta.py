@@ -12,7 +12,7 @@ from bglm_cli.families.base import (
 )
 from bglm_cli.families.catalog.beta import Beta
 from bglm_cli.families.outcome import Outcome, Support
-from bglm_cli.families.stan_run import ReadableRow, Run
+from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import Values
 from bglm_cli.stan.syntax import Expr, Lines, call, choose, either
 
@@ -70,7 +70,7 @@ class ZeroOneInflatedBeta(Family):
         at_end, at_one = (call("bernoulli_rng", row[name].value) for name in ("zoi", "coi"))
         return either(str(at_end), at_one, BETA.stan_draw(row, lines))
 
-    def stan(self, run: Run) -> Lines:
+    def stan(self, run: StanRun) -> Lines:
         zoi, coi = run["zoi"], run["coi"]
         at_end = run.log_chance(zoi, True)
         return choose(

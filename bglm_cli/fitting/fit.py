@@ -8,7 +8,7 @@ from pathlib import Path
 from bglm_cli.engine.settings import Resources
 from bglm_cli.fitting.pooling import ModeSampler, cells_of, confine, disagreement, pool
 from bglm_cli.fitting.prior_draws import draw_prior
-from bglm_cli.fitting.runs import Climb, extend_run, sample_mode
+from bglm_cli.fitting.runs import ModeAttempts, extend_run, sample_mode
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Draws, Fit, Part, Refit, stack_chains
 from bglm_cli.program.modes import find_modes, plan_at
@@ -77,7 +77,9 @@ def _sample(
         return ModeSampler(model, search, sampler, resources or Resources(), stream).sample()
     if not search.trusted and mode.path == "fast":  # a fitted geometry suits only its own mode
         mode = plan_at(mode, "rough")
-    run, apart = sample_mode(Climb(mode, sampler, stream), resources or Resources(), not search.trusted)
+    run, apart = sample_mode(
+        ModeAttempts(mode, sampler, stream), resources or Resources(), not search.trusted
+    )
     return run.draws, Part((run,), search.trusted, failures=(disagreement(apart),) if apart else ())
 
 

@@ -18,7 +18,7 @@ from bglm_cli.engine.notices import notice
 from bglm_cli.engine.settings import Resources, Settings
 from bglm_cli.errors import InputError, listing
 from bglm_cli.fitting.attempts import Rung, ladder, starting_points
-from bglm_cli.fitting.runs import ESS, Climb, judge, sample_rung, separated, stranded_chains
+from bglm_cli.fitting.runs import ESS, ModeAttempts, judge, sample_rung, separated, stranded_chains
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.bridge import bridge_run
 from bglm_cli.posterior.convergence import ess_mean
@@ -177,9 +177,9 @@ class ModeSampler:
     def _climb(self, region: _Region, regions: Sequence[_Region]) -> _Region | None:
         """Give the region its run, or return another region with which it must be merged."""
         lead = region.cells[0]
-        climb = Climb(self.search.modes[lead], self.sampler, self._stream(lead))
+        attempts = ModeAttempts(self.search.modes[lead], self.sampler, self._stream(lead))
         thinnings, apart = self._thinnings(region), False
-        for rung in climb.rungs():
+        for rung in attempts.rungs():
             while True:
                 run = self._attempt_within(region, rung.thinned(thinnings[0]))
                 cells = self._cells(run)
@@ -187,7 +187,7 @@ class ModeSampler:
                     return other
                 run = confine(self.model, replace(run, cells=region.cells), cells)
                 apart = bool(run.attempt.problems) and len(region.cells) == 1 and self._unknown_modes(run)
-                climb.record(run, must_keep=apart)
+                attempts.record(run, must_keep=apart)
                 if apart or len(thinnings) == 1 or not _needs_longer(run):
                     break
                 thinnings.pop(0)
@@ -197,7 +197,7 @@ class ModeSampler:
             is_longest = run.attempt.settings.thin > self.sampler.thin and not run.attempt.divergences
             if apart or is_longest or not run.attempt.problems:
                 break
-        region.run = replace(climb.run, log_mass=Estimate(self._approximate_mass(region.cells)))
+        region.run = replace(attempts.run, log_mass=Estimate(self._approximate_mass(region.cells)))
         return None
 
     def _unknown_modes(self, run: Run) -> bool:

@@ -33,7 +33,7 @@ _STRANDED = 20.0  # with one more for each dimension, the log ratio of masses th
 
 
 @dataclass(eq=False)
-class Climb:
+class ModeAttempts:
     """The attempts at one mode, and the one to keep."""
 
     mode: Mode
@@ -71,15 +71,15 @@ def _badness(run: Run) -> tuple[bool, float, float]:
     return run.attempt.rhat > 1.05, run.attempt.divergences, -run.attempt.ess
 
 
-def sample_mode(climb: Climb, resources: Resources, far_apart: bool) -> tuple[Run, list[str]]:
+def sample_mode(attempts: ModeAttempts, resources: Resources, far_apart: bool) -> tuple[Run, list[str]]:
     """The run, and the parameters in which its chains found separate modes.
 
-    Such a finding ends the climb, since a later attempt could only hide it. The exception is a chain
+    Such a finding ends the attempts, since a later attempt could only hide it. The exception is a chain
     stranded where there is surely no mass, which next starts where another ended.
     """
-    model = climb.mode.program.model
+    model = attempts.mode.program.model
     restarts: dict[int, Array] = {}
-    for rung in climb.rungs():
+    for rung in attempts.rungs():
         starts = starting_points(rung, far_apart)
         for chain, start in restarts.items():
             starts[chain] = start
@@ -91,10 +91,10 @@ def sample_mode(climb: Climb, resources: Resources, far_apart: bool) -> tuple[Ru
             if far_apart:  # these rungs share one program
                 ends = run.z[~stranded, -1]
                 restarts |= {int(chain): ends[chain % len(ends)] for chain in np.flatnonzero(stranded)}
-        climb.record(run, must_keep=bool(apart) or (far_apart and run.attempt.rhat > 1.05))
+        attempts.record(run, must_keep=bool(apart) or (far_apart and run.attempt.rhat > 1.05))
         if apart or not run.attempt.problems:
             break
-    return climb.run, apart
+    return attempts.run, apart
 
 
 def sample_rung(rung: Rung, starts: Array, resources: Resources) -> Run:

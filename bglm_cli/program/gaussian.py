@@ -27,7 +27,7 @@ from bglm_cli.terms.stan_columns import sparse_data, times
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussian:
+class SufficientStatistics:
     """The sufficient statistics of a linear mixed model, in the notation of Bates et al. (2015)."""
 
     coefficients: Array  # (K,) parameter indices
@@ -131,7 +131,7 @@ if (U > 0) squares += dot_product(effects, {times("cross", "d_and_effects")} - 2
         )
 
 
-def gaussian_statistics(model: Model) -> Gaussian | None:
+def gaussian_statistics(model: Model) -> SufficientStatistics | None:
     """The statistics of one normal response with a linear mean and no formula for sigma; else None."""
     likelihood, *others = model.likelihoods
     if others or not isinstance(likelihood, Independent) or len(model.rows.predictors) > 1:
@@ -161,7 +161,7 @@ def gaussian_statistics(model: Model) -> Gaussian | None:
     against = loadings.T @ table
     constant = weights @ (form.log_jacobian - np.log(se) - 0.5 * np.log(2 * np.pi))
     zr, zz = against[:, width] - against[:, :width] @ estimate, sparse.csr_array(loadings.T @ loadings)
-    return Gaussian(
+    return SufficientStatistics(
         columns.coefficients,
         noise,
         estimate,

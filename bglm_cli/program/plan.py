@@ -23,7 +23,7 @@ from bglm_cli.model.model import Model
 from bglm_cli.program.by_rows import ByRows
 from bglm_cli.program.elimination import MOST_DENSE, ParameterPartition, partition_parameters
 from bglm_cli.program.evaluation import Evaluation, collapse
-from bglm_cli.program.gaussian import Gaussian, gaussian_statistics
+from bglm_cli.program.gaussian import SufficientStatistics, gaussian_statistics
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.laplace import LaplaceSearch
 from bglm_cli.program.noncentred import noncentred_geometry
@@ -56,11 +56,11 @@ def fitted_program(model: Model, start: Array | None, effects: Array | None = No
     None if the model is too large or too far from normal, or if the search fails.
     """
     space, evaluation = Space(model.prior), _evaluation(model, "fast")
-    partition = partition_parameters(model, space, isinstance(evaluation, Gaussian))
+    partition = partition_parameters(model, space, isinstance(evaluation, SufficientStatistics))
     if not (space.is_sampled.any() or model.blocks) or not _can_approximate(model, partition, evaluation):
         return None
     integrates = False
-    if isinstance(evaluation, Gaussian) and len(model.blocks) > partition.n_joint_blocks:
+    if isinstance(evaluation, SufficientStatistics) and len(model.blocks) > partition.n_joint_blocks:
         integrates = model.blocks[-1].is_diagonal
         evaluation = replace(evaluation, last=model.blocks[-1] if integrates else None)
     with suppress(np.linalg.LinAlgError, FloatingPointError):
@@ -83,6 +83,6 @@ def restore_program(model: Model, path: Path, arrays: Mapping[str, Array]) -> Pr
     geometry = Geometry.from_arrays(arrays)
     with threadpool_limits(1):
         evaluation = _evaluation(model, path)
-    if isinstance(evaluation, Gaussian) and geometry.n_blocks < len(model.blocks):
+    if isinstance(evaluation, SufficientStatistics) and geometry.n_blocks < len(model.blocks):
         evaluation = replace(evaluation, last=model.blocks[-1])
     return Program(model, Space(model.prior), evaluation, geometry)

@@ -12,7 +12,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.program.evaluation import Evaluation, log_joint
-from bglm_cli.program.gaussian import Gaussian
+from bglm_cli.program.gaussian import SufficientStatistics
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.space import Space
 from bglm_cli.program.stan_geometry import stan_geometry
@@ -118,7 +118,7 @@ class Program:
         for rows in self.batches(len(z), work):
             state, _ = self.geometry.place(np.asarray(z[rows]), self.space, self.model.blocks)
             effects, gaussian = state.effects, self.evaluation
-            if isinstance(gaussian, Gaussian) and gaussian.last:
+            if isinstance(gaussian, SufficientStatistics) and gaussian.last:
                 white = rng.standard_normal((len(state), gaussian.last.size))
                 sigma, x = gaussian.sigma(state.values), gaussian.deviations(state)
                 effects = np.hstack([effects, gaussian.levels.draw(state.values, sigma, x, white)])

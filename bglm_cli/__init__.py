@@ -1,6 +1,7 @@
 """Bayesian regression from the command line and from Python: `import bglm_cli as bglm`, then `bglm.fit`."""
 
-__version__ = "0.2.0"
+from bglm_cli.version import __version__ as __version__
+
 __all__ = [
     "BglmError", "BglmWarning", "CheckFailedWarning", "Fit", "InputError", "Model", "Predictions", "Report",
     "Result", "ToolchainError", "compare", "fit", "load",

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bglm_cli import __version__
 from bglm_cli.analysis.comparison.matching import complete_rows
 from bglm_cli.analysis.result import TableColumns
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.prediction import Block, row_blocks
 from bglm_cli.terms.blocks import EffectBlock
+from bglm_cli.version import __version__
 
 TABLE_CELLS = 10_000_000
 GROUP_ATTRIBUTES = {"inference_library": "bglm", "inference_library_version": __version__}

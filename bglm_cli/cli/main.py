@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from bglm_cli import __version__
 from bglm_cli.cli import analyse, prepare
 from bglm_cli.cli.console import discard, say
 from bglm_cli.errors import BROKEN, explain, suggest
+from bglm_cli.version import __version__
 from bglm_cli.workflow.options import Options
 
 WITH_FIT = (

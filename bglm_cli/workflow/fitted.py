@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from bglm_cli import __version__
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.factors import has_stated_order
 from bglm_cli.data.levels import as_factor
@@ -27,6 +26,7 @@ from bglm_cli.posterior.fit import Fit, Refit
 from bglm_cli.spec.schema import Spec
 from bglm_cli.store.fingerprint import data_hash, fingerprint
 from bglm_cli.store.saved import Provenance
+from bglm_cli.version import __version__
 from bglm_cli.workflow.options import Subset, label_of
 
 if TYPE_CHECKING:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import yaml
 
-from bglm_cli import __version__
 from bglm_cli.analysis.summary.meta_analysis import meta_analysis
 from bglm_cli.analysis.summary.priors import summarise_priors
 from bglm_cli.model.readable import ReadableProgram
@@ -21,6 +20,7 @@ from bglm_cli.report.prose.methods import methods_text
 from bglm_cli.report.prose.results import results_text
 from bglm_cli.spec.load import spec_to_mapping
 from bglm_cli.spec.schema import Spec
+from bglm_cli.version import __version__
 from bglm_cli.workflow.analyses import ReportPart
 from bglm_cli.workflow.fitted import FittedModel
 

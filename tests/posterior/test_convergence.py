@@ -46,7 +46,8 @@ def test_diagnostics_equal_arviz():
 
 def test_sharing_the_work_and_splitting_it_into_blocks_changes_nothing():
     draws = np.tile(varied(999), (10, 1, 1))
-    alone = [np.concatenate([f(one[None]) for one in draws]) for f in (rhat, ess_bulk, ess_tail)]
+    each = (rhat, ess_bulk, lambda one: convergence(one)[2])
+    alone = [np.concatenate([f(one[None]) for one in draws]) for f in each]
     np.testing.assert_allclose(convergence(draws), alone, rtol=1e-12)
 
 

@@ -152,3 +152,8 @@ def _custom(rows: Sequence[Sequence[float]], levels: Sequence[str], factor: str,
             "No column may be constant, or a combination of the others and a constant.",
         )
     return _numbered(matrix)
+
+
+def default_contrasts(ordered: bool) -> str:
+    """R's, for a factor that is given none."""
+    return "poly" if ordered else "treatment"

@@ -10,12 +10,12 @@ import pandas as pd
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.calls import refuse_large_matrix
-from bglm_cli.data.contrasts import Coding, ContrastChoice, contrast_coding, indicators
+from bglm_cli.data.contrasts import Coding, ContrastChoice, contrast_coding, default_contrasts, indicators
 from bglm_cli.data.encoder_state import EncoderState, FactorLevels
 from bglm_cli.data.evaluator import TableEvaluator
 from bglm_cli.data.expressions import complete, quiet_arithmetic
 from bglm_cli.data.levels import used_levels
-from bglm_cli.data.vectors import Vector, to_factor, with_levels
+from bglm_cli.data.vectors import Vector, row_words, to_factor, with_levels
 from bglm_cli.errors import InputError, listing
 from bglm_cli.formula.deparse import deparse, label
 from bglm_cli.formula.syntax import Node
@@ -117,7 +117,7 @@ def _plan(
             vector, rest, contrast = vectors[node], whole - bit[node], None
             if vector.kind == "factor":
                 if has_constant and (rest in earlier or any(rest & other == rest for other in earlier)):
-                    contrast = contrasts.get(label(node)) or ("poly" if vector.ordered else "treatment")
+                    contrast = contrasts.get(label(node)) or default_contrasts(vector.ordered)
                 has_constant = True
             parts.append(TermVariable(node, vector, contrast))
         earlier.add(whole)
@@ -158,7 +158,7 @@ def _refuse_collision(name: str, term: Term, owners: Mapping[str, Term], interce
 def _refuse_overflow(block: Array, term: Term, frame: pd.DataFrame) -> None:
     for column in block.T:
         if not np.isfinite(column).all():
-            line = f"{frame.index.name or 'line'} {frame.index[np.argmin(np.isfinite(column))]}"
+            line = row_words(frame, int(np.argmin(np.isfinite(column))))
             problem = f"'{term_label(term)}' is too large to compute on {line} of the data."
             raise InputError(problem, term[0].where, "Rescale its columns.")
 

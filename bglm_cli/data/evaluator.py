@@ -16,7 +16,7 @@ from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.factoring import FACTORING
 from bglm_cli.data.levels import level_label
 from bglm_cli.data.time_functions import TIME_FUNCTIONS, as_times, in_one_unit
-from bglm_cli.data.vectors import Vector, from_series, logical, number, text
+from bglm_cli.data.vectors import Vector, from_series, logical, number, row_words, text
 from bglm_cli.errors import InputError, listing, suggest
 from bglm_cli.formula.deparse import deparse, format_number
 from bglm_cli.formula.syntax import Binary, Call, Logical, Name, Node, Number, Parenthesized, Text, Unary
@@ -125,7 +125,7 @@ class TableEvaluator:
         cells = {name: self.frame[name].iloc[first] for name in variables(node) if name in self.frame}
         values = listing(f"{name} = {'NA' if pd.isna(x) else level_label(x)}" for name, x in cells.items())
         more = f", and on {len(others):,} more" if others else ""
-        place = f"{self.frame.index.name or 'line'} {self.frame.index[first]}"
+        place = row_words(self.frame, int(first))
         return f" on {place} of the data, where {values}{more}"
 
     def _column(self, node: Name) -> Vector:

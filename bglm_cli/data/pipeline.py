@@ -13,13 +13,13 @@ import pyarrow as pa
 from bglm_cli.data.columns.column import Column
 from bglm_cli.data.columns.inference import kind_of, typed_values
 from bglm_cli.data.columns.numbers import FEW_LEVELS
-from bglm_cli.data.comparisons import check_comparisons
 from bglm_cli.data.encoder_state import EncoderState, Learned
 from bglm_cli.data.expressions import evaluate
 from bglm_cli.data.factors import declare
-from bglm_cli.data.files.table import DataTable, cell_place
+from bglm_cli.data.files.table import DataTable
 from bglm_cli.data.levels import NUMERAL
 from bglm_cli.data.recipe import Recipe, label_columns
+from bglm_cli.data.slips import check_comparisons
 from bglm_cli.data.times import Times, TimeUnit, parse_iso
 from bglm_cli.errors import InputError, Where, listing
 from bglm_cli.formula.syntax import Node
@@ -184,7 +184,7 @@ def declare_factors(
 
 
 def _place(table: DataTable | None, name: str, otherwise: Where, row: Any) -> Where:
-    return cell_place(table.source, table.unit, int(row), name) if table else otherwise
+    return table.where_row(row, name) if table else otherwise
 
 
 def refuse_infinite(frame: pd.DataFrame, names: Collection[str], table: DataTable, options: DataSpec) -> None:
@@ -192,6 +192,6 @@ def refuse_infinite(frame: pd.DataFrame, names: Collection[str], table: DataTabl
     for name in names:
         if kind_of(frame[name]) == "number" and (infinite := np.isinf(frame[name].to_numpy())).any():
             value = "Inf" if frame[name][infinite].iloc[0] > 0 else "-Inf"
-            where = cell_place(table.source, table.unit, int(frame.index[infinite.argmax()]), name)
+            where = table.where_row(frame.index[infinite.argmax()], name)
             remedy = f"Correct the cell, filter the row out, or set {options.adding_missing(name, value)}."
             raise InputError(f"The value is infinite ({value}).", where, remedy)

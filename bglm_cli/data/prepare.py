@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from bglm_cli.data.columns.column import Column
 from bglm_cli.data.columns.inference import kind_of, typed_values
-from bglm_cli.data.comparisons import refuse_stray_codes
-from bglm_cli.data.contrasts import stored_choice
+from bglm_cli.data.contrasts import default_contrasts, stored_choice
 from bglm_cli.data.dataset import Dataset
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import learn_before_dropping
@@ -33,6 +32,7 @@ from bglm_cli.data.pipeline import (
     without_constants,
 )
 from bglm_cli.data.recipe import read_recipe
+from bglm_cli.data.slips import refuse_stray_codes
 from bglm_cli.errors import InputError, Where, listing
 from bglm_cli.formula.syntax import Node
 from bglm_cli.formula.walk import SHORT_LOGICALS, variables
@@ -76,7 +76,7 @@ def prepare(
         if name in built.stored_contrasts:
             used = used_levels(frame[name].cat.codes.to_numpy(int), frame[name].cat.categories)
             choice = stored_choice(built.stored_contrasts[name], used)
-            if choice != ("poly" if frame[name].cat.ordered else "treatment"):
+            if choice != default_contrasts(frame[name].cat.ordered):
                 learned.stored_contrasts.recall(name, lambda: choice)  # noqa: B023 (it is called at once)
         if name in built.stated_order:
             learned.stated_orders.recall(name, lambda: True)

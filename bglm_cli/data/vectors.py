@@ -93,3 +93,8 @@ def to_pandas(vector: Vector, index: pd.Index, name: str) -> pd.Series | pd.Data
     if vector.kind == "logical":
         return pd.Series(pd.arrays.BooleanArray(data == 1, np.isnan(data)), index, name=name)
     return pd.Series(data, index, name=name, copy=False)
+
+
+def row_words(frame: pd.DataFrame, position: int) -> str:
+    """Where one of a frame's rows is in its file, as in `line 17`."""
+    return f"{frame.index.name or 'line'} {frame.index[position]}"

@@ -11,6 +11,7 @@ from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import constant, evaluate, numbers
 from bglm_cli.data.factors import has_stated_order
 from bglm_cli.data.levels import as_factor
+from bglm_cli.data.vectors import row_words
 from bglm_cli.errors import InputError, listing, setting, suggest
 from bglm_cli.families.additions import Additions
 from bglm_cli.families.base import Family
@@ -61,7 +62,7 @@ class ResponseTable:
         value = values[bad[0]]
         shown = f"'{value}'" if isinstance(value, str) else "missing" if pd.isna(value) else f"{value:.15g}"
         others = f" {len(bad)} rows are like this." if len(bad) > 1 else ""
-        place = f"{self.frame.index.name or 'line'} {self.frame.index[bad[0]]}"
+        place = row_words(self.frame, int(bad[0]))
         problem = f"{deparse(node)} is {shown} on {place} of the data, but {rule}."
         advice = remedy if isinstance(remedy, str) else remedy()
         raise InputError(problem + others, node.where, advice or "Correct it, or drop it with data.filter.")

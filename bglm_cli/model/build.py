@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bglm_cli.data.comparisons import recoded_columns
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.prepare import Dataset, prepare
+from bglm_cli.data.slips import recoded_columns
 from bglm_cli.errors import InputError, Where, listing, suggest
 from bglm_cli.families.registry import parse_family
 from bglm_cli.formula.walk import variables

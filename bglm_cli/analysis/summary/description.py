@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.contrasts import default_contrasts
 from bglm_cli.families.outcome import INTERVAL, LEFT, OBSERVED, RIGHT
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.model.model import Model
@@ -110,9 +111,7 @@ def _factors(model: Model) -> Iterator[tuple[str, FactorCoding]]:
         if factor and name in cells:
             yield name, FactorCoding(factor["levels"], "none")
         elif factor:
-            coding = model.encoder.contrasts.get(name.strip("`")) or (
-                "poly" if factor["ordered"] else "treatment"
-            )
+            coding = model.encoder.contrasts.get(name.strip("`")) or default_contrasts(factor["ordered"])
             yield name, FactorCoding(factor["levels"], coding if isinstance(coding, str) else "custom")
 
 

@@ -110,16 +110,15 @@ def _skeleton(label: str) -> str:
 def _twins(column: Column, first: str, second: str) -> InputError:
     values, table = column.cells.values, column.table
     earlier = f"{table.unit} {table.rows[first_index(values, first)]}"
-    same_letters = tidy(first).replace(" ", "") == tidy(second).replace(" ", "")
-    difference = (
-        "spaces"
-        if same_letters
-        else "case"
-        if tidy(first).lower() == tidy(second).lower()
-        else "case and spaces"
-        if tidy(first).lower().replace(" ", "") == tidy(second).lower().replace(" ", "")
-        else "a full stop or the form of a character"
-    )
+    one, other = tidy(first), tidy(second)
+    if one.replace(" ", "") == other.replace(" ", ""):
+        difference = "spaces"
+    elif one.lower() == other.lower():
+        difference = "case"
+    elif one.lower().replace(" ", "") == other.lower().replace(" ", ""):
+        difference = "case and spaces"
+    else:
+        difference = "a full stop or the form of a character"
     remedy = f"Correct the file or, if they are different levels, set {column.listed_under('text')}."
     problem = f"{quoted(second)} and {quoted(first)} ({earlier}) differ only in {difference}."
     return column.refusal(first_index(values, second), problem, remedy)

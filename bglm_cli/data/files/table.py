@@ -59,7 +59,11 @@ class DataTable:
 
     def where(self, index: int, name: str) -> Where:
         """The place of a cell, by its row's position."""
-        return cell_place(self.source, self.unit, int(self.rows[index]), name)
+        return self.where_row(self.rows[index], name)
+
+    def where_row(self, row: int, name: str) -> Where:
+        """The place of a cell, by its row's number in the file."""
+        return cell_place(self.source, self.unit, int(row), name)
 
     def _remedy(self, name: str, others: tuple[str, ...]) -> str:
         if self.lacks_header:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 import numpy as np
 import pandas as pd
 
-from bglm_cli.data.files.table import DataTable, cell_place, tidy
+from bglm_cli.data.files.table import DataTable, tidy
 from bglm_cli.data.levels import level_label
 from bglm_cli.data.recipe import COMPARISONS, Recipe, literals
 from bglm_cli.data.times import iso_seconds
@@ -95,7 +95,7 @@ def refuse_stray_codes(
             remedy += f"or {options.adding('numeric', name)} if it is a true value."
             raise InputError(
                 problem,
-                cell_place(table.source, table.unit, int(frame.index[is_code.argmax()]), name),
+                table.where_row(frame.index[is_code.argmax()], name),
                 remedy,
             )
 

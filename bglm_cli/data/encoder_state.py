@@ -67,9 +67,8 @@ class EncoderState:
     """
 
     column_kinds: Learned[Kind] = _table()  # of the file's columns
-    undeclared_kinds: Learned[Kind] = (
-        _table()
-    )  # of the columns under data.factors, before they became factors
+    # Of the columns under data.factors, before they became factors
+    undeclared_kinds: Learned[Kind] = _table()
     file_time_units: Learned[TimeUnit] = _table()  # of the file's dates and times that count as numbers
     time_units: Learned[TimeUnit] = _table()  # likewise, of the columns that this state's expressions see
     stored_contrasts: Learned[Any] = _table()  # that an R file gave its factors: each a `ContrastChoice`

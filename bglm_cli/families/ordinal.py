@@ -167,9 +167,8 @@ class Sequential(Ordinal):
         latent_mean((LOGIT, PROBIT, CLOGLOG, CAUCHIT), "{y} passing a category once it is reached"),
         DISC,
     )
-    models_stopping: ClassVar[
-        bool
-    ]  # F(threshold - mu) is the chance to stop; else F(mu - threshold) to go on
+    # F(threshold - mu) is the chance to stop; else F(mu - threshold) to go on
+    models_stopping: ClassVar[bool]
 
     def log_chances(self, p: Values) -> Array:
         step = Value(self.gaps(p) if self.models_stopping else -self.gaps(p), self.link)

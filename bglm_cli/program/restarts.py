@@ -145,9 +145,8 @@ def _coefficient_sides(program: Program, values: Array) -> Iterator[Array]:
     fixed = {i: _median(model.parameters[i].prior) for i in indices if strain[i] > 0.5 and i not in ordered}
     prior_side = _guided(model, fixed)
     yield from [] if prior_side is None else [prior_side]
-    if (
-        len(fixed) > 1 and prior_side is not None and data_side is not None
-    ):  # some may give way, and not others
+    # Some may give way, and not others
+    if len(fixed) > 1 and prior_side is not None and data_side is not None:
         first, last = program.space.unconstrain(np.array([data_side, prior_side]))
         yield from program.space.constrain(first + np.array([[0.25], [0.5], [0.75]]) * (last - first))[0]
     # Sigma and each group SD may take up the misfit, each in a mode of its own.

@@ -70,9 +70,8 @@ def _records_in(
     document: dict[str, Any], path: Path, stated: str | None, wanted: Collection[str]
 ) -> list[Any]:
     """The table in a single object: under one of its keys, as its columns, or the object as one record."""
-    if (
-        stated is None and isinstance(document.get("columns"), list) and "data" in document
-    ):  # pandas's "split"
+    # pandas's "split"
+    if stated is None and isinstance(document.get("columns"), list) and "data" in document:
         return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
     lists = {key: value for key, value in _flattened(document) if isinstance(value, list) and value}
     tables = {key: value for key, value in lists.items() if isinstance(value[0], dict)}

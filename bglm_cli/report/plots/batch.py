@@ -60,9 +60,8 @@ def _fork_painter(figures: Sequence[Figure], formats: Sequence[str], stack: Exit
 
     helper = context.Process(target=work)
     with writer, warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", DeprecationWarning
-        )  # of idle library threads, which painting never uses
+        # Of idle library threads, which painting never uses
+        warnings.simplefilter("ignore", DeprecationWarning)
         helper.start()
     stack.enter_context(reader)
     stack.callback(helper.join)

@@ -90,13 +90,8 @@ def _coefficients(summary: FitSummary) -> Iterator[str]:
     has_several = len({each.scope for each in free}) > 1
     for scale, of_predictor in groupby(free, key=lambda each: each.scale):
         if scale and (scale.link != "identity" or has_several):
-            link = (
-                "log odds"
-                if scale.measure == "odds"
-                else "original"
-                if scale.link == "identity"
-                else scale.link
-            )
+            link = "original" if scale.link == "identity" else scale.link
+            link = "log odds" if scale.measure == "odds" else link
             yield f"Coefficients for {scale.subject}{',' * (',' in scale.subject)} are on the {link} scale."
         for term, group in groupby(of_predictor, key=lambda each: each.meaning.term):
             members = list(group)

@@ -24,6 +24,7 @@ POWER = 0.9  # with which the smallest visible difference is seen
 STATISTICS = ("mean", "spread", "lower tail", "upper tail")
 _DEGREES = 100  # of freedom, since Monte Carlo errors are themselves estimates
 _CLIPPED, _TAIL = 0.005, 0.05
+_SHOWN = (_TAIL, 0.5, 1 - _TAIL)
 _FEWEST = 100  # of the fit's draws in a mode; with fewer, only its weight is compared
 _BLOCK_CELLS = 500_000
 
@@ -40,6 +41,12 @@ class ComparedQuantity:
     verify_mean: float
     sd: float
     verify_sd: float
+    q5: float
+    median: float
+    q95: float
+    verify_q5: float
+    verify_median: float
+    verify_q95: float
     z_mean: float
     z_spread: float
     z_lower_tail: float
@@ -162,6 +169,7 @@ def compare_draws(
         )
         inside = ours[:, is_inside]
         columns = [inside.mean(axis=1), theirs.mean(axis=(1, 2)), inside.std(axis=1), theirs.std(axis=(1, 2))]
+        columns += [*np.quantile(inside, _SHOWN, axis=1), *np.quantile(theirs, _SHOWN, axis=(1, 2))]
         columns += [gap / error for gap, error in zip(gaps, errors, strict=True)]
         columns += [errors[0] / np.clip(both, *_quantiles(both, _CLIPPED)[..., 0]).std(axis=1)]
         columns += [errors[1] / scales[1]]

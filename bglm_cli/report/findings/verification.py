@@ -1,9 +1,12 @@
 """The tables of a verification, and its verdict in a sentence."""
 
+from collections.abc import Iterator
+from functools import partial
+
 from bglm_cli.analysis.result import record
 from bglm_cli.analysis.verify.result import FALSE_ALARM, POWER, Verification
 from bglm_cli.analysis.verify.sampling import DISPERSED
-from bglm_cli.report.finding import Finding, Table, columns_of
+from bglm_cli.report.finding import PANELS_PER_PAGE, Figure, Finding, Table, columns_of
 
 _MOST_PRINTED = 20
 
@@ -60,7 +63,27 @@ def verification_finding(found: Verification) -> Finding:
             f"z is a difference in Monte Carlo errors. Of {found.comparisons:,} comparisons, chance takes "
             f"any past {found.limit:.1f} in about 1 of {1 / FALSE_ALARM:,.0f} verifications.",
         ),
+        figures=partial(_figures, found),
     )
+
+
+def _figures(found: Verification) -> Iterator[Figure]:
+    estimates, names = [], []
+    for row in sorted(found.quantities, key=lambda row: -row.largest)[:PANELS_PER_PAGE]:
+        places = [f"copy {row.imputation}"] * (found.modes[-1].imputation > 1)
+        places += [f"mode {row.mode}"] * any(each.mode > 1 for each in found.quantities)
+        names.append(", ".join([row.name, *places]))
+        sides = {
+            "Fit": (row.q5, row.median, row.q95),
+            "Second sample": (row.verify_q5, row.verify_median, row.verify_q95),
+        }
+        estimates += [
+            {"name": names[-1], "priors": label, "ci_low": low, "median": median, "ci_high": high}
+            for label, (low, median, high) in sides.items()
+        ]
+    if names:
+        data = {"estimates": estimates, "items": names, "interval": 0.9}
+        yield Figure("verify", "alternatives", "The quantities in which the two samples differ most", data)
 
 
 def _statement(found: Verification) -> str:

@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 CASE ?=
+SPECS ?= specs
 BENCH_OPTIONS ?=
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: help install demo examples test test-slurm lint lock calibrate modes bench scaling
+.PHONY: help install demo examples test test-slurm lint lock calibrate modes verify bench scaling
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-16s %s\n", $$1, $$2}'
@@ -49,6 +50,9 @@ calibrate: $(INSTALLED) ## simulation-based calibration of every fast path
 
 modes: $(INSTALLED) ## fit random multimodal problems, and hold the answers to quadrature
 	$(BIN)/python -m benchmarks.modes
+
+verify: $(INSTALLED) ## verify every spec of the gallery, or of SPECS=folder; CASE=name verifies one
+	$(BIN)/python -m benchmarks.verify $(SPECS) $(CASE)
 
 bench: $(INSTALLED) ## time bglm beside brms, rstanarm and Bambi; CASE=name runs one case
 	$(BIN)/python -m benchmarks.run $(BENCH_OPTIONS) $(CASE)

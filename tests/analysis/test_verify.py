@@ -62,7 +62,7 @@ def test_a_right_fit_agrees_in_every_parameter_and_effect(grouped, sampled_once)
     found = verified(grouped)
     assert (found.verdict, found.failures, found.warnings) == ("agrees", (), ())
     assert [row.name for row in found.quantities] == [*grouped.names, *grouped.effect_names]
-    assert found.modes[0].dispersed_chains == sampling.DISPERSED
+    assert found.modes[0].dispersed_chains == found.starts
     assert 0.05 < found.visible[0] < 0.3
 
 
@@ -172,7 +172,7 @@ def test_wrong_weights_disagree(bimodal, monkeypatch):
 def test_chains_in_a_mode_of_negligible_mass_are_no_disagreement(sizes):
     found = verified(fitted(two_clusters(*sizes)[0]))
     assert found.verdict == "agrees"
-    assert found.modes[0].dispersed_chains < sampling.DISPERSED
+    assert found.modes[0].dispersed_chains < found.starts
 
 
 def test_a_plain_fit_is_verified_with_other_random_numbers():
@@ -211,7 +211,7 @@ def test_the_report_says_how_the_current_fit_was_verified(project, sampled_once,
 def test_each_imputed_copy_is_verified(project):
     table = grouped_table()
     table.to_csv(project / "table.csv", index=False)
-    table.assign(x=table["x"] + 2 * (table["t"] == 0)).to_csv(project / "other.csv", index=False)
+    table.assign(y=table["y"] + 0.3 * table["x"]).to_csv(project / "other.csv", index=False)
     project.write("model.yaml", SPEC.replace("table.csv", "{path: [table.csv, other.csv]}"))
     found = project.bglm("verify", "model.yaml", "--json", "--no-plots").json
     first, other = (row for row in found["parameters"] if row["name"] == "b_x")

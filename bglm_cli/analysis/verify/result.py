@@ -90,6 +90,7 @@ class Verification(Result):
     modes: tuple[ComparedMode, ...]
     comparisons: int
     limit: float  # on the size of any z
+    starts: int  # dispersed ones, for each copy
     attempts: int
     unconverged: frozenset[int]  # the imputed copies whose second sample cannot be relied on
 
@@ -138,6 +139,7 @@ def verify(copies: Sequence[Fit], resources: Resources) -> Verification:
         modes=tuple(modes),
         comparisons=count,
         limit=limit_for(count),
+        starts=second.starts,
         attempts=attempts,
         unconverged=frozenset(problems),
         notes=tuple(_notes(copies, modes)),

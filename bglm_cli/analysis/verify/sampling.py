@@ -27,11 +27,12 @@ from bglm_cli.posterior.estimate import Estimate, Unreliable
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.partition import Partition, coordinates
 from bglm_cli.program.by_rows import ByRows
-from bglm_cli.program.modes import dispersed_start
+from bglm_cli.program.modes import dispersed_start, is_log_concave
 from bglm_cli.program.plan import noncentred_program
 from bglm_cli.terms.parameters import State
 
-DISPERSED = 8  # chains
+DISPERSED, MANY_DISPERSED = 8, 24  # chains
+_CHEAP_WORK = 5000
 NEGLIGIBLE = 1e-5  # a weight; far below one draw's, since a mode that has not converged is weighed too light
 _FROM_FIT = 2  # chains in each of the fit's modes
 _LEAST_CHAINS = 4
@@ -98,6 +99,7 @@ class SecondSample:
 
     modes: tuple[SampledMode, ...]
     partition: Partition
+    starts: int  # that were dispersed
     attempts: int
 
     @property
@@ -118,7 +120,7 @@ class SecondSampler:
         """Find the modes, and sample harder in each that matters until it converges."""
         first = self._run(self._starts(), _FIRST, ())
         arrived = ~are_stranded(first.z, first.log_density)
-        dispersed = int(arrived[:DISPERSED].sum())
+        dispersed = int(arrived[: self._n_dispersed].sum())
         first = first.take(arrived)
         partition, modes = self._modes(first, dispersed)
         modes = _with_negligible([self._judged(mode, partition, 0) for mode in modes], False)
@@ -131,7 +133,7 @@ class SecondSampler:
             again = [self._harder(m, partition, settings, attempts) if m in due else m for m in modes]
             modes, attempts = _with_negligible(again, True), attempts + 1
         modes.sort(key=lambda mode: (mode.is_negligible, -mode.log_mass.value if mode.log_mass else np.inf))
-        return SecondSample(tuple(modes), partition, attempts)
+        return SecondSample(tuple(modes), partition, self._n_dispersed, attempts)
 
     @cached_property
     def _plain(self) -> PlainProgram:
@@ -139,6 +141,13 @@ class SecondSampler:
         model = self.fit.model
         program, _ = noncentred_program(model, "plain")
         return PlainProgram(replace(program, evaluation=ByRows(model, model.rows)))
+
+    @cached_property
+    def _n_dispersed(self) -> int:
+        """More where they cost little, unless group effects make them slow and other modes are unlikely."""
+        model = self.fit.model
+        is_cheap = self._plain.program.work <= _CHEAP_WORK
+        return MANY_DISPERSED if is_cheap and not (model.blocks and is_log_concave(model)) else DISPERSED
 
     @cached_property
     def _fit_modes(self) -> list[Array]:
@@ -153,7 +162,7 @@ class SecondSampler:
     def _starts(self) -> Array:
         """The dispersed ones come first. Those from the fit reach any mode whose basin is small."""
         rng = np.random.default_rng([self.fit.seed, _STREAM, self.copy, 18])
-        dispersed = [dispersed_start(self._plain.program, rng) for _ in range(DISPERSED)]
+        dispersed = [dispersed_start(self._plain.program, rng) for _ in range(self._n_dispersed)]
         chosen = np.concatenate([own[_evenly(_FROM_FIT, len(own))] for own in self._fit_modes])
         return np.vstack([*dispersed, self._z(self.fit.state.take(chosen))])
 

@@ -5,7 +5,6 @@ from functools import partial
 
 from bglm_cli.analysis.result import record
 from bglm_cli.analysis.verify.result import FALSE_ALARM, POWER, Verification
-from bglm_cli.analysis.verify.sampling import DISPERSED
 from bglm_cli.report.finding import PANELS_PER_PAGE, Figure, Finding, Table, columns_of
 
 _MOST_PRINTED = 20
@@ -38,6 +37,7 @@ def verification_finding(found: Verification) -> Finding:
         "limit": found.limit,
         "visible_shift": shift,
         "visible_spread": spread,
+        "starts": found.starts,
         "attempts": found.attempts,
         "modes": modes,
         "parameters": rows,
@@ -87,7 +87,7 @@ def _figures(found: Verification) -> Iterator[Figure]:
 
 
 def _statement(found: Verification) -> str:
-    opening = f"The readable Stan program was sampled afresh from {DISPERSED} dispersed starts"
+    opening = f"The readable Stan program was sampled afresh from {found.starts} dispersed starts"
     if found.verdict == "inconclusive":
         return f"{opening}, but that sample did not converge."
     if found.verdict == "disagrees":

@@ -1,5 +1,6 @@
 """Models and fits as Python objects. Each method hands its arguments to the function that a command calls."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +21,7 @@ from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.load import load_spec, spec_from_mapping, with_sections
 from bglm_cli.spec.schema import Spec
 from bglm_cli.store.folder import saved_fits as fits_in
+from bglm_cli.store.results import read_result
 from bglm_cli.workflow import analyses, saved_fits
 from bglm_cli.workflow.fitted import FittedModel, Inputs, extend, load_inputs, sample
 from bglm_cli.workflow.specs import program_of
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from bglm_cli.analysis.sensitivity.scaling import Sensitivity
     from bglm_cli.analysis.summary.fit import FitSummary
     from bglm_cli.analysis.summary.priors import PriorSummary
+    from bglm_cli.analysis.verify.result import Verification
 
 File = str | os.PathLike[str]
 Keys = Mapping[str, Any]
@@ -125,7 +128,9 @@ class Model(_Declared):
 
 
 class Fit(_Declared):
-    """A model with its draws, made by `fit` or `load`. No method changes it, and only `save` writes."""
+    """A model with its draws, made by `fit` or `load`. No method changes its draws."""
+
+    _verification: Keys | None = None  # the JSON of the last one
 
     def __init__(self, fitted: FittedModel, cores: int | None = None, labels: pd.Index | None = None) -> None:
         self._fitted, self._inputs, self._cores, self._labels = fitted, fitted.inputs, cores, labels
@@ -274,18 +279,29 @@ class Fit(_Declared):
         section = {"sensitivity": self._inputs.model.spec.sensitivity.model_dump(exclude_none=True) | keys}
         return self._result("sensitivity", section if keys else {}, scales=(0.5, 2.0) * bool(refit))
 
+    def verify(self) -> "Result[Verification]":
+        """Sample the readable Stan program independently, and compare. `report` then gives the verdict."""
+        from bglm_cli.report.findings.overviews import verification_figures
+
+        found = self._analyse("verify")
+        self._verification = found.json
+        return Result(_told(found), [self._fitted], verification_figures)
+
     def report(self, path: File | None = None) -> Report:
         """The report of the fit and all that its spec declares. With a `path`, it is also saved there."""
+        from bglm_cli.report.contents import Verified
         from bglm_cli.workflow.report import report_model
 
+        verified = Verified.of(self._verification) if self._verification else None
         with working(self._cores) as runner:
             parts = [
                 analyses.ReportPart("fit", self._summary),
                 *analyses.declared_parts(self._fitted, runner),
             ]
             failures = list(dict.fromkeys(text for part in parts for text in part.finding.failures))
+            failures += verified.failures if verified else ()
             with PAINTING:  # on one core, since more would fork the caller's process
-                report = Report(report_model(self._fitted, parts, ("png",), 1), failures)
+                report = Report(report_model(self._fitted, parts, ("png",), 1, verified), failures)
         if path is not None:
             report.save(path)
         warn(failures, dict.fromkeys(text for part in parts for text in part.finding.warnings))
@@ -388,10 +404,11 @@ def load(folder: File, *, cores: int | None = None) -> Fit:
     folder = Path(folder).expanduser()
     with working(cores):
         is_prior = not fits_in(folder) and fits_in(folder / "prior")
-        fitted = saved_fits.load(folder / "prior" if is_prior else folder)
-        failures = fitted.diagnosis.failures
+        loaded = Fit(saved_fits.load(folder / "prior" if is_prior else folder), cores)
+        loaded._verification = json.loads(read_result(folder, "verify.json") or "{}")
+        failures = dict.fromkeys((*loaded.failures, *(loaded._verification or {}).get("failures", ())))
     warn(failures)
-    return Fit(fitted, cores)
+    return loaded
 
 
 def compare(

@@ -23,7 +23,7 @@ from bglm_cli.workflow.fitted import Runner
 
 QUIET_SECONDS, REDRAW_SECONDS = 2.0, 0.2
 _IN_PYTHON = {
-    r"repeat `bglm fit` with `--extend (\d+)`": r"call `fit.extend(\1)`",
+    r"repeat `bglm fit` with `--extend (\d+)`": r"use `fit = fit.extend(\1)`",
     r"`bglm\s+compare --method (\w+)`": r'`bglm.compare(..., method="\1")`',
     r"`bglm compare`": r"`bglm.compare`",
     r"`bglm (hypothesis|effects|predict|ppcheck|sensitivity|verify)`": r"`fit.\1`",
@@ -36,6 +36,7 @@ _IN_PYTHON = {
     r"--new-data\b": "new_data",
     r"--(dpar|folds|groups?|response|type)\b": r"\1",
     r"give them after the spec": "pass them as arguments",
+    r"See verify\.csv and verify_modes\.csv": "See `fit.verify().tables`",
     r" of predict\.csv": "",
     r"\bsummary\.csv": "`.table`",
 }

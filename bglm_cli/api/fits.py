@@ -281,11 +281,9 @@ class Fit(_Declared):
 
     def verify(self) -> "Result[Verification]":
         """Sample the readable Stan program independently, and compare. `report` then gives the verdict."""
-        from bglm_cli.report.findings.overviews import verification_figures
-
         found = self._analyse("verify")
         self._verification = found.json
-        return Result(_told(found), [self._fitted], verification_figures)
+        return Result(_told(found), [self._fitted])
 
     def report(self, path: File | None = None) -> Report:
         """The report of the fit and all that its spec declares. With a `path`, it is also saved there."""

@@ -137,7 +137,8 @@ class Predictions(Result["predict.Predictions"]):
     @property
     def table(self) -> pd.DataFrame:
         """The input's columns and the summaries. Rows of a pandas DataFrame keep their index."""
-        return self._as_given(self.value.columns)
+        table = self._as_given(self.value.columns)
+        return table.drop(columns=[name for name in table.index.names if name in table])
 
     def draws(self) -> pd.DataFrame:
         """A row for each draw of each prediction, as `predict --keep-draws` writes them."""

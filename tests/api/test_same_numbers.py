@@ -1,5 +1,6 @@
 """The API gives exactly what the commands give."""
 
+import html
 import json
 import os
 import subprocess
@@ -90,6 +91,18 @@ def test_programs_draws_and_report(both):
     )
     assert (report.methods, report.results) == (printed["methods"], printed["results"])
     assert (project / "r.html").read_text().count("data:image/png") > 5
+
+
+def test_verification_and_its_place_in_the_report(project):
+    spec = Path(__file__).parents[2] / "specs/sleepstudy.yaml"
+    project.bglm("fit", spec, "--no-plots")
+    printed = project.bglm("verify", spec, "--json", "--no-plots").json
+    fit = bglm_cli.fit(spec)
+    result = fit.verify()
+    assert untimed(result.to_dict()) == untimed(printed) and printed["verdict"] == "agrees"
+    assert len(result.table) and result.plot().axes
+    for each in fit, bglm_cli.load(project / "results/sleepstudy"):
+        assert printed["statement"] in html.unescape(each.report().html)
 
 
 def test_draws_from_the_prior_and_longer_chains(both):

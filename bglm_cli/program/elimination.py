@@ -177,8 +177,8 @@ def _eliminate_sparse(
 def _eliminate_dense(
     block: EffectBlock, curvature: Array, linear_term: Array, values: Array, stretch: bool
 ) -> tuple[_Conditional, Array, Array]:
-    """The levels of this block are not independent. They are given the pull and coupling with which,
-    taken singly, they have their true means at the current SDs."""
+    """The levels of this block are not independent. They are given the linear term and coupling with
+    which, taken singly, they have their true means at the current SDs."""
     rest = len(linear_term) - block.size
     within, precisions = _level_precisions(block, curvature[rest:, rest:], values)
     total = curvature[rest:, rest:] + _prior_precision(block, values)

@@ -95,9 +95,8 @@ class Geometry:
             curvature = self.level_curvature[taken : taken + count].reshape(-1, len(block.levels))
             taken += count
             roots, shape = level_roots(curvature, precision), (len(z), block.width, len(block.levels))
-            whitened = solve_lower(roots, self._linear_term(rows, x).reshape(shape)) + latent[
-                :, rows
-            ].reshape(shape)
+            whitened = solve_lower(roots, self._linear_term(rows, x).reshape(shape))
+            whitened += latent[:, rows].reshape(shape)
             x[:, n_parameters:][:, block.span] = solve_upper(roots, whitened).reshape(len(z), -1)
             log_jacobian -= log_determinants(roots).sum(axis=1)
         return State(values, x[:, n_parameters:]), log_jacobian

@@ -17,7 +17,7 @@ from bglm_cli.program.plan import Path, fitted_program, noncentred_program
 from bglm_cli.program.program import Program
 from bglm_cli.program.restarts import has_rival_levels, outlying_level_starts, restarts, strains
 from bglm_cli.program.space import Space
-from bglm_cli.program.stand_in import hyperparameters, shrunken, stand_in, with_hyperparameters
+from bglm_cli.program.stand_in import hyperparameters, stand_in, with_hyperparameters
 from bglm_cli.program.starts import diffuse_draws
 from bglm_cli.program.surface import Surface, sample_rows
 from bglm_cli.terms.blocks import correlate_levels
@@ -50,7 +50,7 @@ class ModeSearch:
 def find_modes(model: Model, path: Path) -> ModeSearch:
     """Search the posterior for its modes. The result is the same on every run and any number of cores."""
     with threadpool_limits(1), np.errstate(all="ignore"):
-        is_affordable = len(shrunken(model)) <= _MOST_SHRUNKEN
+        is_affordable = len(model.prior.shrunken) <= _MOST_SHRUNKEN
         found, has_rivals, trusted = _search(stand_in(model)) if is_affordable else ([], False, False)
         if not found or (model.shrinkages and not has_rivals):
             program, taken = noncentred_program(model, path)
@@ -196,7 +196,7 @@ def _surfaces(model: Model, first: Program | None, is_rugged: bool) -> Iterator[
         return
     is_whole = not model.blocks and len(surface.free) == surface.space.is_sampled.sum()
     yield surface, effects, is_whole and sample is rows
-    if is_rugged and any(block.is_grouping for block in model.blocks):
+    if is_rugged and model.groupings:
         effects = effects * np.concatenate(
             [np.full(block.size, not block.is_grouping) for block in model.blocks]
         )
@@ -238,7 +238,7 @@ def _few_matter(log_masses: Sequence[float], count: int) -> bool:
 
 def _with_shrinkage(model: Model, found: Sequence[Mode]) -> list[Mode]:
     """The stand-in's modes as those of the model. Its masses err by about the strain on its own priors."""
-    coefficients, modes = shrunken(model), []
+    coefficients, modes = model.prior.shrunken, []
     doubts = [strains(mode.program.model, mode.values)[coefficients].sum() for mode in found]
     for mode, doubt in zip(found, doubts, strict=True):
         if mode.sds is None or mode.log_mass + doubt + doubts[0] < found[0].log_mass - NEGLIGIBLE:

@@ -51,7 +51,7 @@ def outlying_level_starts(program: Program) -> Iterator[Array]:
     """(P,) values with the SDs far smaller, and far larger: a stray group may be outliers, or not."""
     model, values = program.model, program.centre.values[0]
     usual = program.space.constrain(starting_point(model, program.space)[None])[0][0]
-    sds = [i for block in model.blocks if block.is_grouping for i in block.covariance.sds]
+    sds = [i for block in model.groupings for i in block.covariance.sds]
     is_sd = np.isin(range(len(values)), sds) & (program.space.ranges == ABOVE)
     lower = np.where(is_sd, program.space.bounds[0], 0)
     is_spread = np.array([parameter.is_spread for parameter in model.parameters])
@@ -119,7 +119,7 @@ def _coefficient_sides(program: Program, values: Array) -> Iterator[Array]:
     """Priors that are wide, unstrained and have not moved the fit leave the likelihood its one mode."""
     model = program.model
     own = [i for each in model.variables if not each.has_joint_prior for i in each.indices]
-    own += [index for members in model.prior.ordered_sets for index in members]
+    own += model.prior.ordered
     held = {index for constraint in model.constraints for index in constraint.weights}
     indices = [
         i for i in sorted(set(own) - held) if (p := model.parameters[i]).prior.kernel and not p.is_spread
@@ -141,7 +141,7 @@ def _coefficient_sides(program: Program, values: Array) -> Iterator[Array]:
         strain = np.maximum(strain, strains(model, data_side))
     if strain[indices].sum() < _STRAINED:
         return
-    ordered = {index for members in model.prior.ordered_sets for index in members}
+    ordered = set(model.prior.ordered)
     fixed = {i: _median(model.parameters[i].prior) for i in indices if strain[i] > 0.5 and i not in ordered}
     prior_side = _guided(model, fixed)
     yield from [] if prior_side is None else [prior_side]

@@ -18,11 +18,6 @@ from bglm_cli.program.space import Space
 _DRAWS = 200
 
 
-def shrunken(model: Model) -> list[int]:
-    """Indices of the coefficients under shrinkage priors."""
-    return [index for shrinkage in model.shrinkages for index in shrinkage.coefficients]
-
-
 def hyperparameters(model: Model) -> list[int]:
     """Indices of the parameters that do nothing but scale those coefficients."""
     return [index for shrinkage in model.shrinkages for index in shrinkage.hyperparameters]
@@ -49,7 +44,7 @@ def with_hyperparameters(model: Model, values: Array) -> Array:
     """The stand-in's (P,) values, with the hyperparameters at their most probable given the rest."""
     from scipy.optimize import minimize
 
-    space, own, coefficients = Space(model.prior), hyperparameters(model), shrunken(model)
+    space, own, coefficients = Space(model.prior), hyperparameters(model), model.prior.shrunken
     theta = space.unconstrain(values[None])
     moves = np.vstack([np.zeros(len(own)), 1e-6 * np.eye(len(own))])
 

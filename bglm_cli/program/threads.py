@@ -28,7 +28,7 @@ def deal_rows(rows: Rows, unit: Unit, n_effects: int) -> list[Rows]:
     """The chunks. Whole units are dealt in turn, so that each has its share of every run, and of the work."""
     units, count = rows.units, chunk_count(len(rows), n_effects)
     if unit.has_lagged_rows and 2 * count * np.bincount(units).max() > len(rows):
-        # A series too long to deal, which can be cut since rows carry their lags
+        # A series is too long to deal whole. It can be cut, since rows carry their lags.
         units = np.arange(len(rows))
     count = min(count, units.max() + 1)
     return [rows.take(np.flatnonzero(units % count == k)) for k in range(count)] if count > 1 else [rows]

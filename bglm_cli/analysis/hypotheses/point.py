@@ -237,9 +237,8 @@ class PointTest:
     def _change(self, new: Model, old: Model, values: Array) -> Array:
         """(S,) the log ratio of two priors for the terms of the null's sums."""
         summed = self.null.summed
-        return (new.prior.log_densities(values)[:, summed] - old.prior.log_densities(values)[:, summed]).sum(
-            1
-        )
+        change = new.prior.log_densities(values)[:, summed] - old.prior.log_densities(values)[:, summed]
+        return change.sum(axis=1)
 
 
 def correlation_log_bf10(fit: Fit, quantity: Quantity, value: float) -> Estimate:

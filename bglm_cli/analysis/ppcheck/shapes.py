@@ -46,9 +46,8 @@ def _totals_up_to(edges: Array, y: Array, weights: Array | None) -> Array:
     """(draws, edges): how much of each data set lies at or below each edge."""
     if weights is None:
         return np.array([row.searchsorted(edges, "right") for row in np.sort(y, axis=1)], dtype=float)
-    return np.array([np.bincount(row, weights, len(edges) + 1)[:-1] for row in edges.searchsorted(y)]).cumsum(
-        1
-    )
+    totals = np.array([np.bincount(row, weights, len(edges) + 1)[:-1] for row in edges.searchsorted(y)])
+    return totals.cumsum(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +104,8 @@ class Frequencies:
 
     def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
         centre = np.sqrt(replicated.mean(axis=0))
-        return ((np.sqrt(observed) - centre) ** 2).sum(axis=1), ((np.sqrt(replicated) - centre) ** 2).sum(
-            axis=1
-        )
+        of_data, of_replicates = ((np.sqrt(each) - centre) ** 2 for each in (observed, replicated))
+        return of_data.sum(axis=1), of_replicates.sum(axis=1)
 
 
 def _frequencies(sample: Observations) -> Frequencies:
@@ -143,15 +141,13 @@ class Calibration:
 
     def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
         centre, variance = replicated.mean(axis=0), replicated.var(axis=0) + 1e-9
-        return ((observed - centre) ** 2 / variance).sum(axis=1), ((replicated - centre) ** 2 / variance).sum(
-            axis=1
-        )
+        of_data, of_replicates = ((each - centre) ** 2 / variance for each in (observed, replicated))
+        return of_data.sum(axis=1), of_replicates.sum(axis=1)
 
     def _assign(self, part: GroupBatch) -> tuple[Array, Array]:
         sample = part.batch.sample
-        trials = (np.ones(len(sample.positions)) if sample.outcome.trials is None else sample.outcome.trials)[
-            part.members
-        ]
+        trials = np.ones(len(sample.positions)) if sample.outcome.trials is None else sample.outcome.trials
+        trials = trials[part.members]
         chance = (sample.typical_means[part.members] / np.maximum(trials, 1)).round(12)
         if not self._edges:
             self._edges.append(bin_tops(chance, int(np.clip(trials.sum() // 15, 2, MOST_BINS))))

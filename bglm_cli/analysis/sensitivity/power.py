@@ -66,9 +66,8 @@ def _distance(gaps: Array, weights: Array) -> Array:
     """The cumulative Jensen-Shannon distance between sorted draws with equal weights and with these."""
     before, after = np.arange(1, weights.shape[1]) / weights.shape[1], np.cumsum(weights[:, :-1], axis=1)
     middle = (before + after) / 2
-    divergence = (gaps * (xlogy(before, before / middle) + xlogy(after, after / middle))).sum(
-        axis=1
-    ) / math.log(2)
+    terms = xlogy(before, before / middle) + xlogy(after, after / middle)
+    divergence = (gaps * terms).sum(axis=1) / math.log(2)
     return np.sqrt(np.maximum(divergence, 0) / (2 * gaps * middle).sum(axis=1))
 
 

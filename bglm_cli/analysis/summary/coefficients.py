@@ -108,10 +108,11 @@ def ropes(model: Model) -> dict[str, Rope]:
 
 def declared_ropes(model: Model) -> dict[str, Rope]:
     """Those under `summary.rope`, by the parameter's full name."""
+    if not model.spec.summary.rope:
+        return {}
+    names = [quantity.name for quantity in model.quantities]
+    known = {*names, *model.effect_names}
     found = {}
-    if model.spec.summary.rope:
-        names = [quantity.name for quantity in model.quantities]
-        known = {*names, *model.effect_names}
     for key, limits in model.spec.summary.rope.items():
         name = key if key in known else f"b_{key}"
         if name not in known:

@@ -177,7 +177,7 @@ def _marks_remedy(cell: str, table: DataTable) -> str:
     others = (table.cells(position) for position in range(min(len(table.names), 50)))
     texts = [each.values[:PROBE_ROWS] for each in others if each.values.type == pa.string()]
     commas, points = decimal_evidence(texts)
-    # As a decimal mark
+    # Whether the other columns rule it out as a decimal mark
     is_ruled_out = (points if marks[0] == "," else commas) and re.search(r"\D\d{3}$", cell)
     if len(marks) > 1 or marks[0] in "' " or is_ruled_out:
         return grouped

@@ -60,7 +60,7 @@ def _fork_painter(figures: Sequence[Figure], formats: Sequence[str], stack: Exit
 
     helper = context.Process(target=work)
     with writer, warnings.catch_warnings():
-        # Of idle library threads, which painting never uses
+        # Forking warns of idle library threads, which painting never uses
         warnings.simplefilter("ignore", DeprecationWarning)
         helper.start()
     stack.enter_context(reader)

@@ -112,7 +112,7 @@ class LaplaceSearch:
             return found
 
         newton_maximise(log_marginals, len(outer), 0.04)
-        # True values shift with the slopes and the family's parameters, which only the inner search can follow.
+        # Only the inner search follows how true values shift with the slopes and the family's parameters.
         own = [i for block in self.model.blocks for i in (*block.covariance.sds, *block.covariance.partials)]
         inner = np.union1d(partition.inner, np.setdiff1d(partition.outer, own))
         final = replace(

@@ -10,17 +10,9 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Moments,
-    Shape,
-    Window,
-)
+from bglm_cli.families.base import Family, Moments, Shape, Window
 from bglm_cli.families.dpars import Dpar
-from bglm_cli.families.log_space import (
-    log1m_exp,
-    log1p_exp,
-)
+from bglm_cli.families.log_space import log1m_exp, log1p_exp
 from bglm_cli.families.outcome import Outcome
 from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import Terms, Values

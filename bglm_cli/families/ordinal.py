@@ -7,10 +7,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Shape,
-)
+from bglm_cli.families.base import Family, Shape
 from bglm_cli.families.dpars import Dpar, VectorParameter
 from bglm_cli.families.links import (
     CAUCHIT,

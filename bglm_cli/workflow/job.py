@@ -18,12 +18,7 @@ from bglm_cli.spec.load import load_spec, spec_from_mapping, spec_to_mapping
 from bglm_cli.spec.schema import SamplerSpec, Spec
 from bglm_cli.spec.text import shown
 from bglm_cli.store.folder import Flags, merge_flags, require_unclaimed, saved_fits
-from bglm_cli.store.results import (
-    FolderState,
-    read_record,
-    read_result,
-    read_state,
-)
+from bglm_cli.store.results import FolderState, read_record, read_result, read_state
 from bglm_cli.store.saved import SavedFit, checksum, read_fit
 from bglm_cli.workflow.options import Options, Subset, label_of
 

@@ -19,15 +19,7 @@ from bglm_cli.store.results import OUT_REMEDY
 from bglm_cli.store.saved import SavedFit, read_fit, write_fit
 from bglm_cli.workflow.fitted import FittedModel, Inputs, Runner, extend, load_inputs, sample
 from bglm_cli.workflow.folders import adopt, enclose, upgrade_folder
-from bglm_cli.workflow.job import (
-    Job,
-    is_detached,
-    open_job,
-    portable,
-    sampler_flags,
-    spec_state,
-    spec_with,
-)
+from bglm_cli.workflow.job import Job, is_detached, open_job, portable, sampler_flags, spec_state, spec_with
 from bglm_cli.workflow.options import Options
 
 MOST_CHANGES = 8

@@ -3,10 +3,7 @@
 import numpy as np
 
 from bglm_cli.arrays import Array
-from bglm_cli.families.links import (
-    LOGIT,
-    PROBABILITY_LINKS,
-)
+from bglm_cli.families.links import LOGIT, PROBABILITY_LINKS
 from bglm_cli.families.ordinal import DISC, Ordinal, latent_mean, normalised
 from bglm_cli.families.stan_run import StanRun
 from bglm_cli.families.values import Value, Values

@@ -4,16 +4,8 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Moments,
-    Shape,
-    Window,
-    spread,
-)
-from bglm_cli.families.log_space import (
-    log1m_exp,
-)
+from bglm_cli.families.base import Family, Moments, Shape, Window, spread
+from bglm_cli.families.log_space import log1m_exp
 from bglm_cli.families.outcome import Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values

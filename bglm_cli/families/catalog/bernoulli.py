@@ -7,13 +7,8 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Shape,
-)
-from bglm_cli.families.links import (
-    LOGIT,
-)
+from bglm_cli.families.base import Family, Shape
+from bglm_cli.families.links import LOGIT
 from bglm_cli.families.outcome import Outcome, Support
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Value, Values

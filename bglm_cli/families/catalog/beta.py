@@ -5,12 +5,7 @@ from scipy import special
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Shape,
-    SteinKernel,
-    spread,
-)
+from bglm_cli.families.base import Family, Shape, SteinKernel, spread
 from bglm_cli.families.outcome import Outcome, Support
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import StanTerm, Terms, Values

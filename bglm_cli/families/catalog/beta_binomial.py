@@ -7,17 +7,10 @@ from scipy import special
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Shape,
-    SteinKernel,
-)
+from bglm_cli.families.base import Family, Shape, SteinKernel
 from bglm_cli.families.catalog.beta import PHI, beta_shapes, draw_beta, stan_beta_shapes
 from bglm_cli.families.catalog.binomial import Binomial, draw_binomial, log_choose, trials_of
-from bglm_cli.families.links import (
-    IDENTITY,
-    PROBABILITY_LINKS,
-)
+from bglm_cli.families.links import IDENTITY, PROBABILITY_LINKS
 from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values

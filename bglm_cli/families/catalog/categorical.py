@@ -9,9 +9,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
 from bglm_cli.families.dpars import Dpar
-from bglm_cli.families.links import (
-    LOGIT,
-)
+from bglm_cli.families.links import LOGIT
 from bglm_cli.families.ordinal import Categories, normalised
 from bglm_cli.families.outcome import Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun

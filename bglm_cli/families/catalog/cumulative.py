@@ -3,13 +3,8 @@
 import numpy as np
 
 from bglm_cli.arrays import Array
-from bglm_cli.families.links import (
-    LOGIT,
-    PROBIT,
-)
-from bglm_cli.families.log_space import (
-    log_diff_exp,
-)
+from bglm_cli.families.links import LOGIT, PROBIT
+from bglm_cli.families.log_space import log_diff_exp
 from bglm_cli.families.ordinal import Ordinal
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Value, Values

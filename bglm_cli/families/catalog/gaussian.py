@@ -5,16 +5,8 @@ from scipy import special
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    CONTINUOUS_ADDITIONS,
-    Family,
-    Shape,
-    SteinKernel,
-    spread,
-)
-from bglm_cli.families.log_space import (
-    LOG_ROOT_TWO_PI,
-)
+from bglm_cli.families.base import CONTINUOUS_ADDITIONS, Family, Shape, SteinKernel, spread
+from bglm_cli.families.log_space import LOG_ROOT_TWO_PI
 from bglm_cli.families.outcome import Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values

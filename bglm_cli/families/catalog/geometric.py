@@ -4,18 +4,10 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    COUNT_ADDITIONS,
-    Family,
-    Shape,
-    SteinKernel,
-)
+from bglm_cli.families.base import COUNT_ADDITIONS, Family, Shape, SteinKernel
 from bglm_cli.families.catalog.negbinomial import built_in_negbinomial
 from bglm_cli.families.catalog.poisson import Poisson
-from bglm_cli.families.log_space import (
-    log1m_exp,
-    log1p_exp,
-)
+from bglm_cli.families.log_space import log1m_exp, log1p_exp
 from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values

@@ -7,20 +7,9 @@ from scipy import special
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Moments,
-    Shape,
-    Window,
-    spread,
-)
-from bglm_cli.families.links import (
-    INVERSE_SQUARE,
-)
-from bglm_cli.families.log_space import (
-    log_diff_exp,
-    log_normal_density,
-)
+from bglm_cli.families.base import Family, Moments, Shape, Window, spread
+from bglm_cli.families.links import INVERSE_SQUARE
+from bglm_cli.families.log_space import log_diff_exp, log_normal_density
 from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import Terms, Values

@@ -4,17 +4,9 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Moments,
-    Shape,
-    Window,
-)
+from bglm_cli.families.base import Family, Moments, Shape, Window
 from bglm_cli.families.catalog.gaussian import Gaussian
-from bglm_cli.families.links import (
-    IDENTITY,
-    INVERSE,
-)
+from bglm_cli.families.links import IDENTITY, INVERSE
 from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Value, Values

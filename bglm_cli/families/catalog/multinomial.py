@@ -6,9 +6,7 @@ import numpy as np
 from scipy import special
 
 from bglm_cli.arrays import Array
-from bglm_cli.families.base import (
-    Shape,
-)
+from bglm_cli.families.base import Shape
 from bglm_cli.families.catalog.categorical import Categorical
 from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun

@@ -5,19 +5,10 @@ from scipy import special
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    COUNT_ADDITIONS,
-    Family,
-    Shape,
-    SteinKernel,
-)
+from bglm_cli.families.base import COUNT_ADDITIONS, Family, Shape, SteinKernel
 from bglm_cli.families.catalog.poisson import Poisson, draw_poisson
-from bglm_cli.families.links import (
-    LOG,
-)
-from bglm_cli.families.log_space import (
-    log1p_exp,
-)
+from bglm_cli.families.links import LOG
+from bglm_cli.families.log_space import log1p_exp
 from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import StanTerm, Terms, Values

@@ -7,19 +7,10 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Moments,
-    Shape,
-    Window,
-)
+from bglm_cli.families.base import Family, Moments, Shape, Window
 from bglm_cli.families.catalog.lognormal import Lognormal
 from bglm_cli.families.dpars import Dpar
-from bglm_cli.families.links import (
-    IDENTITY,
-    INVERSE,
-    POSITIVE_LINKS,
-)
+from bglm_cli.families.links import IDENTITY, INVERSE, POSITIVE_LINKS
 from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import Terms, Values

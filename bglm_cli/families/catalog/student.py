@@ -5,20 +5,9 @@ from scipy import special
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    CONTINUOUS_ADDITIONS,
-    Family,
-    Moments,
-    Shape,
-    SteinKernel,
-    Window,
-    spread,
-)
+from bglm_cli.families.base import CONTINUOUS_ADDITIONS, Family, Moments, Shape, SteinKernel, Window, spread
 from bglm_cli.families.dpars import Dpar
-from bglm_cli.families.links import (
-    IDENTITY,
-    LOGM1,
-)
+from bglm_cli.families.links import IDENTITY, LOGM1
 from bglm_cli.families.outcome import Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values

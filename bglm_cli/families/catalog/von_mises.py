@@ -7,19 +7,10 @@ import numpy as np
 from scipy import special
 
 from bglm_cli.arrays import Array
-from bglm_cli.families.base import (
-    Family,
-    Shape,
-)
+from bglm_cli.families.base import Family, Shape
 from bglm_cli.families.dpars import Dpar
-from bglm_cli.families.links import (
-    IDENTITY,
-    POSITIVE_LINKS,
-    TAN_HALF,
-)
-from bglm_cli.families.log_space import (
-    log_normal_density,
-)
+from bglm_cli.families.links import IDENTITY, POSITIVE_LINKS, TAN_HALF
+from bglm_cli.families.log_space import log_normal_density
 from bglm_cli.families.outcome import Outcome, Support
 from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import Values

@@ -6,10 +6,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Shape,
-)
+from bglm_cli.families.base import Family, Shape
 from bglm_cli.families.catalog.beta import Beta
 from bglm_cli.families.outcome import Outcome, Support
 from bglm_cli.families.stan_run import ReadableRow, StanRun

@@ -9,15 +9,7 @@ from matplotlib.figure import Figure as Page
 from PIL import Image
 
 from bglm_cli.report.finding import Figure
-from bglm_cli.report.plots import (
-    chains,
-    coefficients,
-    comparison,
-    densities,
-    effects,
-    ppcheck,
-    sensitivity,
-)
+from bglm_cli.report.plots import chains, coefficients, comparison, densities, effects, ppcheck, sensitivity
 from bglm_cli.report.plots.layout import lay_out
 from bglm_cli.report.plots.sheet import Sheet
 from bglm_cli.report.plots.style import DPI, house_style

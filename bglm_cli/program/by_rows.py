@@ -32,14 +32,17 @@ class ByRows:
 
     @property
     def work(self) -> int:
+        """One number for each row of each predictor."""
         return len(self.rows) * len(self.rows.predictors)
 
     def log_likelihood(self, state: State) -> Array:
+        """(S,) of the responses and of any me() measurements, at decorrelated effects."""
         state = State(state.values, correlate_levels(self.model.blocks, state.effects))
         total = self.model.log_likelihood(state.values, self.rows.linear(state), self.rows).sum(axis=1)
         return sum((measurement.log_density(state) for measurement in self.model.measurements), total)
 
     def expand(self, space: Space, theta: Array, effects: Array, others: Array) -> Expansion:
+        """To second order: by finite differences for the rows, and exactly for me() measurements."""
         expansion = expand_rows(self.model, self.rows, space, theta, effects, others)
         for measurement in self.model.measurements:
             design = measurement.design(len(theta), len(effects))
@@ -82,6 +85,7 @@ class ByRows:
         return str(key) if is_plain and submodel.response.fuses(submodel.predicted) else None
 
     def stan(self) -> Fragment:
+        """The likelihood in Stan, in chunks for threads if the rows are many."""
         measurements = join(each.stan_density(f"_me{n}") for n, each in enumerate(self.model.measurements, 1))
         dealt = deal_rows(self.rows, self.model.unit, self.model.n_effects)
         chunks = [replace(self, rows=rows)._stan_rows() for rows in dealt]

@@ -44,6 +44,7 @@ class SufficientStatistics:
 
     @property
     def work(self) -> int:
+        """The size of the statistics, which does not grow with the rows."""
         return len(self.root) + (self.last.start + len(self.integrated.score) if self.last else len(self.zr))
 
     def _cross(self, rows: slice, n_effects: int, twice: bool = False) -> sparse.csr_array:
@@ -74,6 +75,7 @@ class SufficientStatistics:
         return np.hstack([state.values[:, self.coefficients] - self.estimate, state.effects])
 
     def log_likelihood(self, state: State) -> Array:
+        """(S,) at decorrelated effects, with the last block integrated out if the state lacks it."""
         x, sigma, n_effects = self.deviations(state), self.sigma(state.values), state.effects.shape[1]
         squares = ((self.residual - x[:, : len(self.estimate)] @ self.root.T) ** 2).sum(axis=1)
         if n_effects:
@@ -85,6 +87,7 @@ class SufficientStatistics:
         return total
 
     def expand(self, space: Space, theta: Array, effects: Array, others: Array) -> Expansion:
+        """To second order in the coefficients and effects, which is exact given sigma."""
         values, n_parameters = space.constrain(theta[None])[0], len(theta)
         d, variance = values[0, self.coefficients] - self.estimate, self.sigma(values)[0] ** 2
         gradient = np.concatenate([np.zeros(n_parameters), self.zr - self.zx @ d - self.zz @ effects])
@@ -95,6 +98,7 @@ class SufficientStatistics:
         return Expansion(gradient / variance, bordered(scalar, mixed, self.zz) / variance)
 
     def stan(self) -> Fragment:
+        """`log_likelihood` in Stan."""
         data = (
             Datum("int", "K", len(self.coefficients), "coefficients"),
             Datum("array[K] int", "b_index", self.coefficients + 1),

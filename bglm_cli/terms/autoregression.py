@@ -43,22 +43,27 @@ class Lag:
     n_effects: int
 
     def take(self, rows: Selection) -> "Lag":
+        """Some of the rows."""
         return Lag(self.coefficient, self.exists[rows], self.y[rows], self.mean.take(rows), self.n_effects)
 
     def evaluate(self, state: State, groups: Groups) -> Array:
+        """(S, N) the coefficient times the residual of the earlier row."""
         return (
             state.values[:, [self.coefficient]] * self.exists * (self.y - self.mean.evaluate(state, groups))
         )
 
     def slopes(self, state: State) -> Slopes:
+        """At one draw, its derivatives through the earlier row's mean."""
         factor = -state.values[0, self.coefficient] * self.exists
         matrix, loadings = self.mean.slopes(state)
         return factor[:, None] * matrix, sparse.diags_array(factor) @ loadings
 
     def row_keys(self) -> Iterable[Array]:
+        """Arrays that are all equal for two rows only if the rows are interchangeable."""
         return self.exists, self.y, *self.mean.row_keys()
 
     def stan(self, target: str, n_rows: str, suffix: str) -> Fragment:
+        """Statements that add the lagged residual to the Stan vector `target`."""
         label = f"lag{suffix}"
         data = (
             Datum("int", f"ar{suffix}", self.coefficient + 1),

@@ -41,9 +41,11 @@ class TrueValues:
     error: Array
 
     def entries(self, state: State, indices: Array) -> Array:
+        """(S, indices) true values: their mean plus an effect."""
         return state.values[:, [self.mean]] + state.effects[:, self.first_effect + indices]
 
     def stan(self, suffix: str) -> tuple[Fragment, str]:
+        """The fast path's data, and its expression for all true values."""
         places = (self.mean + 1, self.first_effect + 1, len(self.measured))
         data = Datum("array[3] int", f"latent{suffix}", places, "the mean, the first effect, and how many")
         table = f"value[latent{suffix}[1]] + segment(effects, latent{suffix}[2], latent{suffix}[3])"
@@ -87,6 +89,7 @@ class Measured:
     learned: EncoderState
 
     def plug_in(self, frame: pd.DataFrame) -> Array:
+        """(N,) the measurements."""
         return numbers(self.variable, frame, self.learned)
 
     def true_values(self, encoder: Encoder) -> TrueValues:
@@ -96,6 +99,7 @@ class Measured:
         return TrueValues(self.mean, first, *self.fitted.to_numpy().T)
 
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        """The true values in the readable program, with the density of their measurements."""
         return [writer.once(self, lambda: self._declare(writer, encoder))]
 
     def _declare(self, writer: ModelWriter, encoder: Encoder) -> Expr:

@@ -38,10 +38,12 @@ class Completed:
         return numbers(self.variable, frame, self.learned, allow_missing=True)
 
     def plug_in(self, frame: pd.DataFrame) -> Array:
+        """(N,) the observed values, with their mean in the gaps."""
         observed = self._observed(frame)
         return np.nan_to_num(observed, nan=float(np.nanmean(observed)))
 
     def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
+        """Each row's observed value, or else its parameter."""
         observed = self._observed(frame)
         indices = np.where(np.isnan(observed), self.missing_rows.get_indexer(frame.index), -1)
         if (np.isnan(observed) & (indices < 0)).any():
@@ -55,6 +57,7 @@ class Completed:
         return Columns(no_columns(frame), specials=(completed,))
 
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        """The completed variable in the readable program."""
         return [writer.once(self, lambda: self._complete(writer, frame))]
 
     def _complete(self, writer: ModelWriter, frame: pd.DataFrame) -> Expr:
@@ -75,9 +78,11 @@ class Completed:
         return completed
 
     def entries(self, state: State, indices: Array) -> Array:
+        """(S, indices) imputed values."""
         return state.values[:, np.array(self.parameters, dtype=int)[indices]]
 
     def stan(self, suffix: str) -> tuple[Fragment, str]:
+        """The fast path's data, and its expression for all imputed values."""
         data = (
             Datum("int", f"n_missing{suffix}", len(self.parameters)),
             Datum(f"array[n_missing{suffix}] int", f"missing{suffix}", np.array(self.parameters, int) + 1),

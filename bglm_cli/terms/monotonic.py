@@ -40,6 +40,7 @@ class Monotonic:
     first_effect: None = None
 
     def plug_in(self, frame: pd.DataFrame) -> Array:
+        """(N,) each row's level, from 0, which is its value under equal steps."""
         values = as_factor(pd.Series(evaluate(self.variable, frame, self.learned)))
         codes = pd.Index(self.levels).get_indexer(values.cat.categories)[values.cat.codes]
         if (codes < 0).any():
@@ -48,9 +49,11 @@ class Monotonic:
         return codes
 
     def lookup(self, frame: pd.DataFrame, encoder: Encoder) -> Lookup:
+        """Each row's place among the cumulative steps. The lowest level is 0."""
         return Lookup(self, self.plug_in(frame) - 1, np.zeros(len(frame)))
 
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        """The monotonic scale at each row's level, in the readable program."""
         name, count = label(self.variable), len(self.levels)
         about = f"in order: {listing(self.levels, 12)}"
         codes = writer.integers(f"{name}_level", self.plug_in(frame) + 1, f"lower=1, upper={count}", about)
@@ -64,10 +67,12 @@ class Monotonic:
         ]
 
     def entries(self, state: State, indices: Array) -> Array:
+        """(S, indices) the values of levels above the lowest."""
         steps = self.steps.natural(state.values)
         return steps.shape[1] * steps.cumsum(axis=1)[:, indices]
 
     def stan(self, suffix: str) -> tuple[Fragment, str]:
+        """The fast path's data, and its expression for all those values."""
         data = (
             Datum("int", f"n_steps{suffix}", len(self.levels) - 1),
             Datum(

@@ -42,12 +42,14 @@ class Population:
     vector_name: str = "b"  # of its slopes, where they are written as one vector
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        """The design matrix of these rows, centred as the fitted one was."""
         design = self._design_of(frame, encoder)
         matrix = np.ones((len(frame), len(self.coefficients)))
         np.subtract(design.matrix, 0 if self.centres is None else self.centres, matrix[:, self.has_ones :])
         return Columns(matrix, np.array(self.coefficients, dtype=int))
 
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        """The intercept and each slope times its column; many slopes of a kind make one product."""
         design = self._design_of(frame, encoder)
         terms = [writer.scalar(self.coefficients[0])] if self.has_ones else []
         shifts = writer.shifts[self.slopes] = []

@@ -80,11 +80,13 @@ class Product:
     lookups: tuple[Lookup, ...]
 
     def take(self, rows: Selection) -> "Product":
+        """Some of the rows."""
         return Product(
             self.coefficient, self.covariate[rows], tuple(each.take(rows) for each in self.lookups)
         )
 
     def evaluate(self, state: State, groups: Groups) -> Array:
+        """(S, N) the product."""
         return self._times(state, groups, self.lookups)
 
     def _times(self, state: State, groups: Groups, lookups: Iterable[Lookup]) -> Array:
@@ -96,6 +98,7 @@ class Product:
         )
 
     def slopes(self, state: State) -> Slopes:
+        """At one draw, its derivatives by the effects that it looks up."""
         loadings = sparse.csr_array((len(self.covariate), state.effects.shape[1]))
         for lookup in self.lookups:
             if (first := lookup.table.first_effect) is not None:
@@ -107,9 +110,11 @@ class Product:
         return 0.0, loadings
 
     def row_keys(self) -> Iterable[Array]:
+        """Arrays that are all equal for two rows only if the rows are interchangeable."""
         return self.covariate, *(key for lookup in self.lookups for key in (lookup.indices, lookup.known))
 
     def stan(self, target: str, n_rows: str, suffix: str) -> Fragment:
+        """A statement that adds the product to the Stan vector `target`."""
         fragment, factors = Fragment(), []
         if self.coefficient is not None:
             index = Datum("int", f"coefficient{suffix}", self.coefficient + 1)
@@ -158,6 +163,7 @@ class Products:
     parts: tuple[tuple[TermVariable, ...], ...]  # of each term, with special calls at their plug-in values
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        """A `Product` for each coefficient, on these rows."""
         design = self._design(frame, encoder)
         products = (
             Product(index, covariate, tuple(factor.lookup(frame, encoder) for factor in factors))
@@ -168,6 +174,7 @@ class Products:
         return Columns(no_columns(frame), specials=tuple(products))
 
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        """Each coefficient times its factors, in the readable program."""
         design, terms = self._design(frame, encoder), []
         for index, name, values, factors in zip(
             self.coefficients, design.names, design.matrix.T, self.factors, strict=True

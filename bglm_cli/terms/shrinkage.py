@@ -39,13 +39,16 @@ class Horseshoe:
 
     @property
     def hyperparameters(self) -> tuple[int, ...]:
+        """The local scales, the global scale and the slab."""
         return (*self.local, self.overall, self.slab)
 
     def scales(self, values: Array) -> Array:
+        """(S, coefficients) local times global, capped softly by the slab."""
         free = values[:, list(self.local)] * values[:, [self.overall]]
         return free / np.sqrt(1 + free**2 / (self.slab_scale**2 * values[:, [self.slab]]))
 
     def stan(self, suffix: str) -> Fragment:
+        """Multiplies the coefficients in the fast path's `value` by their scales."""
         data = (
             Datum("int", f"n_shrunk{suffix}", len(self.coefficients)),
             _indices(f"shrunk{suffix}", f"n_shrunk{suffix}", self.coefficients),
@@ -64,6 +67,8 @@ class Horseshoe:
         return Fragment(data=data, statements=(statement,))
 
     def readable(self, writer: ModelWriter) -> Expr:
+        """The coefficients in the readable program, non-centred."""
+
         def scales() -> Expr:
             free = writer.variable(self.local[0]) * writer.scalar(self.overall)
             slab = literal(self.slab_scale**2) * writer.scalar(self.slab)
@@ -90,13 +95,16 @@ class R2D2:
 
     @property
     def hyperparameters(self) -> tuple[int, ...]:
+        """The shares and R2."""
         return (*self.shares.indices, self.r2)
 
     def scales(self, values: Array) -> Array:
+        """(S, coefficients) sigma times the root of each one's share of R2 / (1 - R2)."""
         r2, sigma = values[:, [self.r2]], values[:, [self.sigma]] if self.sigma >= 0 else 1.0
         return sigma * np.sqrt(self.shares.natural(values) * r2 / (1 - r2))
 
     def stan(self, suffix: str) -> Fragment:
+        """Multiplies the coefficients in the fast path's `value` by their scales."""
         data = (
             Datum("int", f"n_shrunk{suffix}", len(self.coefficients)),
             _indices(f"shrunk{suffix}", f"n_shrunk{suffix}", self.coefficients),
@@ -113,6 +121,8 @@ class R2D2:
         return Fragment((STAN_BROKEN_STICK,), data, (statement,))
 
     def readable(self, writer: ModelWriter) -> Expr:
+        """The coefficients in the readable program, non-centred."""
+
         def scales() -> Expr:
             r2 = writer.scalar(self.r2)
             own = call("sqrt", self.shares.readable(writer) * r2 / (1 - r2))

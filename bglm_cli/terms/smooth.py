@@ -29,15 +29,19 @@ class SmoothColumns:
     basis: Array  # (N, the block's size)
 
     def take(self, rows: Selection) -> "SmoothColumns":
+        """Some of the rows."""
         return SmoothColumns(self.block, self.basis[rows])
 
     def evaluate(self, state: State, groups: Groups) -> Array:
+        """(S, N) the penalised part of the curve."""
         return state.effects[:, self.block.span] @ self.basis.T
 
     def sparse(self, n_effects: int) -> sparse.csr_array:
+        """(N, U) the basis, as loadings on all effects."""
         return self.block.among(sparse.csr_array(self.basis), n_effects)
 
     def row_keys(self) -> Iterable[Array]:
+        """Arrays that are all equal for two rows only if the rows are interchangeable."""
         return self.basis.T
 
 
@@ -50,6 +54,7 @@ class Smooth:
     blocks: tuple[str, ...]
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        """Each curve's unpenalised columns and penalised basis, on these rows."""
         curves = smooth_basis(self.call, frame, encoder.learned)
         effects = (
             SmoothColumns(encoder.blocks[b], c.penalised) for b, c in zip(self.blocks, curves, strict=True)
@@ -58,6 +63,7 @@ class Smooth:
         return Columns(matrix, np.array(self.coefficients), effects=tuple(effects))
 
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        """Each curve's two parts, in the readable program."""
         terms, coefficients = [], iter(self.coefficients)
         for label, curve in zip(self.blocks, smooth_basis(self.call, frame, encoder.learned), strict=True):
             about, block = f"part of the basis of {deparse(self.call)}", encoder.blocks[label]

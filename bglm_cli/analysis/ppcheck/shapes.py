@@ -58,6 +58,7 @@ class EmpiricalCdf:
     label = "largest CDF gap"
 
     def measure(self, y: Array, part: GroupBatch) -> Array:
+        """Each data set's shares at or below the points."""
         if is_current_status(part.batch.sample.outcome):
             return current_status_cdf(y[0], part.censoring, part.weights)[1]
         total = y.shape[1] if part.weights is None else part.weights.sum()
@@ -69,6 +70,7 @@ class EmpiricalCdf:
         return np.hstack([_totals_up_to(self.points, own, part.weights) for own in sides]) / total
 
     def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
+        """Each data set's largest gap from the replicates' average."""
         centre = replicated.mean(axis=0)
         return np.abs(observed - centre).max(axis=1), np.abs(replicated - centre).max(axis=1)
 
@@ -79,6 +81,7 @@ class Survival(EmpiricalCdf):
     label = "largest survival gap"
 
     def measure(self, y: Array, part: GroupBatch) -> Array:
+        """Each data set's shares that survive the points."""
         lower, size = part.batch.sample.outcome.lower, y.shape[1]
         weights = np.ones(size) if part.weights is None else part.weights / part.weights.mean()
         entry = None if lower is None else lower[part.members]
@@ -98,11 +101,13 @@ class Frequencies:
     label = "Freeman-Tukey distance"
 
     def measure(self, y: Array, part: GroupBatch) -> Array:
+        """Each data set's count in each bar."""
         if y.ndim == 3:
             return y.sum(axis=1) if part.weights is None else part.weights @ y
         return np.diff(_totals_up_to(self.tops, y, part.weights), axis=1, prepend=0)
 
     def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
+        """Each data set's sum of squared gaps from the replicates' average, between square roots."""
         centre = np.sqrt(replicated.mean(axis=0))
         of_data, of_replicates = ((np.sqrt(each) - centre) ** 2 for each in (observed, replicated))
         return of_data.sum(axis=1), of_replicates.sum(axis=1)
@@ -133,6 +138,7 @@ class Calibration:
     label = "chi-square over bins"
 
     def measure(self, y: Array, part: GroupBatch) -> Array:
+        """Each data set's share of successes in each bin."""
         sample = part.batch.sample
         if sample not in self._bins:
             self._bins[sample] = self._assign(part)
@@ -140,6 +146,7 @@ class Calibration:
         return np.array([np.bincount(bins, row, len(self._edges[0]) + 1) for row in y * loads])
 
     def distances(self, observed: Array, replicated: Array) -> tuple[Array, Array]:
+        """Each data set's sum of squared gaps from the replicates' average, in their SDs."""
         centre, variance = replicated.mean(axis=0), replicated.var(axis=0) + 1e-9
         of_data, of_replicates = ((each - centre) ** 2 / variance for each in (observed, replicated))
         return of_data.sum(axis=1), of_replicates.sum(axis=1)

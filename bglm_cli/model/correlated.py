@@ -62,6 +62,7 @@ class Correlated:
         return means, scales, correlation_root(values, self.parameters, len(own)), nu
 
     def log_likelihood(self, values: Array, distributions: Distributions, rows: Rows) -> Array:
+        """(S, N) the joint density of each row's responses."""
         means, scales, root, nu = self._moments(values, distributions)
         ys = [
             distributions[s.name][IMPUTED].value if s.imputed else rows.outcomes[s.name].y[None]
@@ -81,6 +82,7 @@ class Correlated:
     def simulate(
         self, values: Array, distributions: Distributions, rows: Rows, rng: np.random.Generator
     ) -> dict[str, Array]:
+        """New observations of all the responses, drawn together, by their names."""
         means, scales, root, nu = self._moments(values, distributions)
         residuals = root @ rng.standard_normal(means.shape)
         if nu is not None:
@@ -91,6 +93,7 @@ class Correlated:
     def stan(
         self, distributions: Mapping[str, dict[str, StanValue]], rows: Rows, suffixes: Mapping[str, str]
     ) -> Fragment:
+        """The joint likelihood in the fast path."""
         count, first = len(self.submodels), self.submodels[0].name
         data = [
             Datum("vector[n_rows]", "weight", rows.outcomes[first].weights),
@@ -123,6 +126,7 @@ class Correlated:
     def readable(
         self, writer: ModelWriter, distributions: Mapping[str, dict[str, StanValue]], rows: Rows, log_lik: str
     ) -> None:
+        """Writes the joint likelihood, pointwise terms and replicates in the readable program."""
         responses = [submodel.readable(writer, distributions, rows) for submodel in self.submodels]
         y = vector_of([response.row.y for response in responses])
         mean, scales = (

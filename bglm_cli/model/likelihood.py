@@ -60,9 +60,11 @@ class Independent:
 
     @property
     def submodels(self) -> tuple[Submodel, ...]:
+        """Its one response."""
         return (self.submodel,)
 
     def log_likelihood(self, values: Array, distributions: Distributions, rows: Rows) -> Array:
+        """(S, N) from the response's family, weights applied."""
         outcome, own = rows.outcomes[self.submodel.name], distributions[self.submodel.name]
         y = own[IMPUTED].value if self.submodel.imputed else None
         density = self.submodel.response.log_likelihood(outcome, own, y)
@@ -71,12 +73,14 @@ class Independent:
     def simulate(
         self, values: Array, distributions: Distributions, rows: Rows, rng: np.random.Generator
     ) -> dict[str, Array]:
+        """New observations of the response, by its name."""
         name = self.submodel.name
         return {name: self.submodel.response.simulate(rows.outcomes[name], distributions[name], rng)}
 
     def stan(
         self, distributions: Mapping[str, dict[str, StanValue]], rows: Rows, suffixes: Mapping[str, str]
     ) -> Fragment:
+        """The response's likelihood in the fast path."""
         name = self.submodel.name
         y = distributions[name][IMPUTED].linear if self.submodel.imputed else None
         return self.submodel.response.stan(rows.outcomes[name], distributions[name], suffixes[name], y)
@@ -84,4 +88,5 @@ class Independent:
     def readable(
         self, writer: ModelWriter, distributions: Mapping[str, dict[str, StanValue]], rows: Rows, log_lik: str
     ) -> None:
+        """Writes the response's likelihood, pointwise terms and replicates in the readable program."""
         self.submodel.readable(writer, distributions, rows).write(log_lik)

@@ -28,6 +28,7 @@ class Outline:
 
     @property
     def label(self) -> str:
+        """The response's name in the names of parameters."""
         return label(self.node)
 
     @property
@@ -42,6 +43,7 @@ class Outline:
 
     @property
     def columns(self) -> dict[str, Where]:
+        """The columns on both sides, each with a place that names it."""
         left = (name for node in (self.node, *self.formula.additions) for name in variables(node))
         return dict.fromkeys(left, self.formula.where) | self.predictor_columns
 

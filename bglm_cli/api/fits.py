@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from bglm_cli.analysis.verify.result import Verification
 
 File = str | os.PathLike[str]
-Keys = Mapping[str, Any]
+Keywords = Mapping[str, Any]
 Names = str | Sequence[str]
 Method = Literal["loo", "waic", "kfold", "bridge"]
 
@@ -79,12 +79,12 @@ class Model(_Declared):
 
     def __init__(
         self,
-        spec: File | Keys | None = None,
+        spec: File | Keywords | None = None,
         *,
         data: Any = None,
         formula: Names | None = None,
         family: Names | None = None,
-        priors: Keys | None = None,
+        priors: Keywords | None = None,
         **keys: Any,
     ) -> None:
         with working():
@@ -130,7 +130,7 @@ class Model(_Declared):
 class Fit(_Declared):
     """A model with its draws, made by `fit` or `load`. No method changes its draws."""
 
-    _verification: Keys | None = None  # the JSON of the last one
+    _verification: Keywords | None = None  # the JSON of the last one
 
     def __init__(self, fitted: FittedModel, cores: int | None = None, labels: pd.Index | None = None) -> None:
         self._fitted, self._inputs, self._cores, self._labels = fitted, fitted.inputs, cores, labels
@@ -169,7 +169,7 @@ class Fit(_Declared):
         return Result(_told(found), [self._fitted], further_figures)
 
     def hypothesis(
-        self, *tests: str | Keys | Sequence[str | Keys], everything: bool = False
+        self, *tests: str | Keywords | Sequence[str | Keywords], everything: bool = False
     ) -> "Result[Hypotheses]":
         """Test statements such as "x > 0" or "x = 0", or else the spec's hypotheses.
 
@@ -189,7 +189,7 @@ class Fit(_Declared):
         *,
         slopes: str | None = None,
         by: Names | None = None,
-        at: Keys | None = None,
+        at: Keywords | None = None,
         contrast: Literal["pairwise", "reference", "consecutive"] | None = None,
         measure: Literal["difference", "ratio", "odds_ratio", "cohens_d"] | None = None,
         average: Literal["grid", "observed"] | None = None,
@@ -267,7 +267,7 @@ class Fit(_Declared):
         *,
         refit: bool = False,
         scales: float | Sequence[float] | None = None,
-        alternatives: Mapping[str, Keys] | None = None,
+        alternatives: Mapping[str, Keywords] | None = None,
         priors: Names | None = None,
     ) -> "Result[Sensitivity]":
         """How much the results owe to the priors, by power-scaling.
@@ -346,7 +346,7 @@ class Fit(_Declared):
     def _summary(self) -> Finding:
         return self._analyse("fit")
 
-    def _analyse(self, command: str, sections: Keys | None = None, **request: Any) -> Finding:
+    def _analyse(self, command: str, sections: Keywords | None = None, **request: Any) -> Finding:
         """One of the commands' analyses, with these sections in place of the spec's."""
         with working(self._cores) as runner:
             fitted = self._fitted
@@ -355,7 +355,7 @@ class Fit(_Declared):
             step = analyses.ANALYSES[command].plan(fitted.model, fitted.fit.prior_only, **request)
             return analyses.with_convergence(step(fitted, runner), [self._fitted])
 
-    def _result(self, command: str, sections: Keys | None = None, **request: Any) -> Result[Any]:
+    def _result(self, command: str, sections: Keywords | None = None, **request: Any) -> Result[Any]:
         return Result(_told(self._analyse(command, sections, **request)), [self._fitted])
 
     def __repr__(self) -> str:
@@ -366,14 +366,14 @@ class Fit(_Declared):
 
 
 def fit(
-    spec: File | Keys | None = None,
+    spec: File | Keywords | None = None,
     *,
     data: Any = None,
     formula: Names | None = None,
     family: Names | None = None,
-    priors: Keys | None = None,
+    priors: Keywords | None = None,
     name: str | None = None,
-    sampler: Keys | None = None,
+    sampler: Keywords | None = None,
     draws: int | None = None,
     chains: int | None = None,
     seed: int | None = None,
@@ -487,7 +487,7 @@ def _labels_of(frame: object) -> pd.Index | None:
     return frame.index.copy(deep=True) if isinstance(frame, pd.DataFrame) else None
 
 
-def _read(spec: File | Keys | None, keys: Keys) -> tuple[Spec, list[Any]]:
+def _read(spec: File | Keywords | None, keys: Keywords) -> tuple[Spec, list[Any]]:
     """The spec with the keywords laid over it, and the frames that stand in for its files."""
     keys, frames = _without_frames(keys)
     if isinstance(spec, str | os.PathLike):
@@ -504,7 +504,7 @@ def _read(spec: File | Keys | None, keys: Keys) -> tuple[Spec, list[Any]]:
     return read, frames or (own if read.data.paths[0].name == FRAME else [])
 
 
-def _without_frames(keys: Keys) -> tuple[Keys, list[Any]]:
+def _without_frames(keys: Keywords) -> tuple[Keywords, list[Any]]:
     """A spec is plain values, so a placeholder takes the place of its frames while it is checked."""
     data = keys.get("data")
     # A mapping is the `data` section, unless it is a table of columns.

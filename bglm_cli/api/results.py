@@ -26,23 +26,23 @@ if TYPE_CHECKING:
     from bglm_cli.analysis.predict import result as predict  # noqa: F401 (it is named in a string)
     from bglm_cli.workflow import report
 
-Value = TypeVar("Value")
+T = TypeVar("T")
 PAINTING = threading.RLock()  # matplotlib's settings, which a drawing borrows, belong to the whole process
 
 
-class Result(Generic[Value]):
+class Result(Generic[T]):
     """The outcome of an analysis. Printing it, or ending a notebook's cell with it, shows its tables."""
 
     def __init__(
         self,
         finding: Finding,
         fits: Sequence[FittedModel] = (),
-        more_figures: Callable[[Value], Iterable[Figure]] = lambda _: (),
+        more_figures: Callable[[T], Iterable[Figure]] = lambda _: (),
     ) -> None:
         self._finding, self._fits, self._more_figures = finding, fits, more_figures
 
     @property
-    def value(self) -> Value:
+    def value(self) -> T:
         """The typed result behind the tables. Its fields may change between versions."""
         return self._finding.result
 
@@ -129,7 +129,7 @@ class Result(Generic[Value]):
         return html_fragment([Heading(self._finding.title), *verdicts, *finding_blocks(self._shown, {})])
 
 
-class Predictions(Result["predict.Predictions"]):
+class Predictions(Result["predict.PredictionSummary"]):
     """A summary of each row's prediction. Its draws are made when they are asked for."""
 
     labels: pd.Index | None = None  # the index of the pandas DataFrame whose rows were predicted
@@ -170,7 +170,7 @@ class Predictions(Result["predict.Predictions"]):
 class Report:
     """A model's report, in memory."""
 
-    def __init__(self, made: "report.Report", failures: Sequence[str]) -> None:
+    def __init__(self, made: "report.PaintedReport", failures: Sequence[str]) -> None:
         assert made.background
         self._made = made
         self.methods: str = made.background.methods  # a draft of a paper's paragraph

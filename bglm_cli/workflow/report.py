@@ -38,7 +38,7 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Report:
+class PaintedReport:
     """A document and the plots in it."""
 
     document: Document
@@ -52,7 +52,7 @@ def report_model(
     formats: Sequence[str],
     cores: int,
     verified: Verified | None = None,
-) -> Report:
+) -> PaintedReport:
     """One model's report. The first part is the summary. With no `formats`, it has no plots."""
     summary, model = parts[0].finding, fitted.model
     figures = [(part.finding.figures(), "prior-" * part.on_prior) for part in parts] if formats else []
@@ -76,14 +76,14 @@ def report_model(
         verified=verified,
     )
     analyses = [Shown(p.command, p.finding, pictures) for p, pictures in zip(parts[1:], others, strict=True)]
-    return Report(
+    return PaintedReport(
         model_report(Shown("fit", summary, first | further), analyses, background), plots, background
     )
 
 
 def report_comparison(
     finding: Finding, fits: Sequence[FittedModel], formats: Sequence[str], cores: int
-) -> Report:
+) -> PaintedReport:
     """The report of one finding on several models."""
     plots = _paint([(list(finding.figures()), "")], formats, cores)
     models = [
@@ -95,7 +95,7 @@ def report_comparison(
         )
         for fitted in fits
     ]
-    return Report(comparison_report(finding, _pictures(plots[0]), models), plots)
+    return PaintedReport(comparison_report(finding, _pictures(plots[0]), models), plots)
 
 
 def _paint(

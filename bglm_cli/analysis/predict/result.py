@@ -26,7 +26,7 @@ _OWN_FIELDS = (*SUMMARY_FIELDS, "response", "category", "value", ".chain", ".ite
 
 
 @dataclass(frozen=True, eq=False)
-class Predictions(Result):
+class PredictionSummary(Result):
     """A summary for each row predicted, and for each of its responses and categories."""
 
     predictor: "Predictor"  # which gives the draws
@@ -154,7 +154,7 @@ class Predictor:
                 lines | {"value": block.draws.ravel()},
             )
 
-    def summarise(self, progress: Progress = silent) -> Predictions:
+    def summarise(self, progress: Progress = silent) -> PredictionSummary:
         """Summarise the draws block by block, so that they are never all in memory."""
         query, interval = self.query, self.copies[0].model.spec.summary.interval
         kinds = [(t.submodel.name, category) for t in query.targets for category in t.categories or (None,)]
@@ -166,7 +166,9 @@ class Predictor:
         for name in SUMMARY_FIELDS:
             by_kind = np.concatenate([block[name] for block in blocks]).reshape(-1, len(kinds))
             columns[name] = by_kind[distinct.kinds].ravel()
-        return Predictions(self, columns, notes=tuple(self._notes()), warnings=tuple(self._warnings(columns)))
+        return PredictionSummary(
+            self, columns, notes=tuple(self._notes()), warnings=tuple(self._warnings(columns))
+        )
 
     @property
     def _distinct(self) -> Distinct:

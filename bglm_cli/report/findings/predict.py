@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bglm_cli.analysis.predict.result import Predictions, Predictor
+from bglm_cli.analysis.predict.result import PredictionSummary, Predictor
 from bglm_cli.analysis.summarise import SUMMARY_FIELDS
 from bglm_cli.errors import listing
 from bglm_cli.report.finding import Figure, Finding, Table, summary_headings
@@ -24,7 +24,7 @@ _UNSEEN = {
 }
 
 
-def predict_finding(found: Predictions) -> Finding:
+def predict_finding(found: PredictionSummary) -> Finding:
     """The table and JSON of predictions. Only the first rows are printed."""
     fit, query, columns = found.predictor.copies[0], found.predictor.query, found.columns
     interval, count, facts = (
@@ -75,7 +75,7 @@ def _facts(predictor: Predictor) -> Iterator[tuple[str, str]]:
         yield "Unseen levels", f"{label} {listing(levels, 6)}: {_UNSEEN[request.new_levels]}"
 
 
-def prediction_figures(found: Predictions) -> Iterator[Figure]:
+def prediction_figures(found: PredictionSummary) -> Iterator[Figure]:
     """The intervals of the first rows, for each response."""
     columns, query = found.columns, found.predictor.query
     unit, *inputs = found.predictor.inputs

@@ -142,7 +142,7 @@ def verify(copies: Sequence[Fit], resources: Resources) -> Verification:
         starts=second.starts,
         attempts=attempts,
         unconverged=frozenset(problems),
-        notes=tuple(_notes(copies, modes)),
+        notes=tuple(_notes(copies, modes, second.starts)),
         warnings=tuple(_inconclusive(problems, len(copies))),
     )
     failures = tuple(_disagreements(found, len(copies)))
@@ -269,7 +269,9 @@ def _inconclusive(problems: dict[int, list[str]], copies: int) -> Iterator[str]:
         )
 
 
-def _notes(copies: Sequence[Fit], modes: Sequence[ComparedMode]) -> Iterator[str]:
+def _notes(copies: Sequence[Fit], modes: Sequence[ComparedMode], starts: int) -> Iterator[str]:
+    if stranded := starts * len(copies) - sum(mode.dispersed_chains for mode in modes):
+        yield f"Of the dispersed chains, {stranded} ended where there is next to no mass, and were left out."
     if any(run.attempt.path == "plain" for fit in copies for run in fit.runs):
         yield "The fit sampled the readable program too, so this checks its sampling and its modes only."
     if any(mode.weight > 0 and not mode.dispersed_chains for mode in modes):

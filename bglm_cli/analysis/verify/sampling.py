@@ -36,14 +36,15 @@ _CHEAP_WORK = 5000
 NEGLIGIBLE = 1e-5  # a weight; far below one draw's, since a mode that has not converged is weighed too light
 _FROM_FIT = 2  # chains in each of the fit's modes
 _LEAST_CHAINS = 4
+_EXTREMES = 3  # chains of each kind in a harder attempt
 _FEWEST = 100  # draws that describe a mode
 _PLAUSIBLE = 7.0  # a log ratio of rough masses
 _TOLERATED = 1e-3  # divergent transitions per draw, once the steps have been shortened
 _STREAM = 2  # a fit has stream 0, and its refits 1
-_FIRST = Settings(warmup=500, draws=500, adapt_delta=0.9)
+_FIRST = Settings(warmup=500, draws=1000, adapt_delta=0.9)
 _HARDER = (  # adapt_delta applies only after divergences
-    Settings(warmup=1000, draws=1000, thin=2, adapt_delta=0.99, max_treedepth=12),
-    Settings(warmup=1000, draws=1000, thin=8, adapt_delta=0.999, max_treedepth=12),
+    Settings(warmup=1000, draws=1000, thin=3, adapt_delta=0.99, max_treedepth=12),
+    Settings(warmup=1000, draws=1000, thin=10, adapt_delta=0.999, max_treedepth=12),
 )
 _MOST_WORK = 2e10  # gradients times rows, in an attempt after the second
 _ELEMENT = re.compile(r"(\w+)(?:\[([\d, ]+)\])?")
@@ -199,7 +200,7 @@ class SecondSampler:
         with np.errstate(all="ignore"):
             state, z = readable.state(parameters), plain.coordinates(parameters)
             compared = np.column_stack([*self._reported(found, state), state.effects])
-        statistics = found.statistics["divergent"] > 0, found.statistics["n_leapfrog"] * settings.thin
+        statistics = found.statistics["divergent"] > 0, found.statistics["n_leapfrog"]
         return self._as_sample(shape, state, z, compared, *statistics)
 
     def _as_sample(
@@ -290,15 +291,19 @@ class SecondSampler:
         return bridge_cells(self._plain.program, partition, [mode.cell], mode.sample.z, rng).estimate
 
     def _work(self, mode: SampledMode, settings: Settings) -> float:
-        """That of a harder attempt, if its steps are half as long as those of the last."""
-        return float(mode.sample.gradients.sum()) * settings.thin * self._plain.program.work
+        """That of a harder attempt, if its trajectories are as long as those of the last."""
+        iterations = 2 * _EXTREMES * (settings.warmup + settings.draws * settings.thin)
+        return float(mode.sample.gradients.mean()) * iterations * self._plain.program.work
 
     def _harder(
         self, mode: SampledMode, partition: Partition, settings: Settings, attempt: int
     ) -> SampledMode:
-        """Each chain starts where one was before, so that a disagreement between them cannot be lost."""
-        before = mode.sample.z.reshape(-1, mode.sample.z.shape[2])
-        starts = before[_evenly(max(_LEAST_CHAINS, len(mode.sample.z)), len(before))]
+        """The most typical chains go on, and the least, so that a disagreement between them is not lost."""
+        z = mode.sample.z
+        oddness = np.abs(z.mean(axis=1) - np.median(z, axis=(0, 1))) / (z.std(axis=(0, 1)) + 1e-300)
+        order = np.argsort(oddness.max(axis=1))
+        before = z[np.union1d(order[:_EXTREMES], order[-_EXTREMES:])].reshape(-1, z.shape[2])
+        starts = before[_evenly(max(_LEAST_CHAINS, len(before) // z.shape[1]), len(before))]
         if not mode.sample.divergent.any():
             settings = replace(settings, adapt_delta=_FIRST.adapt_delta if attempt == 1 else 0.95)
         found = self._run(starts, settings, (attempt, mode.cell))

@@ -22,6 +22,7 @@ MAD_TO_SD = 1.4826  # R's constant
 PROBIT_SCALE = 4 / math.sqrt(2 * math.pi)  # the normal density at 0 over the logistic
 DATA_SCALED_LINKS = (IDENTITY, LOG, INVERSE, SQRT, INVERSE_SQUARE)
 LARGEST_SHAPE = 100  # where the tail of gamma(0.01, 0.01) begins to bite
+LARGEST_RESIDUAL_SHAPE = 1000  # given the predictors; below it the answer stays that of brms
 
 Spread = Callable[[Array, Link], tuple[float | None, float]]  # a centre, if the data give one, and a scale
 
@@ -58,13 +59,19 @@ def auto_priors(
     predicted: Collection[str],
     mean_offset: float,
     typical: Mapping[str, float],
+    given_predictors: Mapping[str, float],
 ) -> dict[str, Default]:
-    """brms's priors, except where a fixed number in one would sway these data. `typical` has rough values."""
+    """brms's priors, except where a fixed number in one would sway these data.
+
+    `typical` has rough values from the response alone, and `given_predictors` from its residuals.
+    """
     if not family.discrete and family.support.lower == 0 and 0.5 <= np.mean(y == 0) < 1:
         y = y[y != 0]  # the zeros of a hurdle say nothing of the rest, and would be their median
     priors = brms_priors(family, dpars, y, predicted, mean_offset, _usable_median_and_mad)
     for dpar in (dpar for dpar in dpars if not dpar.is_mean and dpar.lower == 0 and dpar.upper == math.inf):
         link, value = family.link_of(dpar) if dpar.name in predicted else IDENTITY, typical[dpar.name]
+        if given_predictors.get(dpar.name, 0) > LARGEST_RESIDUAL_SHAPE and dpar.default_prior:
+            value = max(value, given_predictors[dpar.name])
         if link is IDENTITY:
             if dpar.default_prior and value > (1 if dpar.has_units else LARGEST_SHAPE):
                 priors[dpar.name] = priors[dpar.name].widened(value)

@@ -1,6 +1,6 @@
 """One response's likelihood: its family, its additions, and everything the other packages ask of them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from bglm_cli.families.base import Family, Moments, Shape
 from bglm_cli.families.default_priors import auto_priors, brms_priors, response_scale, rstanarm_priors
 from bglm_cli.families.dpars import Dpar, VectorParameter
 from bglm_cli.families.links import IDENTITY, Link
-from bglm_cli.families.outcome import LEFT, OBSERVED, RIGHT, GaussianForm, Outcome
+from bglm_cli.families.outcome import LEFT, OBSERVED, REAL, RIGHT, GaussianForm, Outcome
 from bglm_cli.families.reading import LABELLED_KINDS, ResponseTable, learn_categories, read_outcome
 from bglm_cli.families.registry import parse_family
 from bglm_cli.families.stan_likelihood import likelihood_fragment, row_branches
@@ -160,20 +160,39 @@ class Response:
         return start
 
     def default_priors(
-        self, outcome: Outcome, style: str, predicted: Collection[str], mean_offset: float = 0.0
+        self,
+        outcome: Outcome,
+        style: str,
+        predicted: Collection[str],
+        mean_offset: float = 0.0,
+        residuals: Callable[[Array], Array] | None = None,
     ) -> dict[str, Default]:
         """The prior of each parameter, or of its Intercept if it is a mean or in `predicted`; and of "sd".
 
         `mean_offset` is the average offset of the mean's formula, by which brms moves the Intercept's prior.
-        An ordinal family's thresholds take the prior under "mu".
+        An ordinal family's thresholds take the prior under "mu". `residuals` roughly regresses values on the
+        mean's predictors.
         """
         if style == "rstanarm":
             return rstanarm_priors(self.family, self.dpars, outcome.y, predicted)
         if style == "auto":
-            return auto_priors(
-                self.family, self.dpars, outcome.y, predicted, mean_offset, self.start(outcome)
-            )
+            rough = self.start(outcome), self._given_predictors(outcome, residuals) if residuals else {}
+            return auto_priors(self.family, self.dpars, outcome.y, predicted, mean_offset, *rough)
         return brms_priors(self.family, self.dpars, outcome.y, predicted, mean_offset)
+
+    @quietly
+    def _given_predictors(self, outcome: Outcome, residuals: Callable[[Array], Array]) -> dict[str, Any]:
+        """Rough values of a continuous family's shape, once each row is moved to the average prediction."""
+        family = self.family
+        if family.discrete or family.support is REAL or not any(each.default_prior for each in self.dpars):
+            return {}
+        linked = family.link.forward(outcome.y)
+        linked = np.where(np.isfinite(linked), linked, np.nan)  # such as the zeros of a hurdle
+        if np.isnan(linked).all():
+            return {}
+        moved = family.link.inverse(np.nanmean(linked) + residuals(linked))
+        kept = np.isfinite(moved) & family.support.contains(moved)
+        return self.start(replace(outcome, y=moved).take(kept)) if kept.sum() > 1 else {}
 
     def link_scale(self, outcome: Outcome) -> float:
         """A typical spread of the response on the scale of its linear predictor."""

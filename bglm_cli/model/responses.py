@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from bglm_cli.model.rows import LAGGED_SERIES, ROW, Unit
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.priors.keys import Default, Key
 from bglm_cli.terms.builder import ModelBuilder, Site
-from bglm_cli.terms.linear import Linear, Offset, build_linear
+from bglm_cli.terms.linear import Linear, Offset, build_linear, rough_residuals
 from bglm_cli.terms.missing import add_missing_values
 from bglm_cli.terms.nonlinear import Expression, read_expression
 from bglm_cli.terms.parameters import Parameter, Quantity
@@ -76,7 +77,9 @@ def _build_submodel(
     starts = response.start(outcome)
     offsets = () if outline.nlpars else expand(main.right).offsets
     mean_offset = sum(float(numbers(node, builder.frame, builder.learned).mean()) for node in offsets)
-    defaults = response.default_priors(outcome, builder.spec.default_priors, formulas.keys(), mean_offset)
+    residuals = None if outline.nlpars else partial(rough_residuals, expand(main.right), builder)
+    style = builder.spec.default_priors
+    defaults = response.default_priors(outcome, style, formulas.keys(), mean_offset, residuals)
     scalars: dict[str, int] = {}
     for dpar in response.dpars:
         if dpar.name not in formulas and dpar.fixed is None:

@@ -8,11 +8,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bglm_cli.arrays import Array
+from bglm_cli.data.design import design_matrix
 from bglm_cli.data.expressions import numbers
+from bglm_cli.data.grouping import group_codes
 from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Call, Node
-from bglm_cli.formula.terms import RightSide, term_label
+from bglm_cli.formula.terms import RightSide, Term, term_label
 from bglm_cli.formula.walk import variables
 from bglm_cli.stan.syntax import Expr, literal, total_of
 from bglm_cli.terms.autoregression import Autoregression, build_autoregression
@@ -108,12 +111,11 @@ class Linear:
 def build_linear(right: RightSide, site: Site, builder: ModelBuilder) -> Linear:
     """Build each term of a right side, which adds their parameters to the builder."""
     _refuse_misplaced(right)
-    ordinary = tuple(term for term in right.terms if not any(is_call(node, *_SPECIAL) for node in term))
     products = [term for term in right.terms if any(is_call(node, *FACTORS) for node in term)]
     calls = [term[0] for term in right.terms if isinstance(term[0], Call)]
-    if builder.spec.default_priors == "auto" and (distance := _distance_to_zero(products, builder)) > 1:
+    if builder.spec.default_priors != "brms" and (distance := _distance_to_zero(products, builder)) > 1:
         site = replace(site, intercept_prior=site.intercept_prior.widened(distance))
-    terms: list[PredictorTerm] = [build_population(replace(right, terms=ordinary), site, builder)]
+    terms: list[PredictorTerm] = [build_population(replace(right, terms=_ordinary(right)), site, builder)]
     terms += [build_products(products, FACTORS, site, builder)] if products else []
     terms += [build_smooth(call, site, builder) for call in calls if call.function in SMOOTHS]
     terms += [Offset(expression) for expression in right.offsets]
@@ -121,6 +123,32 @@ def build_linear(right: RightSide, site: Site, builder: ModelBuilder) -> Linear:
     close_shrinkages(site, builder)
     lags = [build_autoregression(call, site, builder) for call in calls if call.function == "ar"]
     return Linear(tuple(terms), None if site.omits_intercept else site.start, lags[0] if lags else None)
+
+
+def rough_residuals(right: RightSide, builder: ModelBuilder, values: Array) -> Array:
+    """(N,) what least squares on the ordinary terms, offsets and group intercepts leaves of `values`.
+
+    They are widened for the degrees of freedom used. They are NaN where a value is, or if too few are left.
+    """
+    frame, learned, known = builder.frame, builder.learned, ~np.isnan(values)
+    design = design_matrix(_ordinary(right), right.has_intercept, frame, learned, builder.contrasts)
+    offset = sum(numbers(node, frame, learned) for node in right.offsets)
+    table = pd.DataFrame(np.column_stack([values - offset, design.matrix])[known])
+    table, used = table - table.mean(), 1
+    for group in right.groups:
+        groups = table.groupby(group_codes(group.grouping, frame, learned).codes[known])
+        if groups.ngroups <= len(table) / 2:
+            table, used = table - groups.transform("mean"), used + groups.ngroups - 1
+    y, x = table.to_numpy()[:, 0], table.to_numpy()[:, 1:]
+    slopes, _, rank, _ = np.linalg.lstsq(x, y)
+    residuals, left = np.full(len(values), np.nan), len(y) - used - rank
+    if left > 2:
+        residuals[known] = (y - x @ slopes) * math.sqrt(len(y) / left)
+    return residuals
+
+
+def _ordinary(right: RightSide) -> tuple[Term, ...]:
+    return tuple(term for term in right.terms if not any(is_call(node, *_SPECIAL) for node in term))
 
 
 def _distance_to_zero(products: Sequence[tuple[Node, ...]], builder: ModelBuilder) -> float:

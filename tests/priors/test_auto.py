@@ -99,3 +99,24 @@ def test_an_unstated_slab_follows_a_response_in_small_units():
 )
 def test_a_prior_knows_whether_the_data_centred_it(formula, family, keys, taken):
     assert priors(formula, family, **keys)["Intercept_centered"].from_data == taken
+
+
+@pytest.mark.parametrize("right", ["x", "offset(x / 4) + (1 | g)"])
+@pytest.mark.parametrize(("family", "name"), [("gamma", "shape"), ("beta", "phi")])
+@pytest.mark.parametrize("truth", [150, 20_000])
+def test_a_shape_that_is_huge_only_given_the_predictors_is_left_to_the_data(right, family, name, truth):
+    rng = np.random.default_rng(3)
+    linked = TABLE.x / 4 + ("g" in right) * rng.normal(0, 0.3, 40)[TABLE.g.factorize()[0]]
+    share = 1 / (1 + np.exp(-linked))
+    draws = {
+        "gamma": rng.gamma(truth, np.exp(linked) / truth),
+        "beta": rng.beta(share * truth, (1 - share) * truth),
+    }
+    model = model_of(TABLE.assign(y=draws[family]), f"y ~ {right}", family=family)
+    prior = next(each.prior for each in model.parameters if each.name == name)
+    assert prior.text == ("gamma(0.01, 0.01)" if truth < 1000 else "gamma(0.01, 1e-06)")
+
+
+def test_rstanarm_leaves_room_for_the_intercept_of_an_uncentred_predictor():
+    near, far = (priors(f"y ~ me({x}, se)", style="rstanarm")["Intercept_centered"] for x in ("x", "height"))
+    assert far.arguments[1] == pytest.approx(10 * near.arguments[1], rel=1e-4)

@@ -18,7 +18,7 @@ from bglm_cli.data.levels import used_levels
 from bglm_cli.data.vectors import Vector, row_words, to_factor, with_levels
 from bglm_cli.errors import InputError, listing
 from bglm_cli.formula.deparse import deparse, label
-from bglm_cli.formula.syntax import Node
+from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.formula.terms import Term, term_label
 
 
@@ -117,12 +117,19 @@ def _plan(
             vector, rest, contrast = vectors[node], whole - bit[node], None
             if vector.kind == "factor":
                 if has_constant and (rest in earlier or any(rest & other == rest for other in earlier)):
-                    contrast = contrasts.get(label(node)) or default_contrasts(vector.ordered)
+                    contrast = chosen_contrasts(node, contrasts) or default_contrasts(vector.ordered)
                 has_constant = True
             parts.append(TermVariable(node, vector, contrast))
         earlier.add(whole)
         plan.append(parts)
     return plan
+
+
+def chosen_contrasts(node: Node, contrasts: Mapping[str, ContrastChoice]) -> ContrastChoice | None:
+    """Those of the column itself. As in R, as.factor() keeps them, and factor() makes a new factor."""
+    if isinstance(node, Call) and node.function == "as.factor" and node.arguments:
+        node = node.arguments[0]
+    return contrasts.get(label(node))
 
 
 def _fill(block: Array, parts: list[TermVariable]) -> list[str]:

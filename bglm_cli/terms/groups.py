@@ -1,14 +1,14 @@
 """Group-level terms: (1 + x | g), (x || g) and (1 | id | g)."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.design import design_matrix
+from bglm_cli.data.design import TermVariable, design_matrix
 from bglm_cli.data.grouping import group_codes
 from bglm_cli.errors import InputError
 from bglm_cli.formula.terms import GroupTerm
@@ -77,17 +77,19 @@ class Group:
 
     term: GroupTerm
     coefficients: tuple[Varying, ...]
+    parts: tuple[tuple[TermVariable, ...], ...] = field(compare=False)  # of each term whose slopes vary
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
         block = encoder.blocks[self.term.label]
-        _, covariates = _covariates(self.term, frame, encoder)
+        _, covariates, _ = _covariates(self.term, frame, encoder)
         coded = group_codes(self.term.grouping, frame, encoder.learned)
         positions = tuple(block.coefficients.index(varying) for varying in self.coefficients)
         part = GroupColumns(block, positions, covariates, coded.codes, coded.new_levels)
         return Columns(no_columns(frame), effects=(part,))
 
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
-        block, (names, covariates) = encoder.blocks[self.term.label], _covariates(self.term, frame, encoder)
+        block = encoder.blocks[self.term.label]
+        names, covariates, _ = _covariates(self.term, frame, encoder)
         codes = group_codes(self.term.grouping, frame, encoder.learned).codes
         # Only their number is written: the labels may identify people.
         count = writer.datum("int<lower=1>", f"N_{block.label}", len(block.levels))
@@ -101,11 +103,11 @@ class Group:
 
 def _covariates(
     term: GroupTerm, frame: pd.DataFrame, source: Encoder | ModelBuilder
-) -> tuple[list[str], Array]:
+) -> tuple[list[str], Array, tuple[tuple[TermVariable, ...], ...]]:
     has_ones = term.effects.has_intercept
     design = design_matrix(term.effects.terms, has_ones, frame, source.learned, source.contrasts)
     ones = np.ones((len(frame), int(has_ones)))
-    return ["Intercept"] * has_ones + list(design.names), np.hstack([ones, design.matrix])
+    return ["Intercept"] * has_ones + list(design.names), np.hstack([ones, design.matrix]), design.parts
 
 
 def build_group(term: GroupTerm, site: Site, builder: ModelBuilder) -> Group:
@@ -116,7 +118,7 @@ def build_group(term: GroupTerm, site: Site, builder: ModelBuilder) -> Group:
     if builder.shared.setdefault(("cov", term.label), covariance_file(term)) != covariance_file(term):
         remedy = f"Give every term for {term.label} the same cov, or derive a copy of it for the others."
         raise InputError(f"the terms for {term.label} have different covariances", term.where, remedy)
-    names, covariates = _covariates(term, builder.frame, builder)
+    names, covariates, parts = _covariates(term, builder.frame, builder)
     coefficients = tuple(
         _add_sd(term.label, name, column, site, builder)
         for name, column in zip(names, covariates.T, strict=True)
@@ -124,7 +126,7 @@ def build_group(term: GroupTerm, site: Site, builder: ModelBuilder) -> Group:
     for varying in coefficients:
         correlated_with = (term.shared_id or coefficients[0]) if term.correlated else varying
         pending.sets.setdefault(correlated_with, []).append(varying)
-    return Group(term, coefficients)
+    return Group(term, coefficients, parts)
 
 
 def default_sd_prior(columns: Array, site: Site, builder: ModelBuilder) -> tuple[Default, float]:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from bglm_cli.analysis.summary.coefficients import coefficients, ratio_notes, ropes
+from bglm_cli.analysis.summary.description import describe_model
 from bglm_cli.analysis.summary.r_squared import has_r2
 from tests.models import grouped_table, model_of
 
@@ -116,3 +117,24 @@ def test_a_meta_analysis_has_no_r2():
     plain, pooled = (model(f"y{added} ~ x + (1 | g)", "gaussian") for added in ("", " | se(se)"))
     assert has_r2(plain, *plain.submodels)
     assert not has_r2(pooled, *pooled.submodels)
+
+
+@pytest.mark.parametrize(
+    ("right", "contrasts"),
+    [
+        ("(0 + f | g)", "none"),
+        ("(f | g)", "treatment"),
+        ("f + (0 + f | g)", "treatment"),
+        ("s(x, by = f)", "none"),
+        ("f + s(x, by = f)", "treatment"),
+        ("mo(t) * f", "treatment"),
+    ],
+)
+def test_a_factor_has_a_reference_only_if_a_term_gives_it_one(right, contrasts):
+    assert describe_model(model(f"yes ~ {right}")).factors["f"].contrasts == contrasts
+
+
+def test_as_factor_keeps_the_contrasts_of_a_column_and_factor_does_not():
+    data = {"factors": {"f": {"contrasts": "sum"}}}
+    assert "b_as.factor(f)1" in coefficients(model("yes ~ as.factor(f)", data=data))
+    assert "b_factor(f)b" in coefficients(model("yes ~ factor(f)", data=data))

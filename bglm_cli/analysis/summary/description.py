@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.contrasts import default_contrasts
+from bglm_cli.data.design import TermVariable
 from bglm_cli.families.outcome import INTERVAL, LEFT, OBSERVED, RIGHT
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.posterior.population import group_parts
+from bglm_cli.terms.groups import Group
+from bglm_cli.terms.population import Population
+from bglm_cli.terms.products import Products
+from bglm_cli.terms.smooth import Smooth
 
 
 @dataclass(frozen=True)
@@ -104,15 +108,23 @@ def _response(model: Model, submodel: Submodel) -> ResponseDescription:
 
 
 def _factors(model: Model) -> Iterator[tuple[str, FactorCoding]]:
-    designs = (p.population.design for p in model.predictors.values() if p.population)
-    parts = [part for design in designs for term in design.parts for part in term]
-    cells = {deparse(p.node) for p in parts} - {deparse(p.node) for p in parts if p.contrast is not None}
+    """A factor has contrasts if any term gives it them."""
+    used = {deparse(part.node): part.contrast for part in _term_variables(model) if part.contrast is not None}
+    smooths = (term for p in model.predictors.values() for term in p.terms if isinstance(term, Smooth))
+    splitters = {deparse(by) for smooth in smooths if (by := dict(smooth.call.keywords).get("by"))}
     for name, factor in model.learned.factors.items():
-        if factor and name in cells:
-            yield name, FactorCoding(factor["levels"], "none")
-        elif factor:
-            coding = model.encoder.contrasts.get(name.strip("`")) or default_contrasts(factor["ordered"])
+        if factor:
+            # The first level of an ordered factor has no curve of its own.
+            coding = used.get(name, "treatment" if factor["ordered"] and name in splitters else "none")
             yield name, FactorCoding(factor["levels"], coding if isinstance(coding, str) else "custom")
+
+
+def _term_variables(model: Model) -> Iterator[TermVariable]:
+    for term in (term for predictor in model.predictors.values() for term in predictor.terms):
+        if isinstance(term, Population):
+            yield from chain(*term.design.parts)
+        elif isinstance(term, Products | Group):
+            yield from chain(*term.parts)
 
 
 def _groupings(model: Model) -> dict[str, Array]:

@@ -283,6 +283,10 @@ class TestObservedAverage:
         for value, rows in TRIAL.groupby(column):
             assert_allclose(found[f"e[{value}]"], risk(rows))
 
+    def test_subgroups_are_compared_when_no_column_is_set(self, observed):
+        found, risk = observed(means=1, by="sex", contrast="reference")
+        assert_allclose(found["e[1 - 0]"], risk(TRIAL[TRIAL.sex == 1]) - risk(TRIAL[TRIAL.sex == 0]))
+
     def test_means_are_set_on_every_row_of_each_subgroup_that_occurs(self, observed):
         found, risk = observed(means="sex", by=["urban", "site"], contrast="reference")
         rows = TRIAL[TRIAL.site == "r"]

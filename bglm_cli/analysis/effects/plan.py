@@ -84,7 +84,7 @@ def plan_contrasts(estimand: Estimand) -> Contrasts | None:
     if not effect.contrast:
         return None
     _check_measure(estimand)
-    compared = effect.by if effect.slopes else effect.focal
+    compared = effect.by if effect.slopes else effect.focal or effect.by
     strata = defaultdict(list)
     within = grid.cells[[key for key in grid.keys if key not in compared]]
     for cell, (_, *values) in enumerate(within.itertuples()):

@@ -140,7 +140,7 @@ def _model_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterato
 
 
 def _sampler_changes(saved: SavedFit, sampler: SamplerSpec) -> Iterator[str]:
-    before = SamplerSpec(**saved.manifest["spec"]["sampler"]).model_dump()
+    before = SamplerSpec().model_dump() | saved.manifest["spec"]["sampler"]  # unchecked: 0.2.0 took any seed
     now = sampler.model_dump()
     if now["draws"] == before["draws"] + saved.manifest["extended"]:
         now["draws"] = before["draws"]  # an extended fit answers to its first length and to its whole

@@ -56,3 +56,13 @@ def test_only_a_fit_of_format_1_is_stale_for_missing_a_mode(kept, monkeypatch, r
     monkeypatch.setattr("bglm_cli.program.modes.misses_a_mode", lambda model, values: True)
     ran = kept.bglm("fit", "model.yaml", "--out", "saved", "--no-fit", "--no-plots", status=None)
     assert (ran.status == 2 and "missed a mode" in ran.stderr) == (request.node.callspec.params["kept"] == 1)
+
+
+def test_a_fit_whose_seed_is_no_longer_allowed_is_stale(project):
+    shutil.copytree(KEPT / "format-1", project.path, dirs_exist_ok=True)
+    path = project / "saved/model/fits/1/manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["spec"]["sampler"]["seed"] = 10**23
+    path.write_text(json.dumps(manifest))
+    ran = project.bglm("fit", "model.yaml", "--out", "saved", "--no-fit", "--no-plots", status=2)
+    assert "sampler.seed" in ran.stderr

@@ -112,3 +112,19 @@ def test_a_level_dirichlet_and_a_horseshoe_have_no_conflict_with_a_strong_signal
     assert bglm("fit", model, "--json", "--no-plots", status=None).json["prior_conflicts"] == []
     found = bglm("sensitivity", model, "--json", "--no-plots", status=None).json["parameters"]
     assert not [row["name"] for row in found if row["diagnosis"]]
+
+
+@pytest.mark.parametrize(("eta", "matters"), [(1, False), (4, True)])
+def test_only_a_peaked_lkj_prior_moves_a_strong_correlation(spec, project, sensitivity, eta, matters):
+    rng = np.random.default_rng(5)
+    x, g, effects = np.tile([-1, 0, 1], 12), np.repeat(np.arange(12), 3), rng.normal(size=(2, 12))
+    y = effects[0, g] + (effects[0, g] + 0.4 * effects[1, g]) * x + 0.2 * rng.normal(size=36)
+    project.write(
+        "slopes.csv", "y,x,g\n" + "".join(f"{a},{b},{c}\n" for a, b, c in zip(y, x, g, strict=True))
+    )
+    model = spec("y ~ x + (x | g)", rest="sensitivity: {priors: [cor]}", data="slopes.csv", cor=f"lkj({eta})")
+    if matters:
+        found = {row["name"]: row["diagnosis"] for row in sensitivity(model)["parameters"]}
+        assert found["cor_g__Intercept__x"] == "prior-data conflict"
+    else:
+        assert not any(row["diagnosis"] for row in sensitivity(model)["parameters"])

@@ -50,6 +50,7 @@ class Family:
     support: ClassVar[Support] = REAL
     additions: ClassVar[tuple[str, ...]] = CONTINUOUS_ADDITIONS
     on_log_scale: ClassVar[bool] = False  # mu and sigma describe log(y)
+    is_lifetime: ClassVar[bool] = False  # y is a time to an event, even if no row is censored
     has_residuals: ClassVar[bool] = False  # y is mu plus sigma times a normal or t, as rescor and ar() need
     # Links under which the log density is concave in the means' predictors and any thresholds (Pratt 1981).
     log_concave_links: ClassVar[tuple[str, ...]] = ()

@@ -25,6 +25,7 @@ class Exponential(Family):
     log_concave_links = ("log", "inverse")
     parameters = (dpars.POSITIVE_MEAN,)
     support = POSITIVE
+    is_lifetime = True
 
     def log_density(self, y: Array, p: Values) -> Array:
         return self.log_survival(y, p) - p["mu"].log

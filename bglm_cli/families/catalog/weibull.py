@@ -32,6 +32,7 @@ class Weibull(Family):
     log_concave_links = ("log",)
     parameters = (dpars.POSITIVE_MEAN, dpars.positive("shape", "above 1, the hazard rises with time"))
     support = POSITIVE
+    is_lifetime = True
 
     def log_density(self, y: Array, p: Values) -> Array:
         log_hazard = _log_hazard(y, p)

@@ -12,7 +12,7 @@ from bglm_cli.data.columns.inference import kind_of
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.files.table import tidy
 from bglm_cli.data.levels import as_factor
-from bglm_cli.errors import InputError, Where, listing, suggest
+from bglm_cli.errors import InputError, Where, listing, setting, suggest
 from bglm_cli.spec.data import FactorSpec
 
 _LOGICALS = {"true": True, "t": True, "false": False, "f": False}
@@ -41,7 +41,8 @@ def declare(
         index = int((recoded == -2).argmax())
         value = str(found.iloc[index])
         problem = f"{quoted(value)} is not among the levels declared for '{values.name}'"
-        remedy = f"{suggest(value, factor.levels)} Add it, filter it out, or list it in data.missing."
+        as_missing = setting("data.missing", {values.name: [value]})
+        remedy = f"{suggest(value, factor.levels)} Add it, filter it out, or set {as_missing}."
         at = f" ({Where(declared_at.file, declared_at.line)})" if declared_at.file else ""
         raise InputError(f"{problem}{at}.", place(values.index[index]), remedy)
     return pd.Series(

@@ -29,7 +29,7 @@ from bglm_cli.families.outcome import (
 )
 from bglm_cli.families.registry import all_families
 from bglm_cli.families.windows import censoring_window
-from bglm_cli.formula.deparse import deparse
+from bglm_cli.formula.deparse import deparse, label
 from bglm_cli.formula.syntax import Call, Name, Node
 from bglm_cli.formula.walk import variables
 
@@ -176,7 +176,9 @@ def _refuse_far_category(y: Array, node: Node, rows: ResponseTable) -> None:
         is_filled = (seen <= top).sum() >= 0.7 * top and (y <= top).sum() >= max(2 * top, 0.8 * len(y))
         if is_filled and following - top > max(3, top / 2):
             rule = f"the other ratings run from {seen[0]:g} to {top:g}, so it looks like a slip or a code"
-            remedy = f"Correct it or list it under data.missing. If the scale does reach {seen[-1]:g}, "
+            codes = {label(node): [int(code) for code in seen[seen > top]]}
+            way = f"set {setting('data.missing', codes)}" if isinstance(node, Name) else "filter it out"
+            remedy = f"Correct it or {way}. If the scale does reach {seen[-1]:g}, "
             remedy += f"write {deparse(node)} | thres({seen[-1] - 1:g})."
             rows.require(y <= top, node, y, rule, remedy)
 

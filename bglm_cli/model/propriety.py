@@ -81,7 +81,7 @@ def check_residual_variation(model: Model) -> None:
                 group = part.block.label
                 raise InputError(
                     f"{submodel.name} only repeats one value within each level of '{group}', "
-                    "so no residual variation is left to estimate",
+                    "so no residual variation is left to estimate.",
                     submodel.outline.formula.where,
                     f"Keep one row for each level of '{group}' and remove its group term, "
                     "or use a response that was measured on each row.",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bglm_cli.arrays import Array
-from bglm_cli.errors import listing
+from bglm_cli.errors import listing, setting
 from bglm_cli.posterior.convergence import FEWEST_DRAWS, convergence
 from bglm_cli.posterior.fit import Fit, Part, Transitions
 from bglm_cli.spec.checks import ConvergenceSpec
@@ -229,7 +229,7 @@ def _named(fit: Fit, names: Sequence[str], flagged: Array) -> str:
 def _tree_depth(count: int, limit: int) -> ConvergenceCheck:
     advice = (
         f"{count:,} transitions reached the tree depth limit of {limit}. That costs speed, not validity. "
-        "Raise sampler.max_treedepth, or give tighter priors."
+        f"Set {setting('sampler.max_treedepth', limit + 2)}, or give tighter priors."
     )
     return _judge("Tree depth limit hits", count, 0, count > 0, "warning", advice)
 

@@ -87,6 +87,8 @@ def test_contrasts_are_read_from_their_matrix(contrasts, name, text, baseline):
         ("time | cens(rare) ~ x", "lognormal", "b_x", "time ratio", "time"),
         (["time | cens(rare) ~ x", "shape ~ x"], "weibull", "b_x", "mean ratio", "time"),
         ("time | cens(-rare) ~ x", "lognormal", "b_x", "median ratio", "time"),
+        ("time ~ x", "weibull", "b_x", "time ratio", "time"),
+        ("time | cens(-rare) ~ x", "exponential", "b_x", "time ratio", "time"),
         ("time ~ x", "gamma", "b_x", "mean ratio", "time"),
         (["y ~ 1", "sigma ~ x"], "gaussian", "b_sigma_x", "ratio", "sigma (standard deviation)"),
         ("f ~ x", "categorical", "b_muc_x", "odds ratio", "f = c against a"),

@@ -91,7 +91,8 @@ def scale_of(model: Model, scope: Scope) -> Scale | None:
         subject += ", where disc = 1"
     is_followed_up = outcome.censoring is not None and np.isin(outcome.censoring, (RIGHT, INTERVAL)).any()
     is_positive = family.support.lower == 0 and family.support.upper == np.inf and not family.discrete
-    is_time = bool(link == "log" and is_followed_up and is_positive and len(submodel.predicted) == 1)
+    is_lifetime = family.is_lifetime or is_followed_up and is_positive
+    is_time = bool(link == "log" and is_lifetime and len(submodel.predicted) == 1)
     return Scale(subject + ", before truncation" * outcome.truncated, link, measure, is_time)
 
 

@@ -52,7 +52,6 @@ class PredictiveSpec(Section):
     @property
     def kind(self) -> str:
         """The type of check, whether or not it is grouped."""
-        """The type without `_grouped`."""
         return self.type.removesuffix(GROUPED)
 
     @model_validator(mode="after")

@@ -27,7 +27,7 @@ def load_spec(
     """
     path = _located(str(path), Path.cwd())
     entry, files = _read_chain(path, NOWHERE, ())
-    entry = _overridden(_changed(entry, changes), overrides)
+    entry = _changed(entry, changes, overrides)
     return validate({"name": path.stem, **plain(entry)}, Origin(path, files[1:], dict(places(entry))))
 
 
@@ -39,7 +39,7 @@ def spec_from_mapping(
 ) -> Spec:
     """A spec from plain values, with its paths relative to `folder`."""
     entry, parents = _inherit(_entry(mapping), Path(folder).absolute(), ())
-    return validate(plain(_overridden(_changed(entry, changes), overrides)), Origin(None, parents))
+    return validate(plain(_changed(entry, changes, overrides)), Origin(None, parents))
 
 
 def with_sections(spec: Spec, sections: Mapping[str, Any]) -> Spec:
@@ -56,20 +56,18 @@ def spec_to_mapping(spec: Spec) -> dict[str, Any]:
     return spec.model_dump(mode="json", exclude_none=True)
 
 
-def _changed(entry: Entry, changes: Mapping[str, Any] | None) -> Entry:
+def _changed(entry: Entry, changes: Mapping[str, Any] | None, overrides: Sequence[str]) -> Entry:
     for key, value in (changes or {}).items():
         if key == "extends":
             raise InputError("Only one spec can be extended.", Where(key=key), "Write it in the spec itself.")
-        change = _prepared(nested_entry(key, _entry(value), entry), Path.cwd())
-        entry = replace(merge(entry, change), where=entry.where)
-    return entry
-
-
-def _overridden(entry: Entry, overrides: Sequence[str]) -> Entry:
+        entry = _overlaid(entry, nested_entry(key, _entry(value), entry), Path.cwd())
     for setting in overrides:
-        change = _prepared(override_entry(setting, entry), Path.cwd())
-        entry = replace(merge(entry, change), where=entry.where)
+        entry = _overlaid(entry, override_entry(setting, entry), Path.cwd())
     return entry
+
+
+def _overlaid(entry: Entry, change: Entry, folder: Path) -> Entry:
+    return replace(merge(entry, _prepared(change, folder)), where=entry.where)
 
 
 def _entry(value: Any) -> Entry:
@@ -113,9 +111,7 @@ def _inherit(entry: Entry, folder: Path, children: tuple[Path, ...]) -> tuple[En
     entry = _prepared(_without(entry, *dotted), folder)
     merged, files = _with_parent(entry, folder, children)
     for key, child in dotted.items():  # `data.skip: 2`, as remedies print it, acts as --set does
-        merged = replace(
-            merge(merged, _prepared(nested_entry(key, child, merged), folder)), where=merged.where
-        )
+        merged = _overlaid(merged, nested_entry(key, child, merged), folder)
     return merged, files
 
 

@@ -4,7 +4,7 @@ This is brms's default form: the likelihood is conditional on the earlier rows, 
 residuals behind it. Gaps in `time` are not counted.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy import sparse
 from bglm_cli.arrays import Array
 from bglm_cli.data.expressions import evaluate, numbers
 from bglm_cli.data.grouping import group_codes
+from bglm_cli.data.vectors import row_words
 from bglm_cli.formula.deparse import label
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.formula.walk import operands
@@ -84,17 +85,14 @@ class Autoregression:
 
     def columns(self, mean: Columns, frame: pd.DataFrame, encoder: Encoder) -> Columns:
         """The lags of these rows, given the sum of the predictor's other terms."""
-        order, series = self._order(frame, encoder)
-        y, n_effects = (
-            numbers(self.response, frame, encoder.learned),
-            sum(b.size for b in encoder.blocks.values()),
-        )
-        lags = []
-        for lag, coefficient in enumerate(self.coefficients, 1):
-            exists, earlier = np.zeros(len(frame)), np.arange(len(frame))
-            exists[order[lag:]] = series[lag:] == series[:-lag]
-            earlier[order[lag:]] = order[:-lag]
-            lags.append(Lag(coefficient, exists, y[earlier], mean.take(earlier), n_effects))
+        y = numbers(self.response, frame, encoder.learned)
+        n_effects = sum(block.size for block in encoder.blocks.values())
+        lags = [
+            Lag(coefficient, exists, y[earlier], mean.take(earlier), n_effects)
+            for coefficient, (exists, earlier) in zip(
+                self.coefficients, self._lags(frame, encoder), strict=True
+            )
+        ]
         return Columns(no_columns(frame), specials=tuple(lags))
 
     def series(self, frame: pd.DataFrame, encoder: Encoder) -> Array:
@@ -107,10 +105,9 @@ class Autoregression:
         self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder, text: str, mean: Expr
     ) -> Expr:
         """The predictor named after `text` in the readable program, given the sum of its other terms."""
-        order, series = self._order(frame, encoder)
-        earlier = np.zeros((len(frame), len(self.coefficients)), int)
-        for lag in range(1, len(self.coefficients) + 1):
-            earlier[order[lag:], lag - 1] = np.where(series[lag:] == series[:-lag], order[:-lag] + 1, 0)
+        earlier = np.column_stack(
+            [np.where(exists, rows + 1, 0) for exists, rows in self._lags(frame, encoder)]
+        )
         n, count = writer.row, len(self.coefficients)
         stan_type = f"array[{writer.n_rows}, {count}] int<lower=0, upper={writer.n_rows}>"
         before = writer.datum(
@@ -127,6 +124,15 @@ class Autoregression:
         writer.transformed += writer.for_each_row(loop(lag_name, f"1:{count}", step))
         return mu
 
+    def _lags(self, frame: pd.DataFrame, encoder: Encoder) -> Iterator[tuple[Array, Array]]:
+        """For each lag, (N,) ones where a row's series reaches so far back, and the (N,) rows there."""
+        order, series = self._order(frame, encoder)
+        for lag in range(1, len(self.coefficients) + 1):
+            exists, earlier = np.zeros(len(frame)), np.arange(len(frame))
+            exists[order[lag:]] = series[lag:] == series[:-lag]
+            earlier[order[lag:]] = order[:-lag]
+            yield exists, earlier
+
     def _order(self, frame: pd.DataFrame, encoder: Encoder) -> tuple[Array, Array]:
         """The rows in order of series and time, and their series."""
         nodes, time, series = self.settings.nodes, np.arange(len(frame)), self.series(frame, encoder)
@@ -138,9 +144,9 @@ class Autoregression:
             time = numbers(nodes["time"], frame, encoder.learned)
         order = np.lexsort([time, series])
         if (tied := (np.diff(time[order]) == 0) & (np.diff(series[order]) == 0)).any():
-            first, second = frame.index[order[tied.argmax() :][:2]]
+            first, second = (row_words(frame, row) for row in order[tied.argmax() :][:2])
             remedy = "Name the column that tells the series apart: ar(time, gr = subject)."
-            raise self.settings.error(f"lines {first} and {second} of the data have the same time", remedy)
+            raise self.settings.error(f"{first} and {second} of the data have the same time", remedy)
         return order, series[order]
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.expressions import numbers
+from bglm_cli.data.vectors import row_words
 from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import label
 from bglm_cli.formula.walk import variables
@@ -64,7 +65,7 @@ def with_drawn_true_values(model: Model, rows: Rows, frame: pd.DataFrame) -> Row
     measured = np.column_stack([numbers(each.variable, frame, model.learned) for each in noisy])
     errors = np.column_stack([numbers(each.error, frame, model.learned) for each in noisy])
     for row, column in np.argwhere(errors < 0)[:1]:
-        problem = f"{label(noisy[column].error)} is {errors[row, column]:g} on line {abs(frame.index[row])}."
+        problem = f"{label(noisy[column].error)} is {errors[row, column]:g} on {row_words(frame, row)}."
         raise InputError(problem, remedy="It is a standard deviation. Write 0 for an exact value.")
 
     def drawn(column: int, state: State, positions: Array, _: Array) -> Array:

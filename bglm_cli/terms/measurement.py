@@ -13,6 +13,7 @@ from scipy import sparse
 from bglm_cli.arrays import Array
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.expressions import numbers
+from bglm_cli.data.vectors import row_words
 from bglm_cli.formula.deparse import deparse, label
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.priors.keys import Default, Key
@@ -136,7 +137,7 @@ def _add_true_values(settings: CallArguments, builder: ModelBuilder) -> Measured
     variable, error, frame = settings.nodes["x"], settings.nodes["sdx"], builder.frame
     x, sdx = numbers(variable, frame, builder.learned), numbers(error, frame, builder.learned)
     if (sdx <= 0).any():
-        problem = f"the error is {sdx.min():g} on line {frame.index[sdx.argmin()]} of the data"
+        problem = f"the error is {sdx.min():g} on {row_words(frame, int(sdx.argmin()))} of the data"
         raise settings.error(problem, "It is a standard deviation, and must be above 0.")
     own, unit, indices = f"me{label(variable)}", float(x.std()) or 1.0, []
     is_proper = builder.spec.default_priors == "rstanarm"

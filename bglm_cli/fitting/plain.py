@@ -43,7 +43,7 @@ class PlainProgram:
         with np.errstate(divide="ignore"):
             theta = self.program.space.unconstrain(state.values)
         theta = np.nan_to_num(theta, posinf=_FARTHEST, neginf=-_FARTHEST)
-        parts = [(theta - geometry.centre) @ geometry.rotation / (geometry.rotation**2).sum(axis=0)]
+        parts = [geometry.scalars_at(theta)]
         effects = decorrelate_levels(blocks, state.effects)
         for block in blocks:  # the geometry has effects = R'^-1 z, where R R' is their prior precision
             root = np.linalg.cholesky(block.covariance.precision(state.values))

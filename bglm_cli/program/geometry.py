@@ -101,6 +101,10 @@ class Geometry:
             log_jacobian -= log_determinants(roots).sum(axis=1)
         return State(values, x[:, n_parameters:]), log_jacobian
 
+    def scalars_at(self, theta: Array) -> Array:
+        """The scalars of z at (S, P) theta, for a geometry with no warps and an orthogonal rotation."""
+        return (theta - self.centre) @ self.rotation / (self.rotation**2).sum(axis=0)
+
     def _linear_term(self, rows: slice, x: Array) -> Array:
         return np.ascontiguousarray(self.linear_term[rows] - (self.coupling[rows] @ x.T).T)
 

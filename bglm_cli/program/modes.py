@@ -92,11 +92,10 @@ def dispersed_start(program: Program, rng: np.random.Generator) -> Array:
 
     A fitted geometry suits only its own mode, so use these with the `rough` or `plain` path.
     """
-    geometry, rotation = program.geometry, program.geometry.rotation
+    geometry = program.geometry
     with np.errstate(all="ignore"):
-        moves = diffuse_draws(program.model, program.space, 30, rng) - geometry.centre
-    scalars = moves @ rotation / (rotation**2).sum(axis=0)
-    z = np.hstack([scalars, rng.standard_normal((len(moves), geometry.size - geometry.n_scalars))])
+        scalars = geometry.scalars_at(diffuse_draws(program.model, program.space, 30, rng))
+    z = np.hstack([scalars, rng.standard_normal((len(scalars), geometry.size - geometry.n_scalars))])
     # So far below the centre that its gradient may overflow, a point is no use either.
     central = program.log_density(np.zeros((1, geometry.size)))[0]
     for point in np.vstack([z, z * 0.5 ** np.arange(1, len(z) + 1)[:, None]]):
@@ -164,7 +163,7 @@ def _search(model: Model) -> tuple[list[Mode], bool, bool]:
                 return _exact_modes(search, first), len(search.maxima) > 1, trusted
             if len(search.maxima) > 1 or not found or (model.blocks and not effects.any()):
                 best = search.maxima[:_MOST_REFITTED]
-                starts += [(space.constrain(each.theta[None])[0][0], effects) for each in best]
+                starts += [(space.values_at(each.theta), effects) for each in best]
                 trusted &= len(search.leading) <= _MOST_REFITTED or bool(model.blocks)
     for values, own_effects in starts:
         if not any(_is_near(mode, values) for mode in found) and (
@@ -207,7 +206,7 @@ def _exact_modes(search: Multistart, first: Program | None) -> list[Mode]:
     """A geometry is fitted only to the maxima that matter."""
     model, space, modes = search.surface.model, search.surface.space, []
     for maximum in search.leading[:_MOST_MODES]:
-        values = space.constrain(maximum.theta[None])[0][0]
+        values = space.values_at(maximum.theta)
         program = (
             first if first and maximum.distance(first.geometry.centre) < 1 else fitted_program(model, values)
         )

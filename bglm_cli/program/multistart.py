@@ -66,7 +66,7 @@ class Multistart:
         count, rounds = full_round if is_rugged else _FEWEST_STARTS, 0
         scanned: list[Maximum] = []
         if is_rugged:  # the first round's subsets and images are then those of true maxima
-            self.ascend(Starts(seeds, np.zeros(seeds.shape, dtype=bool)))
+            self.ascend(Starts.unheld(seeds))
         while left > 0:
             anchors = np.array([each.theta for each in self.maxima]) if self.maxima else seeds
             starts, known = draw_starts(self.surface, anchors, min(count, left), rng), self.leading
@@ -81,7 +81,7 @@ class Multistart:
             ):
                 scanned.append(new[0])
                 peaks = scan_starts(self.surface, new[0].theta, new[0].log_density - _SCAN_DEPTH, rng)
-                self.ascend(Starts(peaks, np.zeros(peaks.shape, dtype=bool)))
+                self.ascend(Starts.unheld(peaks))
             left, count, rounds = left - count, max(full_round, count * (1 + (rounds > 0))), rounds + 1
             has_news = len(self.maxima) > 1 and (rounds == 1 or not set(self.leading) <= set(known))
             if not has_news and self._is_complete(0.02):

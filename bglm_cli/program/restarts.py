@@ -50,7 +50,7 @@ def restarts(program: Program) -> Iterator[Array]:
 def outlying_level_starts(program: Program) -> Iterator[Array]:
     """(P,) values with the SDs far smaller, and far larger: a stray group may be outliers, or not."""
     model, values = program.model, program.centre.values[0]
-    usual = program.space.constrain(starting_point(model, program.space)[None])[0][0]
+    usual = program.space.values_at(starting_point(model, program.space))
     sds = [i for block in model.groupings for i in block.covariance.sds]
     is_sd = np.isin(range(len(values)), sds) & (program.space.ranges == ABOVE)
     lower = np.where(is_sd, program.space.bounds[0], 0)

@@ -110,6 +110,10 @@ class Space:
             log_jacobian += np.log(scales).sum(axis=1)
         return values, log_jacobian
 
+    def values_at(self, theta: Array) -> Array:
+        """The (P,) values at one (P,) point."""
+        return self.constrain(theta[None])[0][0]
+
     def unconstrain(self, values: Array) -> Array:
         """The inverse of `constrain`."""
         (lower, upper), (above, below, between, following) = self.bounds, self._indices

@@ -24,6 +24,11 @@ class Starts:
     theta: Array
     held: Array
 
+    @classmethod
+    def unheld(cls, theta: Array) -> "Starts":
+        """Starts from which every parameter moves at once."""
+        return cls(theta, np.zeros(theta.shape, dtype=bool))
+
 
 def draw_starts(surface: Surface, anchors: Array, count: int, rng: np.random.Generator) -> Starts:
     """Up to `count` starts of the kinds that suit the model. `anchors` are (A, P) modes, best first."""
@@ -123,7 +128,7 @@ def _images(surface: Surface, anchors: Array, count: int, rng: np.random.Generat
     if len(theta) > count:
         best = np.argsort(-surface.log_density(theta), kind="stable")[: count // 2]
         theta = theta[np.append(best, np.setdiff1d(range(len(theta)), best))[:count]]
-    return Starts(theta, np.zeros(theta.shape, dtype=bool))
+    return Starts.unheld(theta)
 
 
 def _subset_fits(

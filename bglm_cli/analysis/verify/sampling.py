@@ -221,7 +221,7 @@ class SecondSampler:
             place = _ELEMENT.fullmatch(places[quantity.name])
             if place and place[1] in found.variables:
                 index = [int(each) - 1 for each in place[2].split(",")] if place[2] else []
-                yield found.variables[place[1]][:, :, *index].ravel()
+                yield found.variables[place[1]][(..., *index)].ravel()
             else:
                 yield quantity.evaluate(state.values)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from bglm_cli.analysis.result import record
 from bglm_cli.analysis.verify.result import FALSE_ALARM, POWER, Verification
@@ -13,7 +14,9 @@ _MOST_PRINTED = 20
 def verification_finding(found: Verification) -> Finding:
     """Every comparison is saved. The parameters are printed or, of many, those that differ most."""
     rows = found.records()
-    modes = [record(mode) | {"verdict": found.status(mode.imputation, mode.z_weight)} for mode in found.modes]
+    modes: list[dict[str, Any]] = [
+        record(mode) | {"verdict": found.status(mode.imputation, mode.z_weight)} for mode in found.modes
+    ]
     printed = [
         row | {"z": own.largest}
         for row, own in zip(rows, found.quantities, strict=True)

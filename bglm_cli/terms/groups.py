@@ -36,9 +36,11 @@ class GroupColumns:
     new_levels: tuple[str, ...] = ()
 
     def take(self, rows: Selection) -> "GroupColumns":
+        """Some of the rows."""
         return replace(self, covariates=self.covariates[rows], codes=self.codes[rows])
 
     def evaluate(self, state: State, groups: Groups) -> Array | float:
+        """(S, N) each row's effects times its covariates. Unseen levels are drawn."""
         if groups.mode == "typical":
             return 0.0
         block = self.block
@@ -60,6 +62,7 @@ class GroupColumns:
         return total
 
     def sparse(self, n_effects: int) -> sparse.csr_array:
+        """(N, U) loadings on the decorrelated effects."""
         block, (n_rows, width) = self.block, self.covariates.shape
         columns = np.array(self.positions) * len(block.levels) + self.codes[:, None]
         entries = (self.covariates.ravel(), (np.repeat(np.arange(n_rows), width), columns.ravel()))
@@ -68,6 +71,7 @@ class GroupColumns:
         return block.among(own, n_effects)
 
     def row_keys(self) -> Iterable[Array]:
+        """Arrays that are all equal for two rows only if the rows are interchangeable."""
         return self.codes, *self.covariates.T
 
 
@@ -80,6 +84,7 @@ class Group:
     parts: tuple[tuple[TermVariable, ...], ...] = field(compare=False)  # of each term whose slopes vary
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        """These rows' levels and covariates."""
         block = encoder.blocks[self.term.label]
         _, covariates, _ = _covariates(self.term, frame, encoder)
         coded = group_codes(self.term.grouping, frame, encoder.learned)
@@ -88,6 +93,7 @@ class Group:
         return Columns(no_columns(frame), effects=(part,))
 
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        """Each varying coefficient times its covariate, in the readable program."""
         block = encoder.blocks[self.term.label]
         names, covariates, _ = _covariates(self.term, frame, encoder)
         codes = group_codes(self.term.grouping, frame, encoder.learned).codes

@@ -41,9 +41,11 @@ class Offset:
     expression: Node
 
     def columns(self, frame: pd.DataFrame, encoder: Encoder) -> Columns:
+        """Its values on these rows."""
         return Columns(no_columns(frame), offset=numbers(self.expression, frame, encoder.learned))
 
     def readable(self, writer: ModelWriter, frame: pd.DataFrame, encoder: Encoder) -> list[Expr]:
+        """A column of data, or a literal if it reads no column."""
         values = numbers(self.expression, frame, encoder.learned)
         return [
             writer.column(deparse(self.expression), values)

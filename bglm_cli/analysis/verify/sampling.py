@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -221,7 +222,8 @@ class SecondSampler:
             place = _ELEMENT.fullmatch(places[quantity.name])
             if place and place[1] in found.variables:
                 index = [int(each) - 1 for each in place[2].split(",")] if place[2] else []
-                yield found.variables[place[1]][(..., *index)].ravel()
+                draws: Any = found.variables[place[1]]  # NumPy's stubs refuse an unpacked index
+                yield draws[:, :, *index].ravel()
             else:
                 yield quantity.evaluate(state.values)
 

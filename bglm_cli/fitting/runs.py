@@ -222,11 +222,20 @@ def separated(model: Model, draws: Draws, far_apart: bool) -> list[str]:
         lagged, squares = np.vecdot(centred[..., 1:], centred[..., :-1]), np.vecdot(centred, centred)
         # A parameter that all but stands still shifts the quick ones that depend on it.
         is_settled = (lagged < _SETTLED * squares) & (lagged < _DRIFTING * squares).all(axis=0)
-        is_apart |= _disjoint(stretches, is_settled, 0.01)
+        for index in np.flatnonzero(_disjoint(stretches, is_settled, 0.01)):
+            medians = np.median(stretches[index, is_settled[index]], axis=1)
+            is_apart[index] = has_valley(found[index], medians.min(), medians.max())
         if far_apart:
             is_apart |= _disjoint(found, draws.transitions.divergent.mean(axis=1) < 0.1, 0.05)
     quantities = [model.quantities[index] for index in indices[is_apart]]
     return [quantity.name for quantity in quantities if quantity.kind != "imputed"]
+
+
+def has_valley(draws: Array, low: float, high: float) -> bool:
+    """Whether draws thin out between two values, as they do not where a slow chain wanders over one mode."""
+    counts, _ = np.histogram(draws, 12, (low, high))
+    sides = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
+    return bool((counts < sides / 2).any())
 
 
 def _disjoint(samples: Array, counts: Array, tail: float) -> Array:

@@ -16,6 +16,7 @@ from bglm_cli.engine.failures import StartError
 from bglm_cli.engine.settings import Resources
 from bglm_cli.fitting import pooling
 from bglm_cli.fitting.fit import extend_fit, fit_model
+from bglm_cli.fitting.runs import has_valley
 from bglm_cli.posterior.bridge import log_marginal_likelihood
 from bglm_cli.posterior.estimate import Unreliable
 from bglm_cli.posterior.record import fit_arrays, fit_record, open_fit
@@ -210,3 +211,10 @@ def test_chains_that_warm_up_throws_out_of_a_mode_do_not_lose_it(fit_with, monke
     fit = fit_with(model, search)
     assert [run.attempt.settings.warmup > 0 for run in fit.runs] == [True, False]
     assert_right(fit, log)
+
+
+@pytest.mark.parametrize(("visits", "gap", "is_apart"), [(0, 0, False), (2000, 6, True), (100, 6, True)])
+def test_a_slow_walk_over_one_mode_is_not_taken_for_two(visits, gap, is_apart):
+    draws = np.random.default_rng(0).normal(size=4000)
+    draws[:visits] += gap
+    assert has_valley(draws, *((0, gap) if gap else (-2, 2))) == is_apart

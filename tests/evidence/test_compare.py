@@ -71,6 +71,8 @@ def test_an_influential_row_is_named_and_can_be_refitted(spec, table, project, c
     assert (exact["high_pareto_k_rows"], exact["refitted_rows"]) == ([], [6])
     truth = held_out(table.near.to_numpy(), covariance_of(w - w.mean()), np.arange(30))[0]
     assert pointwise(project, "loo").elpd[4] == pytest.approx(truth[4], abs=0.15)
+    other = spec("near ~ 1", name="other", data="far.csv", b=None, **KNOWN)
+    assert "may change with --reloo" in compared(model, other)["verdict"]
 
 
 def test_k_fold_keeps_levels_that_a_fold_lacks(spec, table, project, compared):

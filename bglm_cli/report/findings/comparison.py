@@ -64,9 +64,11 @@ def _verdict(part: PredictiveComparison | MarginalComparison) -> str | None:
         listing(each.name for each in part.models if each.difference and each.difference.verdict == verdict)
         for verdict in ("best", "indistinguishable", "worse")
     )
+    doubtful = listing(m.name for m in part.models if m.pareto_k and m.pareto_k.high_pareto_k_rows)
+    doubt = f" That may change with --reloo, since Pareto k is high for {doubtful}." * bool(doubtful)
     if not close:
-        return f"{best} predicts a new {part.pointwise.unit_name} best." if best else None
-    rest = f" They predict better than {worse}." * bool(worse)
+        return f"{best} predicts a new {part.pointwise.unit_name} best.{doubt}" if best else None
+    rest = f" They predict better than {worse}." * bool(worse) + doubt
     return f"{best} and {close} are indistinguishable in predicting a new {part.pointwise.unit_name}.{rest}"
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import traceback
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -41,7 +42,8 @@ class BglmError(Exception):
 
     def __str__(self) -> str:
         located = f"{self.where}: {self.problem}" if str(self.where) else self.problem
-        return f"{located}\n{self.remedy}" if self.remedy else located
+        stop = "" if located.endswith((".", "?", ":")) or "\n" in located else "."
+        return f"{located}{stop}\n{self.remedy}" if self.remedy else located
 
 
 class InputError(BglmError):
@@ -59,10 +61,10 @@ def gravest(statuses: Iterable[int]) -> int:
     return max(statuses, key=_RISING_GRAVITY.index, default=DONE)
 
 
-def explain(error: BaseException) -> tuple[int, str]:
-    """The exit status and the message."""
+def explain(error: BaseException, specs: Iterable[str] = ()) -> tuple[int, str]:
+    """The exit status and the message. The engine knows no spec, so `specs` complete its advice."""
     if isinstance(error, BglmError):
-        return error.exit_status, str(error)
+        return error.exit_status, str(error).replace("setup SPEC`", f"setup {shlex.join(specs) or 'SPEC'}`")
     if isinstance(error, MemoryError):
         return BROKEN, f"Out of memory. {error}\nAsk for more memory, or for fewer draws."
     if isinstance(error, OSError):

@@ -72,14 +72,15 @@ class Commands(click.Group):
             say(f"Stopped by {name}. The same command goes on from the last checkpoint.")
             ctx.exit(128 + int(number))
         except Exception as error:
+            command, words = ctx.meta.get("call", (None, []))
             with suppress(Exception):  # the first error is the one to tell
-                _withdraw_marks(*ctx.meta["call"])
+                _withdraw_marks(command, list(words))
             if isinstance(error, click.ClickException):
                 raise
             if isinstance(error, BrokenPipeError):  # the reader has seen enough, as `head` does
                 discard(sys.stdout)
                 ctx.exit(128 + signal.SIGPIPE)
-            status, message = explain(error)
+            status, message = explain(error, (word for word in words if word.endswith((".yaml", ".yml"))))
             say(message, "Error")
             ctx.exit(status)
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from bglm_cli.errors import InputError, listing
 from bglm_cli.fitting.prior_draws import refuse_flat_priors
 from bglm_cli.model.model import Model
+from bglm_cli.model.propriety import prior_example
 from bglm_cli.report.finding import Finding, Table, columns_of
 from bglm_cli.spec.checks import PredictiveSpec
 from bglm_cli.spec.schema import Spec
@@ -105,7 +106,7 @@ def forewarnings(model: Model, tests: Sequence[str] = (), everything: bool = Fal
     if flat := [parameter for parameter in model.prior.flat if parameter.name in named]:
         yield (
             f"The prior of {listing(p.name for p in flat)} is flat, so a point hypothesis about it will get "
-            f"no Bayes factor. Set priors.{model.prior_key(flat)} if you want one."
+            f"no Bayes factor. If you want one, give a prior such as {prior_example(model, flat)}."
         )
 
 

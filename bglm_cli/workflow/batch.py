@@ -120,7 +120,8 @@ def _drop_undeclared(job: Job, parts: Sequence[ReportPart]) -> None:
 def _failed(job: Job, error: Exception) -> RunOutcome:
     with suppress(Exception):  # the first error is the one to tell
         record_run(job.folder, None, job.options)
-    return RunOutcome(job.label, job.folder, *explain(error), state=read_state(job.folder))
+    specs = [shown(job.spec.path)] if job.spec.path else []
+    return RunOutcome(job.label, job.folder, *explain(error, specs), state=read_state(job.folder))
 
 
 def _with(outcome: RunOutcome, found: dict[str, Finding]) -> RunOutcome:

@@ -102,3 +102,11 @@ def test_the_command_to_fit_again_is_quoted(tmp_path, monkeypatch):
         "--set",
         "priors.b=normal(0, 1)",
     ]
+
+
+def test_advice_to_compile_names_the_spec(project, monkeypatch):
+    project.write("my model.yaml", write(project.path, "x", NUMBERS))
+    monkeypatch.setenv("BGLM_CACHE", str(project / "d.csv" / "cache"))
+    assert "`bglm setup 'my model.yaml'`" in " ".join(
+        project.bglm("fit", "my model.yaml", status=1).stderr.split()
+    )

@@ -15,6 +15,7 @@ from bglm_cli.analysis.hypotheses.prior_sums import dependent_parameters, log_de
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing
 from bglm_cli.model.model import Constraint, Model
+from bglm_cli.model.propriety import prior_example
 from bglm_cli.posterior.estimate import Estimate
 from bglm_cli.priors.prior import fixed_at
 
@@ -121,8 +122,8 @@ def refuse_centred(model: Model, indices: Sequence[int]) -> None:
     if centred := [model.parameters[i] for i in indices if model.parameters[i].prior.from_data == "centre"]:
         raise NoBayesFactor(
             f"the default prior of {listing(parameter.name for parameter in centred)} is centred on the "
-            f"data, so it cannot be tested against them. Set priors.{model.prior_key(centred[:1])} to the "
-            "values that you would have expected"
+            f"data, so it cannot be tested against them. Give the values that you would have expected, in a "
+            f"line such as {prior_example(model, centred[:1])}"
         )
 
 
@@ -131,8 +132,7 @@ def refuse_flat(model: Model, indices: Sequence[int]) -> None:
     if flat := [model.parameters[index] for index in indices if model.parameters[index].prior.is_flat]:
         raise NoBayesFactor(
             f"the prior of {listing(parameter.name for parameter in flat)} is flat, and a Bayes factor "
-            "needs a "
-            f"proper one. Set priors.{model.prior_key(flat)} to the sizes that you would expect"
+            f"needs a proper one. Give the sizes that you would expect, as in {prior_example(model, flat)}"
         )
 
 

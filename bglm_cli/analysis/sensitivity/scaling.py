@@ -196,8 +196,8 @@ def _warnings(rows: Sequence[ParameterSensitivity]) -> Iterator[str]:
         if found := [row for row in rows if row.diagnosis == verdict]:
             priors = listing(dict.fromkeys(str(row.main_prior) for row in found))
             yield (
-                f"{advice.format(listing(row.name for row in found))}. See that you mean the prior of "
-                f"{priors}."
+                f"{advice.format(listing(row.name for row in found))}. Check that the prior of {priors} "
+                "says what you intend."
             )
     if any(row.diagnosis == "unreliable" for row in rows):
         yield "Power-scaling is unreliable here, as its Pareto k shows. Add --refit, or draw more."

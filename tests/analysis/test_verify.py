@@ -1,4 +1,4 @@
-"""Verification passes right fits and catches planted errors. Two readable programs serve every test."""
+"""Verification passes right fits and catches planted errors. Three readable programs serve every test."""
 
 from dataclasses import replace
 
@@ -12,7 +12,8 @@ from bglm_cli.analysis.verify.result import compare_draws, limit_for, verify
 from bglm_cli.engine.settings import Resources
 from bglm_cli.fitting.fit import fit_model
 from bglm_cli.posterior.fit import Draws
-from bglm_cli.program.modes import find_modes
+from bglm_cli.program.modes import Mode, ModeSearch, find_modes
+from bglm_cli.program.plan import fitted_program
 from tests.models import grouped_table, model_of
 
 FORMULA = "y ~ x + (1 + x | g)"  # as in the tests of `path: plain`, so that it is compiled once
@@ -159,6 +160,19 @@ def test_a_fit_that_lacks_a_mode_disagrees(bimodal, monkeypatch, kept):
     assert found.verdict == "disagrees"
     assert "but 0.0% of the fit's draws" in found.failures[0]
     assert not differing(found)
+
+
+def test_the_mode_of_the_data_is_found_though_no_draw_of_the_priors_leads_there(monkeypatch):
+    rng = np.random.default_rng(3)
+    table = pd.DataFrame(rng.normal(size=(80, 6)), columns=list("abcdef"))
+    table["y"] = 10 * table.sum(axis=1) + rng.normal(0, 0.3, 80)
+    model = model_of(table, "y ~ a + b + c + d + e + f", priors={"b": "normal(0, 1)"})
+    start = np.array([{"sigma": 20.0}.get(p.name, 0.0) for p in model.parameters])
+    minor = ModeSearch((Mode(fitted_program(model, start), "fast", start, 0.0),), trusted=True)
+    monkeypatch.setattr("bglm_cli.fitting.fit.find_modes", lambda *_: minor)
+    found = verified(fitted(model))
+    assert found.verdict == "disagrees"
+    assert (found.modes[0].weight, found.modes[0].verify_weight) == pytest.approx((0, 1), abs=1e-3)
 
 
 def test_wrong_weights_disagree(bimodal, monkeypatch):

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import softmax
 
 from bglm_cli.analysis.arviz_adapter import chain_diagnostics
@@ -34,6 +35,7 @@ from bglm_cli.terms.parameters import State
 
 DISPERSED, MANY_DISPERSED = 8, 24  # chains
 _CHEAP_WORK = 5000
+_PRIOR_POWER, _ASCENT_STEPS = 0.01, 100  # for the starts that follow the data
 NEGLIGIBLE = 1e-5  # a weight; far below one draw's, since a mode that has not converged is weighed too light
 _FROM_FIT = 2  # chains in each of the fit's modes
 _LEAST_CHAINS = 4
@@ -165,8 +167,34 @@ class SecondSampler:
         """The dispersed ones come first. Those from the fit reach any mode whose basin is small."""
         rng = np.random.default_rng([self.fit.seed, _STREAM, self.copy, 18])
         dispersed = [dispersed_start(self._plain.program, rng) for _ in range(self._n_dispersed)]
+        dispersed[::4] = [self._towards_data(start) for start in dispersed[::4]]
         chosen = np.concatenate([own[_evenly(_FROM_FIT, len(own))] for own in self._fit_modes])
         return np.vstack([*dispersed, self._z(self.fit.state.take(chosen))])
+
+    def _towards_data(self, start: Array) -> Array:
+        """The start, moved uphill with the priors all but removed.
+
+        Where priors and data conflict, no draw from the priors lies in the basin of the data's mode.
+        """
+        program = self._plain.program
+        geometry, count, step = program.geometry, program.geometry.n_scalars, 1e-6
+
+        def descent(scalars: Array) -> tuple[float, Array]:
+            z = np.tile(start, (count + 1, 1))
+            z[:, :count] = scalars + step * np.eye(count + 1, count, -1)
+            theta = geometry.centre + z[:, :count] @ geometry.rotation.T
+            found = (1 - _PRIOR_POWER) * program.space.log_prior(theta) - program.log_density(z)
+            if not np.isfinite(found).all():
+                return 1e100, np.zeros(count)
+            found = np.arcsinh(found)  # far out it is so steep that the first step would overshoot
+            return found[0], (found[1:] - found[0]) / step
+
+        if not count:
+            return start
+        with np.errstate(all="ignore"):
+            options = {"maxfun": _ASCENT_STEPS, "gtol": 0, "ftol": 1e-8}
+            reached = minimize(descent, start[:count], jac=True, method="L-BFGS-B", options=options)
+        return np.append(reached.x, start[count:])
 
     def _startable(self, z: Array, halvings: int = 12) -> Array:
         """The starts, less far out wherever Stan's density or gradient fails: one would stop all chains."""

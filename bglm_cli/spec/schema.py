@@ -80,6 +80,9 @@ class SensitivitySpec(Section):
     )
 
 
+LARGEST_SEED = 2**64 - 1
+
+
 class SamplerSpec(Section):
     """How to sample."""
 
@@ -88,7 +91,7 @@ class SamplerSpec(Section):
     warmup: Literal["auto"] | Annotated[int, Field(ge=0, le=10**8), NOT_LOGICAL] = Field(
         "auto", description="Warm-up iterations per chain."
     )
-    seed: Annotated[int, Field(ge=0, le=2**64 - 1), NOT_LOGICAL] = Field(
+    seed: Annotated[int, Field(ge=0, le=LARGEST_SEED), NOT_LOGICAL] = Field(
         1, description="The seed of every random stage."
     )
     adapt_delta: Share | None = Field(

@@ -15,7 +15,7 @@ import yaml
 
 from bglm_cli.errors import InputError
 from bglm_cli.spec.load import load_spec, spec_from_mapping, spec_to_mapping
-from bglm_cli.spec.schema import SamplerSpec, Spec
+from bglm_cli.spec.schema import LARGEST_SEED, SamplerSpec, Spec
 from bglm_cli.spec.text import shown
 from bglm_cli.store.folder import Flags, merge_flags, require_unclaimed, saved_fits
 from bglm_cli.store.results import FolderState, read_record, read_result, read_state
@@ -168,6 +168,8 @@ def sampler_flags(job: Job) -> Flags:
         if not job.options.force:  # the way past a damaged fit
             raise
         saved = {}
+    if saved.get("seed", {}).get("value", 0) > LARGEST_SEED:  # 0.2.0 saved such a fit, and then failed
+        del saved["seed"]
     return merge_flags(job.given, saved, job.declared.model_dump())
 
 

@@ -62,7 +62,8 @@ def test_a_fit_whose_seed_is_no_longer_allowed_is_stale(project):
     shutil.copytree(KEPT / "format-1", project.path, dirs_exist_ok=True)
     path = project / "saved/model/fits/1/manifest.json"
     manifest = json.loads(path.read_text())
-    manifest["spec"]["sampler"]["seed"] = 10**23
+    manifest["spec"]["sampler"]["seed"] = manifest["record"]["sampler"]["seed"] = 10**23
+    manifest["flags"]["seed"] = {"value": 10**23, "spec": 1}
     path.write_text(json.dumps(manifest))
     ran = project.bglm("fit", "model.yaml", "--out", "saved", "--no-fit", "--no-plots", status=2)
     assert "sampler.seed" in ran.stderr

@@ -413,6 +413,7 @@ def compare(
     *fits: Fit,
     method: Method | Sequence[Method] = (),
     names: Sequence[str] | None = None,
+    moment_match: bool = True,
     reloo: bool = False,
     folds: int | None = None,
     group: str | None = None,
@@ -420,9 +421,10 @@ def compare(
 ) -> "Result[Comparison]":
     """Compare fits of the same rows by cross-validation or, against the first, by Bayes factors.
 
-    `method` is "loo" by default, or "kfold" with `folds` or a `group` to leave out whole. `reloo` refits
-    without each row whose Pareto k is too high. `common_rows` refits on the rows that all share. `names`
-    label the fits. By default they have their own names or, if those repeat, their formulas.
+    `method` is "loo" by default, or "kfold" with `folds` or a `group` to leave out whole. `moment_match`
+    mends rows whose Pareto k is too high, and `reloo` refits without each that remains. `common_rows` refits
+    on the rows that all share. `names` label the fits. By default they have their own names or, if those
+    repeat, their formulas.
     """
     from bglm_cli.report.findings.comparison import comparison_finding
     from bglm_cli.workflow.compare import CompareRequest, plan_comparison
@@ -435,7 +437,7 @@ def compare(
     for each in methods:
         _require_choice("method", each, Method)
     require_count("folds", folds, 2)
-    request = CompareRequest(methods, folds=folds, group=group, reloo=reloo, common_rows=common_rows)
+    request = CompareRequest(methods, folds, group, moment_match, reloo, common_rows)
     with working(fits[0]._cores) as runner:
         named = _named([each._fitted for each in fits], names)
         plan = plan_comparison([each.inputs for each in named], request, any(n.fit.prior_only for n in named))

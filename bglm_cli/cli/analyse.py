@@ -113,7 +113,11 @@ def hypothesis(spec: Path, tests: tuple[str, ...], everything: bool, options: Op
     multiple=True,
     help="How to compare (loo). May repeat.",
 )
-@click.option("--reloo", is_flag=True, help="loo: refit without each row whose Pareto k is too high.")
+@click.option(
+    "--no-moment-match", "moment_match", flag_value=False, default=True,
+    help="loo: do not mend high Pareto k by moment matching.",
+)  # fmt: skip
+@click.option("--reloo", is_flag=True, help="loo: refit without each row whose Pareto k stays too high.")
 @click.option("--folds", type=click.IntRange(2, 10**9), metavar="K", help="kfold: the number of folds (10).")
 @click.option("--group", metavar="COLUMN", help="kfold: leave out this column's groups whole.")
 @click.option("--common-rows", is_flag=True, help="Refit on the rows that all the models share.")

@@ -22,6 +22,7 @@ from bglm_cli.analysis.comparison.folds import (
 from bglm_cli.analysis.comparison.marginal import check_marginal_likelihoods, compare_marginal_likelihoods
 from bglm_cli.analysis.comparison.matching import ComparedModel, complete_rows, match_rows
 from bglm_cli.analysis.comparison.measure import log_jacobians
+from bglm_cli.analysis.comparison.moment_matching import mend_scores
 from bglm_cli.analysis.comparison.predictive import Pointwise, PredictiveComparison, compare_predictions
 from bglm_cli.analysis.comparison.result import ByMethod, Comparison, join_comparisons
 from bglm_cli.analysis.comparison.scores import Scores, Scoring, over_imputations, score_fit
@@ -43,6 +44,7 @@ class CompareRequest:
     methods: tuple[str, ...] = ()  # of loo, waic, kfold and bridge; none means loo, or kfold with a group
     folds: int | None = None
     group: str | None = None
+    moment_match: bool = True
     reloo: bool = False
     common_rows: bool = False
 
@@ -179,7 +181,7 @@ class ComparisonPlan:
                 self._setting("group") or "row",
             )
         elif method == "loo":
-            results = [_score_by_loo(runner, each, scored, self.request.reloo) for each in compared]
+            results = [_score_by_loo(runner, each, scored, self.request) for each in compared]
         else:
             results = [_score_by_waic(runner, each, scored) for each in compared]
         pointwise = Pointwise(method, compared, [scores for scores, _ in results], scored, units, unit_name)
@@ -201,11 +203,16 @@ def _score_by_folds(
 
 
 def _score_by_loo(
-    runner: Runner, compared: ComparedModel, scored: Array, reloo: bool
+    runner: Runner, compared: ComparedModel, scored: Array, request: CompareRequest
 ) -> tuple[Scores, list[str]]:
     each, positions = _within_sample(runner, compared, scored, "loo"), compared.shared[scored]
-    pareto_k = over_imputations(each)["pareto_k"]
-    is_refitted = reloo & (pareto_k > pareto_k_limit(len(compared.fits[0].state)))
+    limit = pareto_k_limit(len(compared.fits[0].state))
+    was_high = over_imputations(each)["pareto_k"] > limit
+    is_tried = np.zeros_like(was_high)
+    if request.moment_match and was_high.any():
+        is_tried = mend_scores(compared, positions, each, runner.cores)
+    is_high = over_imputations(each)["pareto_k"] > limit
+    is_refitted = request.reloo & is_high
     folds = [
         Fold(
             f"{compared.row_word} {line}",
@@ -220,7 +227,8 @@ def _score_by_loo(
     for fold in folds:
         check_fold(compared.models[fold.copy], fold)
     failures = _overwrite(runner, compared, scored, each, folds) if folds else []
-    return over_imputations(each) | {"refitted": is_refitted}, failures
+    marks = {"moment_matched": was_high & ~is_high, "refitted": is_refitted}
+    return over_imputations(each) | marks | ({"tried": is_tried} if request.moment_match else {}), failures
 
 
 def _score_by_waic(runner: Runner, compared: ComparedModel, scored: Array) -> tuple[Scores, list[str]]:

@@ -65,14 +65,14 @@ def test_an_influential_row_is_named_and_can_be_refitted(spec, table, project, c
     w = table.w.where(table.index != 4, 40.0)
     table.assign(w=w - w.mean()).to_csv(project / "far.csv", index=False)
     model = spec("near ~ w", data="far.csv", **KNOWN)
-    rough = compared(model)
+    rough = compared(model, "--no-moment-match")
     assert rough["models"][0]["high_pareto_k_rows"] == [6] and "far.csv, line 6" in rough["warnings"][0]
-    exact = compared(model, "--reloo")["models"][0]
+    exact = compared(model, "--no-moment-match", "--reloo")["models"][0]
     assert (exact["high_pareto_k_rows"], exact["refitted_rows"]) == ([], [6])
     truth = held_out(table.near.to_numpy(), covariance_of(w - w.mean()), np.arange(30))[0]
     assert pointwise(project, "loo").elpd[4] == pytest.approx(truth[4], abs=0.15)
     other = spec("near ~ 1", name="other", data="far.csv", b=None, **KNOWN)
-    assert "may change with --reloo" in compared(model, other)["verdict"]
+    assert "may change with --reloo" in compared(model, other, "--no-moment-match")["verdict"]
 
 
 def test_k_fold_keeps_levels_that_a_fold_lacks(spec, table, project, compared):

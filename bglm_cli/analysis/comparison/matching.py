@@ -29,6 +29,11 @@ class ComparedModel:
         return self.models[0]
 
     @property
+    def has_several_modes(self) -> bool:
+        """Whether the search found more than one for any copy, however light."""
+        return any(part.partition is not None for fit in self.fits for part in fit.parts)
+
+    @property
     def row_word(self) -> str:
         """What the data file's rows are counted in."""
         return self.model.dataset.row_unit

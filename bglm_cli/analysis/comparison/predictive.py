@@ -65,7 +65,8 @@ class ParetoK:
 
     pareto_k_limit: float
     pareto_k_max: float
-    high_pareto_k_rows: list[int]
+    high_pareto_k_rows: list[int]  # that are still unreliable
+    moment_matched_rows: list[int]
     refitted_rows: list[int]
 
 
@@ -142,7 +143,8 @@ def compare_predictions(
     differences = _differences(pointwise, seed) if len(pointwise.compared) > 1 else [None]
     models = [_score(pointwise, index, difference) for index, difference in enumerate(differences)]
     warnings = (*_row_warnings(pointwise, models), *_difference_warnings(pointwise))
-    return PredictiveComparison(pointwise, models, warnings=warnings, failures=tuple(failures))
+    notes = tuple(_mending_notes(models))
+    return PredictiveComparison(pointwise, models, notes=notes, warnings=warnings, failures=tuple(failures))
 
 
 def _standard_error(each: Array) -> float:
@@ -160,7 +162,8 @@ def _score(pointwise: Pointwise, index: int, difference: Difference | None) -> M
             scores["refitted"] > 0,
         )
         high = compared.lines(positions[(k > limit) & ~is_exact])
-        pareto_k = ParetoK(limit, float(k.max()), high, compared.lines(positions[is_exact]))
+        matched = compared.lines(positions[scores["moment_matched"]])
+        pareto_k = ParetoK(limit, float(k.max()), high, matched, compared.lines(positions[is_exact]))
     unstable = compared.lines(positions[penalties > _WAIC_LIMIT]) if pointwise.method == "waic" else None
     totals = float(elpd.sum()), _standard_error(elpd), float(penalties.sum())
     return ModelScore(
@@ -233,16 +236,37 @@ def pseudo_bma_weights(elpd: Array, seed: int) -> Array:
     return softmax(totals, axis=1).mean(axis=0)
 
 
+def _mending_notes(models: Sequence[ModelScore]) -> Iterator[str]:
+    for score in models:
+        if (rows := score.pareto_k) and (mended := len(rows.moment_matched_rows)):
+            total = mended + len(rows.high_pareto_k_rows) + len(rows.refitted_rows)
+            counted = f"{mended:,} of {total:,} row{'s' * (total > 1)}"
+            yield f"{score.name}: moment matching mended {counted} with a high Pareto k."
+
+
+def _why_unmended(compared: ComparedModel, scores: Scores, limit: float) -> str:
+    if "tried" not in scores:
+        return ""
+    if compared.has_several_modes:
+        return " Moment matching does not suit a posterior with several modes."
+    if untried := int(((scores["pareto_k"] > limit) & ~scores["tried"]).sum()):
+        return f" Moment matching for {untried:,} of them would have taken too long."
+    return " Moment matching could not mend them."
+
+
 def _row_warnings(pointwise: Pointwise, models: Sequence[ModelScore]) -> Iterator[str]:
-    for compared, score in zip(pointwise.compared, models, strict=True):
+    for compared, scores, score in zip(pointwise.compared, pointwise.scores, models, strict=True):
         lines = score.pareto_k.high_pareto_k_rows if score.pareto_k else score.high_variance_rows or []
         place = f"{compared.model.dataset.source.name}, {compared.row_word} {listing(map(str, lines))}"
         if lines and score.pareto_k:
+            limit = score.pareto_k.pareto_k_limit
+            remedy = "add --reloo to refit without each of them, or use --method kfold if they are many"
+            if compared.model.unit.has_lagged_rows:  # no refit can leave out one row of a series
+                remedy = "try a family with heavier tails, or --method kfold with a --group of whole series"
             yield (
-                f"{score.name}: Pareto k is above {score.pareto_k.pareto_k_limit:.2f} for {len(lines):,} of "
-                f"{len(pointwise.units):,} rows ({place}), so its ELPD may be too high. Check those rows for "
-                "mistakes; then add --reloo to refit without each of them, or use --method kfold if they are "
-                "many."
+                f"{score.name}: Pareto k is above {limit:.2f} for {len(lines):,} of {len(pointwise.units):,} "
+                f"rows ({place}), so its ELPD may be too high.{_why_unmended(compared, scores, limit)} "
+                f"Check those rows for mistakes; then {remedy}."
             )
         elif lines:
             yield f"{score.name}: WAIC is unreliable at {place} (p_waic > {_WAIC_LIMIT}). Use --method loo."

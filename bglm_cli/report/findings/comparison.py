@@ -65,7 +65,8 @@ def _verdict(part: PredictiveComparison | MarginalComparison) -> str | None:
         for verdict in ("best", "indistinguishable", "worse")
     )
     doubtful = listing(m.name for m in part.models if m.pareto_k and m.pareto_k.high_pareto_k_rows)
-    doubt = f" That may change with --reloo, since Pareto k is high for {doubtful}." * bool(doubtful)
+    how = " with --reloo" * (not any(each.model.unit.has_lagged_rows for each in part.pointwise.compared))
+    doubt = f" That may change{how}, since Pareto k is high for {doubtful}." * bool(doubtful)
     if not close:
         return f"{best} predicts a new {part.pointwise.unit_name} best.{doubt}" if best else None
     rest = f" They predict better than {worse}." * bool(worse) + doubt
@@ -119,7 +120,7 @@ def _by_row(pointwise: Pointwise) -> TableColumns:
         "row": np.concatenate([each.lines(pointwise.positions(each)) for each in compared]),
         "elpd": pointwise.by_row.T.ravel(),
     }
-    extras = (key for key in ("pareto_k", "refitted", "fold") if key in scores[0])
+    extras = (key for key in ("pareto_k", "moment_matched", "refitted", "fold") if key in scores[0])
     return columns | {key: np.concatenate([own[key] for own in scores]) for key in extras}
 
 

@@ -12,12 +12,11 @@ import pyarrow as pa
 from bglm_cli.data.columns.inference import kind_of
 from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.files.read import read_table
-from bglm_cli.data.files.table import DataTable, cell_place
+from bglm_cli.data.files.table import DataTable, cell_place, file_error
 from bglm_cli.data.pipeline import build_frame, file_columns
 from bglm_cli.data.recipe import Recipe, read_recipe
 from bglm_cli.errors import NOWHERE, InputError, Where
 from bglm_cli.spec.schema import Spec
-from bglm_cli.spec.text import shown
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +92,7 @@ class Dataset:
 
     def _reopen(self) -> tuple[Spec, Recipe, DataTable]:
         if self.spec is None:
-            raise InputError(
-                "Only the model's own columns were kept from this file.", Where(shown(self.source))
-            )
+            raise file_error(self.source, "Only the model's own columns were kept from this file.")
         recipe = read_recipe(self.spec)
         wanted = file_columns(
             self.spec, recipe, {name: NOWHERE for name in self.frame if name not in recipe.derived}
@@ -107,9 +104,9 @@ class Dataset:
         )
 
     def _changed(self) -> InputError:
-        return InputError(
+        return file_error(
+            self.source,
             "The file has changed since the model was fitted, so its other columns cannot be used.",
-            Where(shown(self.source)),
             "Restore the file, or give the spec in place of the folder to fit again.",
         )
 

@@ -19,7 +19,7 @@ from bglm_cli.data.expressions import learn_before_dropping
 from bglm_cli.data.factors import undeclare
 from bglm_cli.data.files.layout import has_header
 from bglm_cli.data.files.read import read_table
-from bglm_cli.data.files.table import DataTable
+from bglm_cli.data.files.table import DataTable, file_error
 from bglm_cli.data.files.typed import frame_to_arrow
 from bglm_cli.data.levels import used_levels
 from bglm_cli.data.pipeline import (
@@ -256,7 +256,5 @@ def _complete_rows(
             f"{name} {count:,}" for name, count in sorted(dropped.items(), key=lambda item: -item[1])
         )
         problem = f"None of the {len(frame):,} rows is complete. Missing values: {counts}."
-        raise InputError(
-            problem, Where(shown(table.source)), "Leave out the emptiest column, or check data.missing."
-        )
+        raise file_error(table.source, problem, "Leave out the emptiest column, or check data.missing.")
     return (frame[~incomplete].copy() if dropped else frame), dropped

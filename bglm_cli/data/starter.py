@@ -14,14 +14,13 @@ import pandas as pd
 from bglm_cli.data.columns.column import Column
 from bglm_cli.data.columns.inference import kind_of, typed_values
 from bglm_cli.data.files.read import read_table
-from bglm_cli.data.files.table import DataTable
+from bglm_cli.data.files.table import DataTable, file_error
 from bglm_cli.data.times import Times
 from bglm_cli.errors import InputError, Where, as_yaml, listing
 from bglm_cli.formula.deparse import deparse
 from bglm_cli.formula.syntax import Name
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.load import spec_from_mapping
-from bglm_cli.spec.text import shown
 
 MOST_COLUMNS = 200
 MOST_PREDICTORS = 3
@@ -192,11 +191,8 @@ def _response(columns: list[ColumnSummary], table: DataTable) -> ColumnSummary:
     candidates = [column for column in columns if column.role in ("measure", "binary", "factor")]
     if not candidates:
         found = "\n".join(f"{column.name}: {column.description}" for column in columns[:12])
-        raise InputError(
-            "No column could be a response: none holds numbers or a few labels that vary.",
-            Where(shown(table.source)),
-            found,
-        )
+        problem = "No column could be a response: none holds numbers or a few labels that vary."
+        raise file_error(table.source, problem, found)
 
     def unfitness(column: ColumnSummary) -> tuple[bool, ...]:
         is_given = column.is_design or bool(_BOOKKEEPING.fullmatch(column.name))

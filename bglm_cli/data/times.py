@@ -1,7 +1,7 @@
 """Dates and times as R counts them: a date in days, and a time in seconds, since 1970 began in UTC."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Literal
@@ -42,11 +42,9 @@ class Times:
         return Times(self.values * DAY if unit == "seconds" else self.values / DAY, unit)
 
 
-def parse_iso(texts: Sequence[str], zone: tzinfo = UTC) -> Times | None:
+def parse_iso(texts: Sequence[str]) -> Times | None:
     """Dates that start with the year, with or without a time; or H:M:S alone. None unless all are such."""
-    read: Callable[[str], float | None] = (
-        _elapsed if texts and _ELAPSED.fullmatch(texts[0]) else lambda text: iso_seconds(text, zone)
-    )
+    read = _elapsed if texts and _ELAPSED.fullmatch(texts[0]) else iso_seconds
     seconds = []
     for text in texts:
         if (value := read(text)) is None:

@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,17 +46,13 @@ def _first_free(locks: list["FileLock"], awaited: str) -> Iterator[None]:
         held.release()
 
 
-@contextmanager
-def exclusive(target: Path, description: str) -> Iterator[None]:
+def exclusive(target: Path, description: str) -> AbstractContextManager[None]:
     """Be the only process that makes this file or folder of the cache."""
-    with _first_free([_lock(target.name)], f"{description} by another job"):
-        yield
+    return _first_free([_lock(target.name)], f"{description} by another job")
 
 
-@contextmanager
-def compiler_slot() -> Iterator[None]:
+def compiler_slot() -> AbstractContextManager[None]:
     """Run no more compilers on this machine than its cores and memory allow."""
     slots = max(1, min(available_cores(), available_memory() // _COMPILER_BYTES))
     names = [f"compiler-{socket.gethostname()}-{slot}" for slot in range(slots)]
-    with _first_free([_lock(name) for name in names], "other compilers to finish"):
-        yield
+    return _first_free([_lock(name) for name in names], "other compilers to finish")

@@ -13,7 +13,6 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.engine.build import executable, is_threaded
 from bglm_cli.engine.chains import Chains, empty_chains, segment_views
-from bglm_cli.engine.cores import available_cores
 from bglm_cli.engine.folders import SCRATCH_REMEDY, scratch_folder, writing_to
 from bglm_cli.engine.notices import IterationCounter
 from bglm_cli.engine.processes import ProcessGroup, process_group
@@ -38,8 +37,8 @@ SegmentRunner = Callable[..., None]  # takes the arguments of `run_segment`; mus
 class SamplingJob:
     """What the chains of one call share."""
 
-    program: Path
-    threaded: bool
+    code: str
+    program: Path  # its executable, on this machine
     data: bytes  # JSON
     settings: Settings
     checkpoints: Path | None
@@ -53,6 +52,10 @@ class SamplingJob:
     def checkpoint(self, segment: Segment) -> Path | None:
         """Where this segment is kept, if checkpoints are."""
         return self.checkpoints and checkpoint_path(self.checkpoints, self.problem, self.settings, segment)
+
+    def restore(self, segment: Segment, into: Mapping[str, Array]) -> bool:
+        """Fill the views from the segment's checkpoint. False if there is no sound one."""
+        return (saved := self.checkpoint(segment)) is not None and restore_checkpoint(saved, into)
 
 
 def sample(
@@ -106,34 +109,21 @@ def _fill(
     resources: Resources,
     runner: SegmentRunner | None,
 ) -> None:
-    job = SamplingJob(
-        executable(code), is_threaded(code), stan_json(data), settings, resources.checkpoints, runner
-    )
+    job = SamplingJob(code, executable(code), stan_json(data), settings, resources.checkpoints, runner)
     if resources.spread and job.checkpoints:
-        unfinished = [stretch for stretch in stretches if not _is_saved(job, stretch)]
-        if unfinished:
-            folder = job.checkpoints.absolute()
-            resources.spread(
-                [partial(_save_chain, code, job.data, settings, one, folder, runner) for one in unfinished]
-            )
+        elsewhere = replace(job, checkpoints=job.checkpoints.absolute())
+        if tasks := [partial(_save_chain, elsewhere, one) for one in stretches if not _is_saved(job, one)]:
+            resources.spread(tasks)
     _run(job, stretches, partial(segment_views, chains), resources)
 
 
-def _save_chain(
-    code: str,
-    data: bytes,
-    settings: Settings,
-    stretch: Segment,
-    checkpoints: Path,
-    runner: SegmentRunner | None,
-) -> None:
+def _save_chain(job: SamplingJob, stretch: Segment) -> None:
     """Run one chain, perhaps on another node, for the sake of its checkpoints."""
-    job = SamplingJob(executable(code), is_threaded(code), data, settings, checkpoints, runner)
-    _run(job, [stretch], _discarding_storage(stretch), Resources(available_cores()))
+    _run(replace(job, program=executable(job.code)), [stretch], _discarding_storage(stretch), Resources())
 
 
 def _run(job: SamplingJob, stretches: Sequence[Segment], storage: Storage, resources: Resources) -> None:
-    threads = max(1, resources.cores // len(stretches)) if job.threaded else 1
+    threads = max(1, resources.cores // len(stretches)) if is_threaded(job.code) else 1
     total = sum(iterations(job.settings, stretch) for stretch in stretches)
     counter = IterationCounter(resources.progress, total) if resources.progress else None
     scratch = scratch_folder(for_cmdstanpy=job.runner is not None)
@@ -166,21 +156,17 @@ def _run_chain(
     for segment, into in _segments(stretch, job.settings.segment_draws, storage):
         length = iterations(job.settings, segment)
         reach = partial(counter.reach, (segment.chain, segment.first), length) if counter else None
-        saved = job.checkpoint(segment)
-        if not (saved and restore_checkpoint(saved, into)):
+        if not job.restore(segment, into):
             (job.runner or run_segment)(job.program, group, job.settings, segment, threads, into, reach)
-            if saved:
+            if saved := job.checkpoint(segment):
                 save_checkpoint(saved, into)
         if reach:
             reach(length)
 
 
 def _is_saved(job: SamplingJob, stretch: Segment) -> bool:
-    for segment, into in _segments(stretch, job.settings.segment_draws, _discarding_storage(stretch)):
-        saved = job.checkpoint(segment)
-        if not (saved and restore_checkpoint(saved, into)):
-            return False
-    return True
+    segments = _segments(stretch, job.settings.segment_draws, _discarding_storage(stretch))
+    return all(job.restore(segment, into) for segment, into in segments)
 
 
 def _discarding_storage(stretch: Segment) -> Storage:

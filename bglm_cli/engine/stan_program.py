@@ -69,7 +69,7 @@ def sample_program(
         if counter and (found := _ITERATION.match(line)):
             counter.reach(found[1], length, int(found[2]))
 
-    arrays = _call_cmdstanpy(code, "sample", options, files, "Sampling", on_line)
+    arrays = _Request("sample", options, files, "Sampling", on_line).run_alone(code)
     log_density, inverse_metrics = arrays.pop("lp__"), arrays.pop("inv_metric__", None)
     variables = {name: array for name, array in arrays.items() if not name.endswith("__")}
     statistics = {name[:-2]: array for name, array in arrays.items() if name.endswith("__")}
@@ -123,14 +123,15 @@ def run_named_segment(
     )
     start = {name: value[0] for name, value in maps.parameters(segment.start[None]).items()}
     files = {"init.json": stan_json(start), "metric.json": stan_json({"inv_metric": segment.inverse_metric})}
-    options = _sampling_options(own) | {"inits": "init.json", "data": f"../{DATA_FILE}"}
+    options = _sampling_options(own) | {"inits": "init.json"}
     options |= {"inv_metric": "metric.json"} if settings.adapt_metric else {}
 
     def on_line(line: bytes) -> None:
         if on_iteration and (found := _ITERATION.match(line)):
             on_iteration(int(found[2]))
 
-    arrays = _run_worker(program, group, "sample", options, files, f"Chain {segment.chain + 1}", on_line)
+    request = _Request("sample", options, files, f"Chain {segment.chain + 1}", on_line)
+    arrays = request.run(program, group, f"../{DATA_FILE}")
     into["z"][:] = maps.coordinates({name: arrays[name][0] for name in start})
     for name, (column, _) in STATISTICS.items():
         into[name][:] = arrays[column][0]
@@ -149,7 +150,7 @@ def log_prob(
     """
     files = {DATA_FILE: stan_json(data), "points.csv": _stan_csv(points)}
     options = {"params": "points.csv", "jacobian": jacobian}
-    table = _call_cmdstanpy(code, "log_prob", options, files, "Evaluating the density")["table"]
+    table = _Request("log_prob", options, files, "Evaluating the density").run_alone(code)["table"]
     if len(table) != len(next(iter(points.values()))):  # CmdStan does not report a failed last write
         raise disk_full(scratch_folder(), SCRATCH_REMEDY)
     return table[:, 0], table[:, 1:]
@@ -167,37 +168,32 @@ def _stan_csv(points: Mapping[str, Any]) -> bytes:
     return "\n".join([",".join(["lp__", *names]), *rows, ""]).encode()
 
 
-def _call_cmdstanpy(
-    code: str,
-    method: str,
-    options: Mapping[str, Any],
-    files: Mapping[str, bytes],
-    step: str,
-    on_line: Callable[[bytes], None] | None = None,
-) -> dict[str, Array]:
-    program, scratch = executable(code), scratch_folder(for_cmdstanpy=True)
-    with writing_to(scratch, SCRATCH_REMEDY), process_group(scratch) as group:
-        return _run_worker(program, group, method, {**options, "data": DATA_FILE}, files, step, on_line)
+@dataclass(frozen=True)
+class _Request:
+    """One call of a method of cmdstanpy's model, with the files that its options name."""
 
+    method: str
+    options: Mapping[str, Any]
+    files: Mapping[str, bytes]
+    step: str  # starts the message if it fails
+    on_line: Callable[[bytes], None] | None = None
 
-def _run_worker(
-    program: Path,
-    group: ProcessGroup,
-    method: str,
-    options: Mapping[str, Any],
-    files: Mapping[str, bytes],
-    step: str,
-    on_line: Callable[[bytes], None] | None,
-) -> dict[str, Array]:
-    request = {"executable": str(program), "method": method, "options": {**options, "sig_figs": _DIGITS}}
-    folder = Path(tempfile.mkdtemp(dir=group.folder))
-    for name, content in {**files, "request.json": orjson.dumps(request)}.items():
-        (folder / name).write_bytes(content)
-    environment = sampler_environment() | {"TMPDIR": str(folder)}
-    result = group.run([sys.executable, "-Pu", _WORKER, folder], environment=environment, on_line=on_line)
-    if result.status:
-        raise run_failure(step, replace(result, output=_CMDSTANPY_MARKS.sub("", result.output)))
-    with np.load(folder / "answer.npz") as answer:
-        arrays = dict(answer)
-    shutil.rmtree(folder)
-    return arrays
+    def run_alone(self, code: str) -> dict[str, Array]:
+        program, scratch = executable(code), scratch_folder(for_cmdstanpy=True)
+        with writing_to(scratch, SCRATCH_REMEDY), process_group(scratch) as group:
+            return self.run(program, group, DATA_FILE)
+
+    def run(self, program: Path, group: ProcessGroup, data: str) -> dict[str, Array]:
+        options = {**self.options, "data": data, "sig_figs": _DIGITS}
+        request = orjson.dumps({"executable": str(program), "method": self.method, "options": options})
+        folder = Path(tempfile.mkdtemp(dir=group.folder))
+        for name, content in {**self.files, "request.json": request}.items():
+            (folder / name).write_bytes(content)
+        environment = sampler_environment() | {"TMPDIR": str(folder)}
+        result = group.run([sys.executable, "-Pu", _WORKER, folder], None, environment, self.on_line)
+        if result.status:
+            raise run_failure(self.step, replace(result, output=_CMDSTANPY_MARKS.sub("", result.output)))
+        with np.load(folder / "answer.npz") as answer:
+            arrays = dict(answer)
+        shutil.rmtree(folder)
+        return arrays

@@ -52,10 +52,10 @@ class Additions:
 
 
 def bind_additions(calls: tuple[Call, ...], family: Family, where: Where) -> Additions:
-    """`where` is that of the formula."""
+    """`calls` are a parsed formula's, so none is repeated. `where` is that of the formula."""
     given: dict[str, dict[str, Node]] = {}
     for each in calls:
-        name = each.function.removeprefix("resp_")
+        name = each.function
         if name not in SIGNATURES:
             remedy = ALTERNATIVES.get(name) or suggest(name, SIGNATURES)
             raise InputError(f"'{name}()' is not a supported addition to a response.", where, remedy)
@@ -63,8 +63,6 @@ def bind_additions(calls: tuple[Call, ...], family: Family, where: Where) -> Add
             takers = [other.name for other in all_families().values() if name in other.additions]
             problem = f"The {family.name} family does not take {name}()."
             raise InputError(problem, where, f"These families do: {listing(takers)}.")
-        if name in given:
-            raise InputError(f"{name}() is given twice.", where, "Keep one.")
         given[name] = _arguments(each, name, where)
     if "trials" in family.additions and "trials" not in given:
         remedy = "Write the response as `successes | trials(n)`. For 0/1 data, use the bernoulli family."
@@ -86,7 +84,7 @@ def _arguments(addition: Call, name: str, where: Where) -> dict[str, Node]:
         if key not in signature:
             raise InputError(f"{name}() has no argument '{key}'.", where, usage)
     unnamed = [key for key in signature if key not in bound]
-    if len(addition.arguments) > len(unnamed) or len(bound) < len(addition.keywords):
+    if len(addition.arguments) > len(unnamed):
         raise InputError(f"'{deparse(addition)}' has too many arguments.", where, usage)
     bound.update(zip(unnamed, addition.arguments, strict=False))
     if ("x" in signature and "x" not in bound) or (signature and not bound):

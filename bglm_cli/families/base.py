@@ -9,10 +9,11 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.families.dpars import Dpar, VectorParameter
 from bglm_cli.families.links import Link
+from bglm_cli.families.log_space import log1m_exp
 from bglm_cli.families.outcome import REAL, Outcome, Support
 from bglm_cli.families.stan_run import BuiltIn, ReadableRow, StanRun
 from bglm_cli.families.values import Terms, Values
-from bglm_cli.stan.syntax import Expr, Lines
+from bglm_cli.stan.syntax import Expr, Lines, call
 
 Shape = tuple[int, ...]
 Moments = tuple[Array, Array]  # mean and variance
@@ -94,8 +95,8 @@ class Family:
         raise NotImplementedError
 
     def log_cdf(self, y: Array, p: Values) -> Array:
-        """log P(Y <= y)."""
-        raise NotImplementedError
+        """log P(Y <= y). This default needs a log survival that keeps its precision near 0."""
+        return log1m_exp(self.log_survival(y, p))
 
     def log_survival(self, y: Array, p: Values) -> Array:
         """log P(Y > y)."""
@@ -194,8 +195,8 @@ class Family:
         raise NotImplementedError
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
-        """Of one row."""
-        raise NotImplementedError
+        """Of one row, with the same default as `log_cdf`."""
+        return call("log1m_exp", self.stan_log_survival(y, p))
 
     def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
         """Of one row."""

@@ -23,26 +23,21 @@ POSITIVE_ROWS, ZEROS = 0, 1  # branches
 
 
 class WithZeros(Family):
-    """A subclass gives its `name` and its `base`."""
+    """A subclass that gives a `base` is a family, named after it: `Hurdle` of gamma is hurdle_gamma."""
 
     base: ClassVar[Family]
+    prefix: ClassVar[str]
     chance: ClassVar[Dpar]
     keeps_base_zeros: ClassVar[bool]
 
-    def __init_subclass__(cls) -> None:
-        if "base" not in vars(cls):
+    def __init_subclass__(cls, base: Family | None = None) -> None:
+        if base is None:
             return
-        base = cls.base
+        cls.base, cls.name = base, f"{cls.prefix}_{base.name}"
         mean, *others = base.parameters
-        cls.parameters = (
-            replace(
-                mean,
-                meaning=f"{mean.meaning}, in the {base.name} part",
-                subject=f"{mean.subject}, in the {base.name} part",
-            ),
-            *others,
-            cls.chance,
-        )
+        part = f", in the {base.name} part"
+        mean = replace(mean, meaning=mean.meaning + part, subject=mean.subject + part)
+        cls.parameters = (mean, *others, cls.chance)
         cls.kind, cls.on_log_scale, cls.stan_functions = base.kind, base.on_log_scale, base.stan_functions
         rest = ", cut to positive values" if base.discrete and not cls.keeps_base_zeros else ""
         cls.stan_comment = f"0 with probability {cls.chance.name}, and otherwise {base.name}{rest}."
@@ -158,13 +153,11 @@ class WithZeros(Family):
             above = either(f"{y} > 0", above, 0)
         return p[self.chance.name].log1m + above
 
-    def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
-        return call("log1m_exp", self.stan_log_survival(y, p))
-
 
 class ZeroInflated(WithZeros):
     """Zero with probability zi, and otherwise the base family, zeros included (Lambert, 1992)."""
 
+    prefix = "zero_inflated"
     chance = dpars.probability("zi", "probability of an extra zero")
     keeps_base_zeros = True
     discounts_outliers = True
@@ -173,6 +166,7 @@ class ZeroInflated(WithZeros):
 class Hurdle(WithZeros):
     """Zero with probability hu, and otherwise the base family without its zeros (Mullahy, 1986)."""
 
+    prefix = "hurdle"
     chance = dpars.probability("hu", "probability of zero")
     keeps_base_zeros = False
 

@@ -77,12 +77,6 @@ def _of_category(table: Array, y: Array) -> Array:
     return np.take_along_axis(table, np.atleast_2d(y).astype(int)[None] - 1, axis=0)[0]
 
 
-def normalised(log_weights: Array) -> Array:
-    """Log softmax over the first axis."""
-    shifted = log_weights - log_weights.max(axis=0)
-    return shifted - np.log(np.exp(shifted).sum(axis=0))
-
-
 def latent_mean(links: tuple[Link, ...], odds_of: str = "{y} being above any given category") -> Dpar:
     """The mean of an ordinal family. `odds_of` is the event whose odds a coefficient multiplies."""
     return dpars.mean(links, meaning="position on the latent scale", subject=odds_of)

@@ -44,8 +44,6 @@ def parse_family(text: str, where: Where = NOWHERE) -> Family:
     for key, value in node.keywords:
         if key not in known:
             raise InputError(f"The {family.name} family has no option '{key}'.", where, suggest(key, known))
-        if key in options:
-            raise InputError(f"'{key}' is given twice in '{text}'.", where, "Keep one.")
         options[key] = _word(value)
     unnamed = [key for key in known if key not in options]
     if len(node.arguments) > len(unnamed):

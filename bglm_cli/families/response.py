@@ -200,13 +200,8 @@ class Response:
 
     def gaussian_form(self, outcome: Outcome) -> GaussianForm | None:
         """The likelihood as a normal linear model, if it is exactly one."""
-        two_scales = outcome.se is not None and self.additions.flag("se", "sigma")
-        if (
-            two_scales
-            or outcome.censoring is not None
-            or outcome.truncated
-            or self.family.link is not IDENTITY
-        ):
+        is_cut = outcome.censoring is not None or outcome.truncated
+        if is_cut or self.additions.flag("se", "sigma") or self.family.link is not IDENTITY:
             return None
         normal = self.family.as_normal(outcome.y)
         return None if normal is None else GaussianForm(*normal, outcome.se)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 from bglm_cli.errors import InputError
 from bglm_cli.formula.deparse import deparse
@@ -49,13 +51,6 @@ def _positions(bits: int) -> Iterable[int]:
         lowest = bits & -bits
         yield lowest.bit_length() - 1
         bits ^= lowest
-
-
-def _union(terms: _Terms) -> int:
-    bits = 0
-    for term in terms:
-        bits |= term
-    return bits
 
 
 def _too_many(node: Node) -> InputError:
@@ -154,9 +149,9 @@ class _Algebra:
                 "Put arithmetic inside I(), as in I(1 / x).",
             )
         if node.operator == "%in%":
-            return self.interact(left, [_union(right)], node)
+            return self.interact(left, [reduce(or_, right)], node)
         if node.operator == "/":
-            return _distinct(left + self.interact([_union(left)], right, node), node)
+            return _distinct(left + self.interact([reduce(or_, left)], right, node), node)
         crossed = self.interact(left, right, node)
         return crossed if node.operator == ":" else _distinct(left + right + crossed, node)
 

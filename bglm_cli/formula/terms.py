@@ -99,10 +99,7 @@ def _stands_alone(node: Node) -> bool:
 
 def _ordered(terms: list[Term]) -> tuple[Term, ...]:
     """brms names an interaction by the order of the sorted terms: `b:a + a` gives `a:b`."""
-    rank: dict[Node, int] = {}
-    for term in terms:
-        for node in term:
-            rank.setdefault(node, len(rank))
+    rank = {node: place for place, node in enumerate(dict.fromkeys(node for term in terms for node in term))}
     return tuple(tuple(sorted(term, key=rank.__getitem__)) for term in terms)
 
 

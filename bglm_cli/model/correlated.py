@@ -18,7 +18,7 @@ from bglm_cli.model.rows import ROW, Rows, Unit
 from bglm_cli.model.submodel import IMPUTED, Submodel
 from bglm_cli.priors.correlation import STAN_CORRELATION_ROOT, correlation_root
 from bglm_cli.spec.schema import Spec
-from bglm_cli.stan import Datum, Fragment
+from bglm_cli.stan import Datum, Fragment, index_data
 from bglm_cli.stan.syntax import Expr, vector_of
 from bglm_cli.terms.writer import ModelWriter
 
@@ -97,7 +97,7 @@ class Correlated:
         count, first = len(self.submodels), self.submodels[0].name
         data = [
             Datum("vector[n_rows]", "weight", rows.outcomes[first].weights),
-            Datum(f"array[{len(self.parameters)}] int", "rescor_index", np.array(self.parameters) + 1),
+            index_data("rescor_index", len(self.parameters), self.parameters),
         ]
         lines = [
             "// Correlated residuals: standardise each response, then whiten it against those before.",

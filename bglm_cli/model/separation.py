@@ -11,17 +11,12 @@ _SAMPLE_ROWS = 3000  # a sample that holds every coefficient proves that all the
 _RANK_TOLERANCE = 1e-10
 
 
-def qr_factor(matrix: Array) -> Array:
-    """R of the QR decomposition."""
-    return np.asarray(np.linalg.qr(matrix, mode="r"))
-
-
 def triangular_factor(matrix: Array) -> Array:
     """R of the QR decomposition, by blocks of rows that stay in the processor's cache."""
     step = max(2048, 4 * matrix.shape[1])
     factor = matrix[:0]
     for first in range(0, len(matrix), step):
-        factor = qr_factor(np.vstack([factor, matrix[first : first + step]]))
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, matrix[first : first + step]]), mode="r"))
     return factor
 
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from textwrap import fill, indent
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 _NESTED = re.compile(r"\(.*?\)|\[.*?\]")
 
 
@@ -25,6 +28,11 @@ class Datum:
             return self.type.partition("[")[0]
         sizes, _, element = self.type.removeprefix("array[").rpartition("] ")
         return f"array[{',' * _NESTED.sub('', sizes).count(',')}] {element}"
+
+
+def index_data(name: str, size: object, indices: ArrayLike, comment: str = "") -> Datum:
+    """An array of Python's indices, counted from 1 as Stan's are."""
+    return Datum(f"array[{size}] int", name, np.asarray(indices, dtype=int) + 1, comment)
 
 
 @dataclass(frozen=True)

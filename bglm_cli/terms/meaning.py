@@ -137,13 +137,9 @@ class _Variable:
 
 def _plain_argument(node: Node, *functions: str) -> str | None:
     """The x of `scale(x)`, unless other arguments change what the call does."""
-    if (
-        is_call(node, *functions)
-        and isinstance(node, Call)
-        and len(node.arguments) == 1
-        and not node.keywords
-    ):
-        return deparse(node.arguments[0])
+    match node:
+        case Call(function, (only,), ()) if function in functions:
+            return deparse(only)
     return None
 
 

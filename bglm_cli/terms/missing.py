@@ -13,7 +13,7 @@ from bglm_cli.families.response import Response
 from bglm_cli.formula.deparse import deparse, label
 from bglm_cli.formula.syntax import Call, Node
 from bglm_cli.priors.prior import Prior
-from bglm_cli.stan import Datum, Fragment
+from bglm_cli.stan import Datum, Fragment, index_data
 from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import CallArguments
@@ -85,7 +85,7 @@ class Completed:
         """The fast path's data, and its expression for all imputed values."""
         data = (
             Datum("int", f"n_missing{suffix}", len(self.parameters)),
-            Datum(f"array[n_missing{suffix}] int", f"missing{suffix}", np.array(self.parameters, int) + 1),
+            index_data(f"missing{suffix}", f"n_missing{suffix}", self.parameters),
         )
         return Fragment(data=data), f"value[missing{suffix}]"
 
@@ -110,15 +110,13 @@ def add_missing_values(response: Response, builder: ModelBuilder) -> Completed:
 
 def _build(call: Call, use: str, site: Site, builder: ModelBuilder) -> Completed:
     settings = CallArguments(call, ("x",), 1)
-    name = label(settings.nodes["x"])
-    if ("mi", settings.nodes["x"]) not in builder.shared:
-        raise settings.error(
-            f"{name} has no model of its own",
-            f"Add a formula such as {deparse(settings.nodes['x'])} | mi() ~ 1.",
-        )
-    if name == site.scope.response or not site.scope.response:
-        raise settings.error(f"{name} would predict itself", "Remove the term.")
-    completed: Completed = builder.shared["mi", settings.nodes["x"]]
+    x = settings.nodes["x"]
+    completed: Completed | None = builder.shared.get(("mi", x))
+    if completed is None:
+        remedy = f"Add a formula such as {deparse(x)} | mi() ~ 1."
+        raise settings.error(f"{label(x)} has no model of its own", remedy)
+    if site.scope.response in (label(x), ""):
+        raise settings.error(f"{label(x)} would predict itself", "Remove the term.")
     return completed
 
 

@@ -16,7 +16,7 @@ from bglm_cli.formula.deparse import deparse, label
 from bglm_cli.formula.syntax import Call, Name, Node
 from bglm_cli.priors.distributions import prior_call
 from bglm_cli.priors.keys import Choice
-from bglm_cli.stan import Datum, Fragment
+from bglm_cli.stan import Datum, Fragment, index_data
 from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.calls import CallArguments
@@ -59,12 +59,8 @@ class Monotonic:
         codes = writer.integers(f"{name}_level", self.plug_in(frame) + 1, f"lower=1, upper={count}", about)
         heights = f"{count - 1} * append_row(0, cumulative_sum({self.steps.readable(writer)}))"
         about = f"The monotonic scale of {name}: from 0 to {count - 1}, by steps of unequal size"
-        return [
-            Expr(
-                f"{writer.define(f'vector[{count}]', writer.name(f'mo_{name}'), heights, about)}[{codes}]",
-                True,
-            )
-        ]
+        scale = writer.define(f"vector[{count}]", writer.name(f"mo_{name}"), heights, about)
+        return [Expr(f"{scale}[{codes}]", True)]
 
     def entries(self, state: State, indices: Array) -> Array:
         """(S, indices) the values of levels above the lowest."""
@@ -75,9 +71,7 @@ class Monotonic:
         """The fast path's data, and its expression for all those values."""
         data = (
             Datum("int", f"n_steps{suffix}", len(self.levels) - 1),
-            Datum(
-                f"array[n_steps{suffix} - 1] int", f"shares{suffix}", np.array(self.steps.indices, int) + 1
-            ),
+            index_data(f"shares{suffix}", f"n_steps{suffix} - 1", self.steps.indices),
         )
         table = f"n_steps{suffix} * cumulative_sum(broken_stick(value[shares{suffix}]))"
         return Fragment((STAN_BROKEN_STICK,), data), table

@@ -16,7 +16,7 @@ from bglm_cli.data.design import Design, TermVariable, design_matrix
 from bglm_cli.data.vectors import Vector
 from bglm_cli.formula.syntax import Call, Name, Node
 from bglm_cli.formula.terms import Term
-from bglm_cli.stan import Datum, Fragment
+from bglm_cli.stan import Datum, Fragment, index_data
 from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.builder import ModelBuilder, Site
 from bglm_cli.terms.columns import GIVEN, Columns, Encoder, Groups, Selection, Slopes, no_columns
@@ -63,9 +63,7 @@ class Lookup:
         """Its data for the fast path, and the expression for the rows' values."""
         fragment, table = self.table.stan(suffix)
         data = (
-            Datum(
-                f"array[{n_rows}] int", f"entry{suffix}", self.indices + 2, "1 for a row whose value is known"
-            ),
+            index_data(f"entry{suffix}", n_rows, self.indices + 1, "1 for a row whose value is known"),
             Datum(f"vector[{n_rows}]", f"known{suffix}", np.where(self.indices >= 0, 0, self.known)),
         )
         return fragment + Fragment(data=data), f"(known{suffix} + append_row(0, {table})[entry{suffix}])"

@@ -2,7 +2,7 @@
 
 from scipy.sparse import csr_array
 
-from bglm_cli.stan import Datum, Fragment, join
+from bglm_cli.stan import Datum, Fragment, index_data, join
 from bglm_cli.terms.columns import Columns
 
 _TIMES = """\
@@ -47,7 +47,7 @@ def stan_predictor(columns: Columns, label: str, n_effects: int, is_fused: bool 
         data = (
             Datum("int", f"K_{label}", len(columns.coefficients)),
             Datum(f"matrix[n_rows, K_{label}]", f"X_{label}", columns.matrix, "the design matrix, centred"),
-            Datum(f"array[K_{label}] int", f"b_{label}_index", columns.coefficients + 1),
+            index_data(f"b_{label}_index", f"K_{label}", columns.coefficients),
         )
         fragment += Fragment(data=data)
         lines.append(f"vector[K_{label}] b_{label} = value[b_{label}_index];")

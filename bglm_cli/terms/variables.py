@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import lgamma
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from bglm_cli.priors.prior import Prior
 from bglm_cli.stan import Fragment
 from bglm_cli.stan.syntax import Expr, call, literal, vector_of
 from bglm_cli.terms.parameters import Parameter
-from bglm_cli.terms.writer import Declared, ModelWriter
+from bglm_cli.terms.scope import joined
+from bglm_cli.terms.writer import MOST_NAMED, Declared, ModelWriter
 
 STAN_BROKEN_STICK = """\
 // A simplex: each piece takes its share of what the pieces before it left.
@@ -237,22 +238,44 @@ class Correlation(Variable):
         return Expr(root)
 
 
-class Shrinkage(Protocol):
+@dataclass(frozen=True)
+class Shrinkage:
     """Coefficients whose prior scales depend on other parameters. Their Prior is that of value / scale."""
 
-    @property
-    def coefficients(self) -> tuple[int, ...]:
-        """The indices of the parameters that it shrinks."""
+    coefficients: tuple[int, ...]  # the indices of the parameters that it shrinks
+    hyperparameters: tuple[int, ...]  # and of those that do nothing but scale them
+    label: str  # of its predictor
 
-    @property
-    def hyperparameters(self) -> tuple[int, ...]:
-        """The parameters that do nothing but scale the coefficients."""
+    method: ClassVar[str]  # its name and source, for the readable program
 
     def scales(self, values: Array) -> Array:
         """(S, coefficients); reads no shrunken coefficient."""
+        raise NotImplementedError
 
     def stan(self, suffix: str) -> Fragment:
         """Statements that multiply these entries of the Stan vector `value` by their scales."""
+        raise NotImplementedError
+
+    def readable_scales(self, writer: ModelWriter) -> Expr:
+        """`scales` in the readable program."""
+        raise NotImplementedError
 
     def readable(self, writer: ModelWriter) -> Expr:
-        """The vector of these coefficients in the readable program, non-centred."""
+        """The vector of these coefficients in the readable program: standard normals times their scales."""
+        return writer.once(self.coefficients, lambda: self._declare(writer))
+
+    def _declare(self, writer: ModelWriter) -> Expr:
+        indices = self.coefficients
+        stan_type, name = f"vector[{len(indices)}]", writer.name(joined("b", self.label))
+        standard = writer.standard_normal(stan_type, f"z_{name}", np.array(indices), f"{name}, standardised")
+        about = f"{self.method}: {name} ~ normal(0, its scale)"
+        scale = writer.define(stan_type, writer.name(f"{name}_scale"), self.readable_scales(writer), about)
+        is_named = len(indices) <= MOST_NAMED
+        elements = ", ".join(f"[{k}] {writer.flat[index].name}" for k, index in enumerate(indices, 1))
+        vector = writer.define(stan_type, name, scale * standard, "" if is_named else elements)
+        for place, index in enumerate(indices, 1):
+            element = Expr(f"{name}[{place}]")
+            if is_named:
+                element = writer.define("real", writer.kept_name(writer.flat[index].name), element)
+            writer.refer(index, element)
+        return vector

@@ -119,23 +119,19 @@ class ModelWriter(Writer):
     def vector(self, name: str, indices: Sequence[int], size: str = "", stan_type: str = "vector") -> Expr:
         """Declares these flat parameters: as one vector or, if their priors differ in kind, one by one."""
         size, first = size or str(len(indices)), self.flat[indices[0]].prior
-        if len({self.kind(index) for index in indices}) == 1 and first.constant is None:
-            vector = self.declare(
-                f"{stan_type}{self._transform(indices) if stan_type == 'vector' else ''}[{size}]",
-                Declared(name, np.array(indices)),
-            )
-            for position, index in enumerate(indices, 1):
-                self.refer(index, Expr(f"{name}[{position}]"))
-            self._add_prior(vector, indices)
-            return vector
-        if stan_type == "vector":
+        is_alike = len({self.kind(index) for index in indices}) == 1 and first.constant is None
+        if stan_type == "vector" and not is_alike:
             for index in indices:
                 self._declare_scalar(index)
             return self.define(f"vector[{size}]", name, vector_of([self.references[i] for i in indices]))
-        vector = self.declare(f"{stan_type}[{size}]", Declared(name, np.array(indices)))
+        transform = self._transform(indices) if stan_type == "vector" else ""
+        vector = self.declare(f"{stan_type}{transform}[{size}]", Declared(name, np.array(indices)))
         for position, index in enumerate(indices, 1):
             self.refer(index, Expr(f"{name}[{position}]"))
-            self._add_prior(self.references[index], [index])
+            if not is_alike:
+                self._add_prior(self.references[index], [index])
+        if is_alike:
+            self._add_prior(vector, indices)
         return vector
 
     def _transform(self, indices: Sequence[int]) -> str:

@@ -1,8 +1,8 @@
 """One column of a table, with all that the spec says about it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,6 +60,10 @@ class Column:
     def missing_too(self, *cells: str) -> str:
         """A remedy's line that makes these cells missing."""
         return self.options.adding_missing(self.name, *cells)
+
+    def holding(self, values: pa.ChunkedArray, **facts: Any) -> "Column":
+        """The same column with other values, and with any other fields of its `Cells` changed."""
+        return replace(self, cells=replace(self.cells, values=values, **facts))
 
     def refusal(self, index: int, problem: str, remedy: str) -> InputError:
         """An error at one of the cells."""

@@ -35,13 +35,13 @@ def typed_values(column: Column) -> Any:
     if any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)):
         return _from_stored_numbers(column)
     if pa.types.is_decimal(kind) or pa.types.is_null(kind):  # by way of text, which rounds correctly
-        return _from_text(_as_text(column, typed=False))
+        return _from_text(column.holding(column.cells.values.cast(pa.string()), typed=False))
     if pa.types.is_temporal(kind):
         if column.must_be_numeric or not (column.is_label or column.as_written):
             return _as_fitted(column, _stored_times(column.cells.values))
     elif not (pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)):
         raise column.refusal(0, "The column holds lists or other objects.", "Give it one value a row.")
-    column = _as_text(column, column.cells.typed)
+    column = column.holding(column.cells.values.cast(pa.string()))
     return _from_text(apply_value_labels(column) if column.cells.value_labels else column)
 
 
@@ -82,19 +82,10 @@ def _as_fitted(column: Column, times: Times) -> Times:
     return times.counted_in(column.fitted_unit or times.unit)
 
 
-def _as_text(column: Column, typed: bool) -> Column:
-    return replace(
-        column, cells=replace(column.cells, values=column.cells.values.cast(pa.string()), typed=typed)
-    )
-
-
 def _from_stored_numbers(column: Column) -> Any:
     values = without_codes(column.cells.values.cast(pa.float64(), safe=False).to_numpy(), column)
     if column.cells.value_labels:
-        coded = replace(
-            column, cells=replace(column.cells, values=pa.chunked_array([pa.array(values, from_pandas=True)]))
-        )
-        labelled = apply_value_labels(coded)
+        labelled = apply_value_labels(column.holding(pa.chunked_array([pa.array(values, from_pandas=True)])))
         if labelled.cells.levels is not None:
             return parse_labels(labelled)
         values = labelled.cells.values.to_numpy()

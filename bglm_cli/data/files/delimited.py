@@ -15,10 +15,10 @@ from bglm_cli.arrays import Array
 from bglm_cli.data.files import layout
 from bglm_cli.data.files.json_records import read_json
 from bglm_cli.data.files.records import Records, read_records, tokenize, without_comment
-from bglm_cli.data.files.table import DataTable, tidy
-from bglm_cli.errors import InputError, Where, listing, setting
+from bglm_cli.data.files.table import DataTable, file_error, tidy
+from bglm_cli.errors import InputError, listing, setting
 from bglm_cli.spec.data import DataSpec
-from bglm_cli.spec.text import decode, shown
+from bglm_cli.spec.text import decode
 
 HEAD_BYTES = 1 << 18
 DELIMITERS = ("\t", ";", ",", "|")  # a tie goes to the one that is rarer inside cells
@@ -36,7 +36,7 @@ def read_text(path: Path, options: DataSpec, wanted: Collection[str]) -> DataTab
     head = raw[start : _after_lines(raw, max(start + HEAD_BYTES, _after_lines(raw, start, 20)), 1)].decode()
     if not head.strip():
         remedy = f"data.skip leaves out its first {skipped} lines." if skipped else ""
-        raise InputError("The file has no header and no rows.", Where(shown(path)), remedy)
+        raise file_error(path, "The file has no header and no rows.", remedy)
     if not options.delimiter and (
         _JSON.match(head) or {".json", ".jsonl", ".ndjson"} & set(path.suffixes[-1:])
     ):
@@ -109,14 +109,14 @@ def _utf8_bytes(path: Path, encoding: str | None) -> tuple[bytes, tuple[str, ...
         except UnicodeError as error:
             line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
             remedy = "Correct data.encoding, or remove it."
-            raise InputError(f"This is not {encoding} text.", Where(shown(path), line), remedy) from None
+            raise file_error(path, f"This is not {encoding} text.", remedy, line) from None
     elif not raw.isascii():
         text, used = decode(raw)
         raw = text.encode()
     if b"\0" in raw:
         problem = "The file holds NUL bytes: it is not text, or is UTF-32, or is UTF-16 with no mark."
         remedy = f"Set {setting('data.encoding', 'utf-16-le')} or utf-32, or give the file its extension."
-        raise InputError(problem, Where(shown(path)), remedy)
+        raise file_error(path, problem, remedy)
     note = f"{path.name} is not UTF-8 and was read as {used}. If labels look wrong, set data.encoding."
     return raw, () if used.startswith("utf") else (note,)
 
@@ -181,7 +181,7 @@ def _is_whitespace_table(
         problem = f"The header could be {listing(header)}, or {listing(other_header)} after R's row names."
         first, second = (setting("data.delimiter", mark) for mark in ("space", rival.replace("\t", "tab")))
         remedy = f"Set {first} for the first, or {second} for the second."
-        raise InputError(problem, Where(shown(path)), remedy)
+        raise file_error(path, problem, remedy)
     return not has_row_names or widths == {len(header)}
 
 

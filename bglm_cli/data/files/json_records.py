@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bglm_cli.data.files.table import Cells, DataTable, tidy
-from bglm_cli.errors import InputError, Where, listing, setting, suggest
+from bglm_cli.data.files.table import Cells, DataTable, file_error, only_table, tidy
+from bglm_cli.errors import suggest
 from bglm_cli.spec.data import DataSpec
-from bglm_cli.spec.text import shown
 
 _SPACE = re.compile(r"\s*")
 _SHAPE = 'Save a list of records, as in [{"x": 1, "y": 2}, {"x": 3, "y": 4}], or one record a line.'
@@ -26,7 +25,7 @@ def read_json(path: Path, text: str, skipped: int, options: DataSpec, wanted: Co
     records = [dict(_flattened(record)) for record in _records(documents, path)]
     names = list(dict.fromkeys(name for record in records for name in record))
     if not records:
-        raise InputError("The file holds no records.", Where(shown(path)), _SHAPE)
+        raise file_error(path, "The file holds no records.", _SHAPE)
 
     def cells(position: int) -> Cells:
         values = [record.get(names[position]) for record in records]
@@ -48,7 +47,7 @@ def _documents(text: str, skipped: int, path: Path) -> Iterator[Any]:
         if len(found) < len(pairs):
             keys = [key for key, _ in pairs]
             problem = f"A record has the key '{max(keys, key=keys.count)}' more than once."
-            raise InputError(problem, Where(shown(path)), "Rename one of them in the file.")
+            raise file_error(path, problem, "Rename one of them in the file.")
         return found
 
     decoder = json.JSONDecoder(
@@ -60,9 +59,7 @@ def _documents(text: str, skipped: int, path: Path) -> Iterator[Any]:
             value, position = decoder.raw_decode(text, space.end())
         except json.JSONDecodeError as error:
             problem = f"This is not valid JSON ({error.msg}, at character {error.colno})."
-            raise InputError(
-                problem, Where(shown(path), skipped + error.lineno), "Check that the file is whole."
-            ) from None
+            raise file_error(path, problem, "Check that the file is whole.", skipped + error.lineno) from None
         yield value
 
 
@@ -77,20 +74,15 @@ def _records_in(
     tables = {key: value for key, value in lists.items() if isinstance(value[0], dict)}
     if stated is not None and stated not in tables:
         problem = f"There is no list of records '{stated}', which data.object names."
-        raise InputError(problem, Where(shown(path)), suggest(stated, tables) if tables else _SHAPE)
+        raise file_error(path, problem, suggest(stated, tables) if tables else _SHAPE)
     if tables:
         fitting = [
             key
             for key, rows in tables.items()
             if set(wanted) <= {name for row in _records(rows, path) for name, _ in _flattened(row)}
         ]
-        chosen, *others = [stated] if stated else fitting or list(tables)
-        if others:
-            problem = f"The data could be any of these lists: {listing([chosen, *others])}."
-            raise InputError(
-                problem, Where(shown(path)), f"Name one, as in {setting('data.object', chosen)}."
-            )
-        return tables[chosen]
+        candidates = [stated] if stated else fitting or list(tables)
+        return tables[only_table(candidates, "any of these lists", "data.object", path)]
     if len({len(column) for column in lists.values()}) == 1 and len(lists) == len(document):
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
     if document and all(isinstance(value, dict) for value in document.values()):
@@ -108,9 +100,7 @@ def _records(values: list[Any], path: Path) -> Iterator[dict[str, Any]]:
         elif isinstance(value, dict):
             yield value
         else:
-            raise InputError(
-                f"The value {str(value)[:60]} stands where a record should.", Where(shown(path)), _SHAPE
-            )
+            raise file_error(path, f"The value {str(value)[:60]} stands where a record should.", _SHAPE)
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

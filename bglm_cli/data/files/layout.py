@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bglm_cli.arrays import Array
-from bglm_cli.data.files.table import Cells, DataTable, cell_place, tidy
+from bglm_cli.data.files.table import Cells, DataTable, cell_place, file_error, tidy
 from bglm_cli.errors import InputError, Where, listing, setting
 from bglm_cli.spec.data import DataSpec
-from bglm_cli.spec.text import shown
 
 HEAD_ROWS = 200
 LineCells = Sequence[str]
@@ -44,7 +43,7 @@ def given_names(options: DataSpec, width: int, source: Path) -> list[str]:
         return [f"V{n + 1}" for n in range(width)]
     if len(options.header) != width:
         problem = f"data.header lists {len(options.header)} names, but the first row has {width} cells."
-        raise InputError(problem, Where(shown(source)), "List a name for every column, in order.")
+        raise file_error(source, problem, "List a name for every column, in order.")
     return list(options.header)
 
 

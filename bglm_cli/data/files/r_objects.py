@@ -12,12 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import rdata
 
-from bglm_cli.data.files.table import Cells, DataTable, tidy
+from bglm_cli.data.files.table import Cells, DataTable, file_error, only_table, tidy
 from bglm_cli.data.files.typed import with_labels
-from bglm_cli.errors import InputError, Where, listing, setting, suggest
+from bglm_cli.errors import suggest
 from bglm_cli.formula.deparse import format_number
 from bglm_cli.spec.data import DataSpec
-from bglm_cli.spec.text import shown
 
 Type = rdata.parser.RObjectType
 
@@ -175,17 +174,12 @@ def _row_count(row_names: Any) -> int:
 
 
 def _choose(headers: dict[str, list[str]], path: Path, stated: str | None, wanted: Collection[str]) -> str:
-    where = Where(shown(path))
     if not headers:
-        raise InputError("The file holds no data frame.", where, "In R, save one with saveRDS(data, file).")
+        raise file_error(path, "The file holds no data frame.", "In R, save one with saveRDS(data, file).")
     if stated is not None:
         if stated not in headers:
             problem = f"There is no data frame '{stated}', which data.object names."
-            raise InputError(problem, where, suggest(stated, headers))
+            raise file_error(path, problem, suggest(stated, headers))
         return stated
     fitting = [name for name, header in headers.items() if all(tidy(column) in header for column in wanted)]
-    candidates = fitting or list(headers)
-    if len(candidates) > 1:
-        problem = f"The data could be any of these data frames: {listing(candidates)}."
-        raise InputError(problem, where, f"Name one, as in {setting('data.object', candidates[0])}.")
-    return candidates[0]
+    return only_table(fitting or list(headers), "any of these data frames", "data.object", path)

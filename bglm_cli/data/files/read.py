@@ -6,10 +6,10 @@ from pathlib import Path
 
 from bglm_cli.data.files import typed
 from bglm_cli.data.files.delimited import read_text
-from bglm_cli.data.files.table import Cells, DataTable
+from bglm_cli.data.files.table import Cells, DataTable, file_error
 from bglm_cli.errors import NOWHERE, BglmError, InputError, Where
 from bglm_cli.spec.data import DataSpec
-from bglm_cli.spec.text import require_file, shown
+from bglm_cli.spec.text import require_file
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ARROW = (".parquet", ".pq", ".feather", ".arrow")
@@ -37,7 +37,7 @@ def read_table(
             raise _unreadable(path, error) from error
 
     if not len(table.rows):
-        raise InputError("The table has a header but no rows.", Where(shown(path)))
+        raise file_error(path, "The table has a header but no rows.")
     return replace(table, cells=cells)
 
 
@@ -65,4 +65,4 @@ def _unreadable(path: Path, error: Exception) -> InputError:
     remedy = (
         "Check that it is whole and that its extension names its format; for odd text, set data.encoding."
     )
-    return InputError(problem, Where(shown(path)), remedy)
+    return file_error(path, problem, remedy)

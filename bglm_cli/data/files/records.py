@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from bglm_cli.arrays import Array
 from bglm_cli.data.files.layout import filled
+from bglm_cli.data.files.table import file_error
 from bglm_cli.errors import InputError, Where, setting
 from bglm_cli.spec.text import shown
 
@@ -88,9 +89,7 @@ def read_records(
         is_open = delimiter == " " and row != [_END] and _END in "".join(row)
         if is_open or row and last > first and (row[-1].endswith(_END) or _swallows_rows(row, delimiter)):
             remedy = 'Close it. Inside a quoted cell, write a quote twice: "5"" tall".'
-            raise InputError(
-                "A quote opens here and is not closed on its row.", Where(shown(path), line), remedy
-            )
+            raise file_error(path, "A quote opens here and is not closed on its row.", remedy, line)
         if row == [_END] or not (row and row[0].strip() or filled(row)):
             continue
         used = len(row)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ class DataTable:
         ]
         if len(found) > 1:
             problem = f"Columns {found[0] + 1} and {found[1] + 1} are both named '{name}'."
-            raise InputError(problem, Where(shown(self.source)), "Rename one of them in the file.")
+            raise file_error(self.source, problem, "Rename one of them in the file.")
         if not found:
             problem = f"There is no column '{name}' in {self.source.name}."
             raise InputError(problem, named_at, self._remedy(name, others))
@@ -82,6 +82,19 @@ class DataTable:
         if not remedy.startswith("Did") and self.unit == "line":
             return f"{remedy} If those are not the header, set data.skip, data.header or data.delimiter."
         return remedy
+
+
+def file_error(source: Path, problem: str, remedy: str = "", line: int | None = None) -> InputError:
+    """An error in a data file as a whole, or at one of its lines."""
+    return InputError(problem, Where(shown(source), line), remedy)
+
+
+def only_table(candidates: Sequence[str], among: str, key: str, source: Path) -> str:
+    """The one table of a file that could be the data. If there are several, the spec's `key` must choose."""
+    if len(candidates) > 1:
+        problem = f"The data could be {among}: {listing(candidates)}."
+        raise file_error(source, problem, f"Name one, as in {setting(key, candidates[0])}.")
+    return candidates[0]
 
 
 def cell_place(source: Path, unit: str, row: int, name: str | None = None) -> Where:

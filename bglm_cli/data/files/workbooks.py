@@ -10,10 +10,9 @@ import pyarrow as pa
 from python_calamine import CalamineWorkbook
 
 from bglm_cli.data.files import layout
-from bglm_cli.data.files.table import DataTable, tidy
-from bglm_cli.errors import InputError, Where, listing, setting, suggest
+from bglm_cli.data.files.table import DataTable, file_error, only_table, tidy
+from bglm_cli.errors import suggest
 from bglm_cli.spec.data import DataSpec
-from bglm_cli.spec.text import shown
 
 
 def read_workbook(path: Path, options: DataSpec, wanted: Collection[str]) -> DataTable:
@@ -26,7 +25,7 @@ def read_workbook(path: Path, options: DataSpec, wanted: Collection[str]) -> Dat
     index = _header_index(grid, options, wanted)
     if index >= len(grid):
         remedy = "Check data.sheet and data.skip."
-        raise InputError(f"The sheet '{sheet.name}' has no header and no rows.", Where(shown(path)), remedy)
+        raise file_error(path, f"The sheet '{sheet.name}' has no header and no rows.", remedy)
     start = index + layout.has_header(options)
     body = grid[start:]
     columns = [pa.chunked_array([[row[n] for row in body]], pa.string()) for n in range(len(grid[index]))]
@@ -43,7 +42,7 @@ def _sheet_name(book: Any, path: Path, options: DataSpec, wanted: Collection[str
         choices = {str(n): name for n, name in enumerate(names, 1)} | {name: name for name in names}
         if options.sheet not in choices:
             problem = f"There is no sheet '{options.sheet}', which data.sheet names."
-            raise InputError(problem, Where(shown(path)), suggest(options.sheet, names))
+            raise file_error(path, problem, suggest(options.sheet, names))
         return choices[options.sheet]
     if len(names) == 1:
         return names[0]
@@ -57,13 +56,7 @@ def _sheet_name(book: Any, path: Path, options: DataSpec, wanted: Collection[str
         if (index := _header_index(head, options, wanted)) < len(head):
             headers[name] = {tidy(cell) for cell in head[index]}
     fitting = [name for name, header in headers.items() if {tidy(column) for column in wanted} <= header]
-    candidates = fitting or list(headers) or names[:1]
-    if len(candidates) > 1:
-        problem = f"The data could be on any of these sheets: {listing(candidates)}."
-        raise InputError(
-            problem, Where(shown(path)), f"Name one, as in {setting('data.sheet', candidates[0])}."
-        )
-    return candidates[0]
+    return only_table(fitting or list(headers) or names[:1], "on any of these sheets", "data.sheet", path)
 
 
 def _header_index(grid: list[list[str]], options: DataSpec, wanted: Collection[str]) -> int:

@@ -1,10 +1,11 @@
 """The `acat` family."""
 
 import numpy as np
+from scipy.special import log_softmax
 
 from bglm_cli.arrays import Array
 from bglm_cli.families.links import LOGIT, PROBABILITY_LINKS
-from bglm_cli.families.ordinal import DISC, Ordinal, latent_mean, normalised
+from bglm_cli.families.ordinal import DISC, Ordinal, latent_mean
 from bglm_cli.families.stan_run import StanRun
 from bglm_cli.families.values import Value, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, loop
@@ -21,7 +22,7 @@ class Acat(Ordinal):
     def log_chances(self, p: Values) -> Array:
         step = Value(-self.gaps(p), self.link)
         log_odds = np.cumsum(step.linear if self.link is LOGIT else step.log - step.log1m, axis=0)
-        return normalised(np.concatenate([np.zeros_like(log_odds[:1]), log_odds]))
+        return log_softmax(np.concatenate([np.zeros_like(log_odds[:1]), log_odds]), axis=0)
 
     def start_thresholds(self, counts: Array) -> Array:
         return -self.link.forward(counts[1:] / (counts[1:] + counts[:-1]))

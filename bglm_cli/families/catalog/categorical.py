@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
+from scipy.special import log_softmax
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
 from bglm_cli.families.dpars import Dpar
 from bglm_cli.families.links import LOGIT
-from bglm_cli.families.ordinal import Categories, normalised
+from bglm_cli.families.ordinal import Categories
 from bglm_cli.families.outcome import Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Values
@@ -47,7 +48,7 @@ class Categorical(Categories):
     def log_chances(self, p: Values) -> Array:
         log_odds = [p[name].linear for name in self.means]
         log_odds.insert(self.reference_index, np.zeros((1, 1)))
-        return normalised(np.stack(np.broadcast_arrays(*log_odds)))
+        return log_softmax(np.stack(np.broadcast_arrays(*log_odds)), axis=0)
 
     def start(self, outcome: Outcome) -> dict[str, float | Array]:
         log_counts = np.log(self.smoothed_counts(outcome))

@@ -4,14 +4,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Shape,
-    SteinKernel,
-)
-from bglm_cli.families.log_space import (
-    log1m_exp,
-)
+from bglm_cli.families.base import Family, Shape, SteinKernel
 from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values
@@ -29,9 +22,6 @@ class Exponential(Family):
 
     def log_density(self, y: Array, p: Values) -> Array:
         return self.log_survival(y, p) - p["mu"].log
-
-    def log_cdf(self, y: Array, p: Values) -> Array:
-        return log1m_exp(self.log_survival(y, p))
 
     def log_survival(self, y: Array, p: Values) -> Array:
         return -y / p["mu"].value
@@ -56,9 +46,6 @@ class Exponential(Family):
 
     def stan_survivors(self, run: StanRun) -> Expr:
         return -run.dot(run.y, call("exp", -run["mu"].log))
-
-    def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
-        return call("log1m_exp", self.stan_log_survival(y, p))
 
     def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
         return -y / p["mu"].value

@@ -24,13 +24,13 @@ class Gaussian(Family):
     additions = (*CONTINUOUS_ADDITIONS, "se")
 
     def log_density(self, y: Array, p: Values) -> Array:
-        return -0.5 * np.square(_standard(y, p)) - (p["sigma"].log + LOG_ROOT_TWO_PI)
+        return -0.5 * np.square(standard(y, p)) - (p["sigma"].log + LOG_ROOT_TWO_PI)
 
     def log_cdf(self, y: Array, p: Values) -> Array:
-        return special.log_ndtr(_standard(y, p))
+        return special.log_ndtr(standard(y, p))
 
     def log_survival(self, y: Array, p: Values) -> Array:
-        return special.log_ndtr(-_standard(y, p))
+        return special.log_ndtr(-standard(y, p))
 
     def variance(self, p: Values) -> Array:
         return p["sigma"].value ** 2
@@ -57,5 +57,6 @@ class Gaussian(Family):
         return call("log_Phi", (p["mu"].value - y) / p["sigma"].value)
 
 
-def _standard(y: Array, p: Values) -> Array:
+def standard(y: Array, p: Values) -> Array:
+    """The distance from mu, in units of sigma."""
     return (y - p["mu"].value) / p["sigma"].value

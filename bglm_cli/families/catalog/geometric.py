@@ -7,7 +7,7 @@ from bglm_cli.families import dpars
 from bglm_cli.families.base import COUNT_ADDITIONS, Family, Shape, SteinKernel
 from bglm_cli.families.catalog.negbinomial import built_in_negbinomial
 from bglm_cli.families.catalog.poisson import Poisson
-from bglm_cli.families.log_space import log1m_exp, log1p_exp
+from bglm_cli.families.log_space import log1p_exp
 from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Terms, Values
@@ -28,9 +28,6 @@ class Geometric(Family):
 
     def log_density(self, y: Array, p: Values) -> Array:
         return y * p["mu"].log - (y + 1) * log1p_exp(p["mu"].log)
-
-    def log_cdf(self, y: Array, p: Values) -> Array:
-        return log1m_exp(self.log_survival(y, p))
 
     def log_survival(self, y: Array, p: Values) -> Array:
         return -(y + 1) * log1p_exp(-p["mu"].log)
@@ -56,9 +53,6 @@ class Geometric(Family):
     def stan(self, run: StanRun) -> Lines:
         log_mu = run["mu"].log
         return run.add(run.dot(run.y, log_mu) - run.dot(run.y + 1, call("log1p_exp", log_mu)))
-
-    def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
-        return call("log1m_exp", self.stan_log_survival(y, p))
 
     def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
         return -(y + 1) * call("log1p_exp", -p["mu"].log)

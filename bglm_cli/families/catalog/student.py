@@ -6,6 +6,7 @@ from scipy import special
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
 from bglm_cli.families.base import CONTINUOUS_ADDITIONS, Family, Moments, Shape, SteinKernel, Window, spread
+from bglm_cli.families.catalog.gaussian import standard
 from bglm_cli.families.dpars import Dpar
 from bglm_cli.families.links import IDENTITY, LOGM1
 from bglm_cli.families.outcome import Outcome
@@ -37,13 +38,13 @@ class Student(Family):
     def log_density(self, y: Array, p: Values) -> Array:
         nu = p["nu"].value
         constant = special.betaln(nu / 2, 0.5) + 0.5 * p["nu"].log + p["sigma"].log
-        return -(nu + 1) / 2 * np.log1p(np.square(_standard(y, p)) / nu) - constant
+        return -(nu + 1) / 2 * np.log1p(np.square(standard(y, p)) / nu) - constant
 
     def log_cdf(self, y: Array, p: Values) -> Array:
-        return np.log(special.stdtr(p["nu"].value, _standard(y, p)))
+        return np.log(special.stdtr(p["nu"].value, standard(y, p)))
 
     def log_survival(self, y: Array, p: Values) -> Array:
-        return np.log(special.stdtr(p["nu"].value, -_standard(y, p)))
+        return np.log(special.stdtr(p["nu"].value, -standard(y, p)))
 
     def variance(self, p: Values) -> Array:
         nu = p["nu"].value
@@ -73,7 +74,3 @@ class Student(Family):
     def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
         # By symmetry: Stan's own lccdf subtracts from 1.
         return density("student_t_lcdf", -y, p["nu"].value, -p["mu"].value, p["sigma"].value)
-
-
-def _standard(y: Array, p: Values) -> Array:
-    return (y - p["mu"].value) / p["sigma"].value

@@ -5,17 +5,8 @@ from scipy import special
 
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
-from bglm_cli.families.base import (
-    Family,
-    Moments,
-    Shape,
-    Window,
-    spread,
-)
+from bglm_cli.families.base import Family, Moments, Shape, Window, spread
 from bglm_cli.families.catalog.gamma import Gamma
-from bglm_cli.families.log_space import (
-    log1m_exp,
-)
 from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import StanTerm, Terms, Value, Values
@@ -37,9 +28,6 @@ class Weibull(Family):
     def log_density(self, y: Array, p: Values) -> Array:
         log_hazard = _log_hazard(y, p)
         return log_hazard - np.exp(log_hazard) + p["shape"].log - np.log(y)
-
-    def log_cdf(self, y: Array, p: Values) -> Array:
-        return log1m_exp(self.log_survival(y, p))
 
     def log_survival(self, y: Array, p: Values) -> Array:
         return -np.exp(_log_hazard(y, p))
@@ -82,9 +70,6 @@ class Weibull(Family):
 
     def stan_survivors(self, run: StanRun) -> Expr:
         return -run.total(call("exp", _stan_log_hazard(run.log_y, run["mu"], run["shape"])))
-
-    def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
-        return call("log1m_exp", self.stan_log_survival(y, p))
 
     def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
         return -call("exp", _stan_log_hazard(call("log", y), p["mu"], p["shape"]))

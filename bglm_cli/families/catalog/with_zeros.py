@@ -10,64 +10,37 @@ from bglm_cli.families.catalog.poisson import Poisson
 from bglm_cli.families.inflation import Hurdle, ZeroInflated
 
 
-class ZeroInflatedBeta(ZeroInflated):
+class ZeroInflatedBeta(ZeroInflated, base=Beta()):
     """Proportions that may be exactly 0."""
 
-    name = "zero_inflated_beta"
-    base = Beta()
 
-
-class ZeroInflatedBetaBinomial(ZeroInflated):
+class ZeroInflatedBetaBinomial(ZeroInflated, base=BetaBinomial()):
     """Overdispersed successes out of trials, with extra zeros."""
 
-    name = "zero_inflated_beta_binomial"
-    base = BetaBinomial()
 
-
-class ZeroInflatedBinomial(ZeroInflated):
+class ZeroInflatedBinomial(ZeroInflated, base=Binomial()):
     """Successes out of trials, with extra zeros."""
 
-    name = "zero_inflated_binomial"
-    base = Binomial()
 
-
-class ZeroInflatedNegbinomial(ZeroInflated):
+class ZeroInflatedNegbinomial(ZeroInflated, base=Negbinomial()):
     """Overdispersed counts with extra zeros."""
 
-    name = "zero_inflated_negbinomial"
-    base = Negbinomial()
 
-
-class ZeroInflatedPoisson(ZeroInflated):
+class ZeroInflatedPoisson(ZeroInflated, base=Poisson()):
     """Poisson counts with extra zeros."""
 
-    name = "zero_inflated_poisson"
-    base = Poisson()
 
-
-class HurdleGamma(Hurdle):
+class HurdleGamma(Hurdle, base=Gamma()):
     """Zero, or else a gamma amount."""
 
-    name = "hurdle_gamma"
-    base = Gamma()
 
-
-class HurdleLognormal(Hurdle):
+class HurdleLognormal(Hurdle, base=Lognormal()):
     """Zero, or else a lognormal amount."""
 
-    name = "hurdle_lognormal"
-    base = Lognormal()
 
-
-class HurdleNegbinomial(Hurdle):
+class HurdleNegbinomial(Hurdle, base=Negbinomial()):
     """Zero, or else a negative binomial count truncated at zero."""
 
-    name = "hurdle_negbinomial"
-    base = Negbinomial()
 
-
-class HurdlePoisson(Hurdle):
+class HurdlePoisson(Hurdle, base=Poisson()):
     """Zero, or else a Poisson count truncated at zero."""
-
-    name = "hurdle_poisson"
-    base = Poisson()

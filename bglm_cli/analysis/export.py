@@ -62,7 +62,7 @@ def draw_tables(fit: Fit) -> Iterator[TableColumns]:
 def pointwise_bytes(fit: Fit) -> int:
     """Of the log-likelihood and the replicates, which are nearly all of a large netCDF file."""
     per_draw = sum(outcome.y.size for outcome in fit.model.rows.outcomes.values())
-    return 8 * len(fit.state) * (per_draw + len(fit.model.rows) * (not fit.prior_only))
+    return 8 * len(fit.state) * (per_draw + len(fit.model.rows) * (fit.stage == "posterior"))
 
 
 def netcdf_variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[ExportedVariable]:
@@ -86,7 +86,7 @@ def netcdf_variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[ExportedVariab
         # Each response replays the same random stream, so that correlated ones are drawn together.
         simulate = partial(_replicate, name, np.random.default_rng([fit.seed, 14]))
         yield ExportedVariable(f"{group}_predictive", name, draws | axes, _by_rows(copies, simulate))
-    if not fit.prior_only:
+    if fit.stage == "posterior":
         name = "joint" if len(model.submodels) > 1 else model.submodels[0].name
         # Only the rows that LOO scores. If those are fewer, their axis needs a name of its own.
         is_scored = complete_rows(model, np.arange(len(model.rows)))

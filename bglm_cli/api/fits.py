@@ -16,7 +16,7 @@ from bglm_cli.api.results import PAINTING, Predictions, Report, Result, converge
 from bglm_cli.data.files.typed import frame_to_arrow
 from bglm_cli.data.prepare import FRAME, with_frames
 from bglm_cli.errors import InputError, Where, suggest
-from bglm_cli.report.finding import Finding
+from bglm_cli.report.finding import Finding, ReportPart
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.load import load_spec, spec_from_mapping, with_sections
 from bglm_cli.spec.schema import Spec
@@ -102,10 +102,10 @@ class Model(_Declared):
         with working(cores) as runner:
             if prior:
                 refuse_flat_priors(self._inputs.model)
-                analyses.check_declared(self._inputs.model, prior)
+                analyses.check_declared(self._inputs.model, "prior")
             for message in analyses.forewarnings(self._inputs.model):
                 runner.say(message)
-            made = Fit(sample(self._inputs, runner, prior), cores, self._labels)
+            made = Fit(sample(self._inputs, runner, "prior" if prior else "posterior"), cores, self._labels)
         made.summary()  # for its warnings
         return made
 
@@ -287,22 +287,19 @@ class Fit(_Declared):
 
     def report(self, path: File | None = None) -> Report:
         """The report of the fit and all that its spec declares. With a `path`, it is also saved there."""
-        from bglm_cli.report.contents import Verified
-        from bglm_cli.workflow.report import report_model
+        from bglm_cli.report.contents import Verified, model_report
 
         verified = Verified.of(self._verification) if self._verification else None
         with working(self._cores) as runner:
-            parts = [
-                analyses.ReportPart("fit", self._summary),
-                *analyses.declared_parts(self._fitted, runner),
-            ]
-            failures = list(dict.fromkeys(text for part in parts for text in part.finding.failures))
-            failures += verified.failures if verified else ()
+            parts = [ReportPart("fit", self._summary), *analyses.declared_parts(self._fitted, runner)]
             with PAINTING:  # on one core, since more would fork the caller's process
-                report = Report(report_model(self._fitted, parts, ("png",), 1, verified), failures)
+                made = model_report(
+                    parts, self._fitted.provenance, self._inputs.subset, verified, ("png",), 1
+                )
+        report = Report(made)
         if path is not None:
             report.save(path)
-        warn(failures, dict.fromkeys(text for part in parts for text in part.finding.warnings))
+        warn(made.failures, made.warnings)
         return report
 
     def draws(self) -> pd.DataFrame:
@@ -327,7 +324,7 @@ class Fit(_Declared):
     def extend(self, draws: int) -> "Fit":
         """A new fit with this many more draws in each chain, made without another warm-up."""
         require_count("draws", draws or 0)
-        if self._fitted.fit.prior_only:
+        if self._fitted.fit.stage == "prior":
             raise InputError("Only a posterior can be extended.", remedy="Draw again, with more `draws`.")
         with working(self._cores) as runner:
             longer = Fit(extend(self._fitted, draws, runner), self._cores, self._labels)
@@ -352,7 +349,7 @@ class Fit(_Declared):
             fitted = self._fitted
             if sections:
                 fitted = _under(fitted, with_sections(fitted.model.spec, sections))
-            step = analyses.ANALYSES[command].plan(fitted.model, fitted.fit.prior_only, **request)
+            step = analyses.plan_analysis(command, fitted.model, fitted.fit.stage, **request)
             return analyses.with_convergence(step(fitted, runner), [self._fitted])
 
     def _result(self, command: str, sections: Keywords | None = None, **request: Any) -> Result[Any]:
@@ -440,7 +437,7 @@ def compare(
     request = CompareRequest(methods, folds, group, moment_match, reloo, common_rows)
     with working(fits[0]._cores) as runner:
         named = _named([each._fitted for each in fits], names)
-        plan = plan_comparison([each.inputs for each in named], request, any(n.fit.prior_only for n in named))
+        plan = plan_comparison([each.inputs for each in named], request, [each.fit.stage for each in named])
         finding = analyses.with_convergence(comparison_finding(plan.result(named, runner)), named)
     return Result(_told(finding), named)
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import matplotlib.figure
 
     from bglm_cli.analysis.predict import result as predict  # noqa: F401 (it is named in a string)
-    from bglm_cli.workflow import report
+    from bglm_cli.report.contents import ModelReport
 
 T = TypeVar("T")
 PAINTING = threading.RLock()  # matplotlib's settings, which a drawing borrows, belong to the whole process
@@ -170,20 +170,19 @@ class Predictions(Result["predict.PredictionSummary"]):
 class Report:
     """A model's report, in memory."""
 
-    def __init__(self, made: "report.PaintedReport", failures: Sequence[str]) -> None:
-        assert made.background
-        self._made = made
-        self.methods: str = made.background.methods  # a draft of a paper's paragraph
-        self.results = made.background.results  # and of its results
-        self.failures = tuple(map(in_python, failures))
-        self.passed = not failures
+    def __init__(self, made: "ModelReport") -> None:
+        self._document = made.document
+        self.methods: str = made.methods  # a draft of a paper's paragraph
+        self.results = made.results  # and of its results
+        self.failures = tuple(map(in_python, made.failures))
+        self.passed = not made.failures
 
     @property
     def html(self) -> str:
         """The whole report as one page that works offline."""
         from bglm_cli.report.html import html
 
-        return html(self._made.document)
+        return html(self._document)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the page to an `.html` file, or Markdown to an `.md` file with its pictures beside it."""
@@ -195,10 +194,9 @@ class Report:
                 f"A report cannot be saved as '{path.name}'.", remedy="End it with .html or .md."
             )
         is_markdown = path.suffix.lower() == ".md"
-        files = {path: (markdown(self._made.document) if is_markdown else self.html).encode()}
+        files = {path: (markdown(self._document) if is_markdown else self.html).encode()}
         if is_markdown:
-            pictures = (plot.picture for own in self._made.plots for plot in own.values())
-            files |= {path.parent / picture.path: picture.png for picture in pictures}
+            files |= {path.parent / picture.path: picture.png for picture in self._document.pictures}
         with working():
             for file, content in files.items():
                 file.parent.mkdir(parents=True, exist_ok=True)
@@ -207,7 +205,7 @@ class Report:
 
     def __repr__(self) -> str:
         verdict = "passed" if self.passed else "a check failed"
-        return f"<bglm report of {self._made.document.title!r}: {verdict}>"
+        return f"<bglm report of {self._document.title!r}: {verdict}>"
 
     def _repr_html_(self) -> str:
         return (

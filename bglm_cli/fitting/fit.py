@@ -22,15 +22,12 @@ def fit_model(
     model: Model,
     sampler: SamplerSpec,
     resources: Resources | None = None,
-    prior_only: bool = False,
     copies: Sequence[Model] = (),
 ) -> Fit:
-    """Sample the posterior for each imputed copy of the data or, with `prior_only`, draw from the prior.
+    """Sample the posterior for each imputed copy of the data.
 
     `copies` has the model on each copy, if there are several.
     """
-    if prior_only:
-        return draw_prior(model, sampler)
     copies = copies or [model]
     if resources and resources.spread and len(copies) > 1:
         folder = resources.checkpoints
@@ -53,7 +50,7 @@ def refitter(fit: Fit, resources: Resources | None = None) -> Refit:
 def extend_fit(fit: Fit, more: int, resources: Resources | None = None, copies: Sequence[Model] = ()) -> Fit:
     """`more` draws for each chain, after those it has. Modes are weighed and pooled again."""
     sampler = fit.sampler.model_copy(update={"draws": fit.n_draws + more})
-    if fit.prior_only:
+    if fit.stage == "prior":
         return draw_prior(fit.model, sampler)
     sampled = []
     for model, part in zip(copies or [fit.model], fit.parts, strict=True):

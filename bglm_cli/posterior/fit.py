@@ -7,7 +7,7 @@ Usually there is one of each. Analyses read the fit's own draws, which always we
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from scipy.special import softmax
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from bglm_cli.posterior.partition import Partition
     from bglm_cli.program.plan import Path
     from bglm_cli.program.program import Program
+
+Stage = Literal["prior", "posterior"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,14 +169,9 @@ class Fit:
     parts: tuple[Part, ...] = ()
 
     @property
-    def prior_only(self) -> bool:
-        """Whether the draws are from the prior, and so exact and independent."""
-        return self.sample.transitions is None
-
-    @property
-    def stage(self) -> str:
-        """What the draws are from: "prior" or "posterior"."""
-        return "prior" if self.prior_only else "posterior"
+    def stage(self) -> Stage:
+        """What the draws are from. Those from the prior are exact and independent, and met no data."""
+        return "prior" if self.sample.transitions is None else "posterior"
 
     @property
     def seed(self) -> int:

@@ -61,7 +61,7 @@ def fit_record(fit: Fit) -> dict[str, Any]:
             else {"modes": modes, "light": len(part.light)}
         )
         parts.append(own | {"trusted": part.trusted, "failures": part.failures})
-    return {"prior_only": fit.prior_only, "sampler": fit.sampler.model_dump(), "parts": parts}
+    return {"prior_only": fit.stage == "prior", "sampler": fit.sampler.model_dump(), "parts": parts}
 
 
 def open_fit(model: Model, arrays: Arrays, record: Record) -> Fit:

@@ -1,9 +1,15 @@
 """The reports of one model and of a comparison: what goes in each, and in which order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+
+import yaml
 
 from bglm_cli.analysis.summary.fit import FitSummary
+from bglm_cli.analysis.summary.priors import summarise_priors
+from bglm_cli.model.readable import ReadableProgram
+from bglm_cli.posterior.fit import Fit
 from bglm_cli.report.document import (
     Document,
     Element,
@@ -19,13 +25,25 @@ from bglm_cli.report.document import (
     grid_of,
     messages,
 )
-from bglm_cli.report.finding import Finding, Table
+from bglm_cli.report.finding import Figure, Finding, ReportPart, Table
 from bglm_cli.report.findings.comparison import comparison_verdict
+from bglm_cli.report.findings.fit_figures import further_figures
+from bglm_cli.report.findings.meta_analysis import meta_analysis_finding
+from bglm_cli.report.findings.summary import priors_finding
 from bglm_cli.report.formats import is_missing
-from bglm_cli.report.prose.methods import convergence_words
-from bglm_cli.report.prose.notation import Equation
+from bglm_cli.report.plots.batch import paint_all
+from bglm_cli.report.prose.equations import equation_notes, model_equations
+from bglm_cli.report.prose.methods import convergence_words, methods_text
+from bglm_cli.report.prose.results import results_text
 from bglm_cli.report.prose.wording import counted
+from bglm_cli.spec.data import DataSpec
+from bglm_cli.spec.load import spec_to_mapping
+from bglm_cli.store.saved import Provenance
+from bglm_cli.version import __version__
 
+Pictures = Mapping[str, Picture]  # by the figure's name
+# The Markdown has copies of its own: a later command may redraw plots/ for another question.
+PICTURES = "report_files"
 SECTION_OF_COMMAND = {
     "ppcheck": "Checks",
     "sensitivity": "Checks",
@@ -39,15 +57,7 @@ _VERIFICATION_LABELS: dict[str, tuple[Tone, str]] = {
 }
 _MODEL_FACTS = ("Formula", "Family", "Response", "Weights")
 _DIAGNOSTIC_FIGURES = ("trace", "density", "rank", "autocorrelation", "pairs")
-
-
-@dataclass(frozen=True)
-class Shown:
-    """One command's finding with its pictures."""
-
-    command: str
-    finding: Finding
-    pictures: Mapping[str, Picture]  # by the figure's name
+_PRODUCT_NAMES = {"cmdstan": "CmdStan", "python": "Python", "numpy": "NumPy"}
 
 
 @dataclass(frozen=True)
@@ -70,71 +80,106 @@ class Verified:
 
 
 @dataclass(frozen=True)
-class Background:
-    """What the report says beyond its findings."""
+class ModelReport:
+    """A model's report, with the pieces of it that are also given on their own."""
 
-    preparation: Sequence[tuple[str, str]]
-    equations: Sequence[Equation]
-    equation_notes: Sequence[str]
-    priors: Finding
-    pooling: Finding | None  # of a meta-analysis
+    document: Document
+    pictures: Sequence[Pictures]  # each part's, and then those that only the report has
     methods: str
     results: str
-    provenance: Sequence[tuple[str, str]]
-    listings: Sequence[Listing]
-    verified: Verified | None = None
+    pooling: Finding | None  # of a meta-analysis
+    warnings: tuple[str, ...]
+    failures: tuple[str, ...]
 
 
-def model_report(fit: Shown, analyses: Sequence[Shown], background: Background) -> Document:
-    """Set a fit and its analyses in the report's sections."""
-    finding = fit.finding
+def model_report(
+    parts: Sequence[ReportPart],
+    provenance: Provenance,
+    subset: tuple[str, str] | None,
+    verified: Verified | None,
+    formats: Sequence[str],
+    cores: int,
+) -> ModelReport:
+    """Set a fit's analyses in sections. The first part is the summary. With no `formats`, it has no plots."""
+    finding, *others = findings = [part.finding for part in parts]
+    summary: FitSummary = finding.result
+    fit, model = summary.fit, summary.fit.model
+    sources = [(part.finding.figures, "prior-" * part.on_prior) for part in parts]
+    pictures = _paint([*sources, (partial(further_figures, summary), "")], formats, cores)
+    own = {**pictures[0], **pictures[-1]}
+    pooling = meta_analysis_finding(summary.pooling) if summary.pooling else None
+    methods = methods_text(summary, provenance.versions)
+    results = results_text([finding, *([pooling] if pooling else []), *others])
+    failures = tuple(dict.fromkeys(text for each in findings for text in each.failures))
+    warnings = tuple(dict.fromkeys(text for each in findings for text in each.warnings))
+
     data_facts = [pair for pair in finding.facts if pair[0] not in (*_MODEL_FACTS, "Draws")]
     sections: dict[str, list[Element]] = {
-        "Verdict": list(_verdict(finding, [each.finding for each in analyses], background.verified)),
-        "Data": [Facts([*data_facts, *background.preparation])],
+        "Verdict": list(_verdict(summary, failures, warnings, verified)),
+        "Data": [Facts([*data_facts, *_preparation(model.spec.data, subset)])],
         "Model": [
             Facts([pair for pair in finding.facts if pair[0] in _MODEL_FACTS]),
-            Equations(background.equations),
-            *(Paragraph(note, "note") for note in background.equation_notes),
+            Equations(list(model_equations(model))),
+            *(Paragraph(note, "note") for note in equation_notes(model)),
         ],
-        "Priors": list(finding_blocks(background.priors, _pictures(fit, "priors"))),
-        "Estimates": list(_estimates(fit, background.pooling)),
+        "Priors": list(finding_blocks(priors_finding(summarise_priors(model)), _named(own, "priors"))),
+        "Estimates": list(_estimates(finding, own, pooling)),
         "Diagnostics": [
             Facts([pair for pair in finding.facts if pair[0] == "Draws"]),
             *(grid_of(table) for table in finding.tables if table.name == "diagnostics"),
-            *_pictures(fit, *_DIAGNOSTIC_FIGURES).values(),
+            *_named(own, *_DIAGNOSTIC_FIGURES).values(),
         ],
         **{title: [] for title in SECTION_OF_COMMAND.values()},
     }
-    for each in analyses:
-        title = SECTION_OF_COMMAND.get(each.command, each.finding.title)
+    for part, shown in zip(parts[1:], pictures[1:-1], strict=True):
+        title = SECTION_OF_COMMAND.get(part.command, part.finding.title)
         blocks = sections.setdefault(title, [])
-        blocks += [Heading(each.finding.title)] * (each.finding.title != title)
-        blocks += finding_blocks(each.finding, each.pictures)
+        blocks += [Heading(part.finding.title)] * (part.finding.title != title)
+        blocks += finding_blocks(part.finding, shown)
     sections["Methods and results"] = [
         Paragraph("A draft to edit, made from the numbers above.", "note"),
-        Paragraph(background.methods, "draft"),
-        Paragraph(background.results, "draft"),
+        Paragraph(methods, "draft"),
+        Paragraph(results, "draft"),
     ]
-    sections["Reproducibility"] = [Facts(background.provenance), *background.listings]
-    subtitle = "\n".join(finding.result.description.formula)
-    title = finding.title + " (prior only)" * finding.result.fit.prior_only
-    return Document.of(title, subtitle, sections)
+    sections["Reproducibility"] = [Facts(list(_origin(fit, provenance))), *_listings(fit)]
+    title = finding.title + " (prior only)" * (fit.stage == "prior")
+    document = Document(title, "\n".join(summary.description.formula), _filled(sections))
+    failures += verified.failures if verified else ()
+    return ModelReport(document, pictures, methods, results, pooling, warnings, failures)
 
 
-def _pictures(shown: Shown, *stems: str) -> dict[str, Picture]:
-    """With their later pages: trace, trace_2 and so on."""
-    pictures = shown.pictures.items()
-    return {
-        name: picture for stem in stems for name, picture in pictures if name.rstrip("_0123456789") == stem
+def _filled(sections: Mapping[str, Sequence[Element]]) -> dict[str, Sequence[Element]]:
+    return {title: blocks for title, blocks in sections.items() if blocks}
+
+
+def _paint(
+    sources: Sequence[tuple[Callable[[], Iterable[Figure]], str]], formats: Sequence[str], cores: int
+) -> list[Pictures]:
+    """Paint all in one batch. Each source has a prefix that keeps its pictures apart from another's."""
+    drawn = [(list(figures()) if formats else [], prefix) for figures, prefix in sources]
+    together = [figure for figures, _ in drawn for figure in figures]
+    painted = {
+        id(f): files for f, files in paint_all(together, tuple(dict.fromkeys(("png", *formats))), cores)
     }
 
+    def picture(figure: Figure, prefix: str) -> Picture:
+        files, path = painted[id(figure)], f"{PICTURES}/{prefix}{figure.name}.png"
+        asked = {suffix: files[suffix] for suffix in formats}
+        return Picture(figure.title, figure.data.get("caption", ""), path, files["png"], asked)
 
-def _verdict(fit: Finding, analyses: Sequence[Finding], verified: Verified | None) -> Iterator[Element]:
-    failures = list(dict.fromkeys(text for each in (fit, *analyses) for text in each.failures))
-    warnings = list(dict.fromkeys(text for each in (fit, *analyses) for text in each.warnings))
-    chains = _convergence(fit.result)
-    if fit.result.diagnosis.failures:
+    return [{figure.name: picture(figure, prefix) for figure in figures} for figures, prefix in drawn]
+
+
+def _named(pictures: Pictures, *stems: str) -> Pictures:
+    """With their later pages: trace, trace_2 and so on."""
+    return {name: pictures[name] for stem in stems for name in pictures if name.rstrip("_0123456789") == stem}
+
+
+def _verdict(
+    summary: FitSummary, failures: Sequence[str], warnings: Sequence[str], verified: Verified | None
+) -> Iterator[Element]:
+    chains = _convergence(summary)
+    if summary.diagnosis.failures:
         yield Message("bad", "Do not use these results", "The chains failed their convergence checks.")
     elif verified and verified.failures:
         yield Message("bad", "Do not use these results", "The fit failed its verification.")
@@ -147,7 +192,7 @@ def _verdict(fit: Finding, analyses: Sequence[Finding], verified: Verified | Non
     yield from messages(failures, warnings)
     if verified:
         yield Message(*_VERIFICATION_LABELS[verified.verdict], verified.statement)
-    elif not fit.result.fit.prior_only:
+    elif summary.fit.runs:
         yield Paragraph(
             "This fit had not been verified when the report was written. bglm verify checks it against an "
             "independent sample from the readable Stan program.",
@@ -156,18 +201,18 @@ def _verdict(fit: Finding, analyses: Sequence[Finding], verified: Verified | Non
 
 
 def _convergence(summary: FitSummary) -> str:
-    if summary.fit.prior_only:
+    if not summary.fit.runs:
         return "These are draws from the prior: the response played no part in them."
     return f"The chains met the limits for convergence, with {convergence_words(summary.diagnosis)}."
 
 
-def _estimates(fit: Shown, pooling: Finding | None) -> Iterator[Element]:
-    tables = tuple(_widened(table) for table in fit.finding.tables if table.name != "diagnostics")
-    yield from finding_blocks(replace(fit.finding, tables=tables, facts=()), {})
+def _estimates(finding: Finding, pictures: Pictures, pooling: Finding | None) -> Iterator[Element]:
+    tables = tuple(_widened(table) for table in finding.tables if table.name != "diagnostics")
+    yield from finding_blocks(replace(finding, tables=tables, facts=()), {})
     if pooling:
-        yield from finding_blocks(pooling, _pictures(fit, "forest"))
-    elsewhere = _pictures(fit, "priors", "forest", *_DIAGNOSTIC_FIGURES)
-    yield from (picture for name, picture in fit.pictures.items() if name not in elsewhere)
+        yield from finding_blocks(pooling, _named(pictures, "forest"))
+    elsewhere = _named(pictures, "priors", "forest", *_DIAGNOSTIC_FIGURES)
+    yield from (picture for name, picture in pictures.items() if name not in elsewhere)
 
 
 def _widened(table: Table) -> Table:
@@ -187,20 +232,40 @@ def _rope_text(low: float, high: float) -> str:
     return "" if is_missing(low) else f"±{high:.3g}" if low == -high else f"[{low:.3g}, {high:.3g}]"
 
 
-@dataclass(frozen=True)
-class Compared:
-    """What the report says of one of the models."""
+def _preparation(data: DataSpec, subset: tuple[str, str] | None) -> Iterator[tuple[str, str]]:
+    if subset:
+        yield "Subset", "{} = {}".format(*subset)
+    if data.filter:
+        yield "Filter", data.filter
+    if data.derive:
+        yield "Derived", "\n".join(f"{name} = {expression}" for name, expression in data.derive.items())
 
-    label: str
-    equations: Sequence[Equation]
-    priors: Table
-    provenance: Sequence[tuple[str, str]]
+
+def _origin(fit: Fit, provenance: Provenance) -> Iterator[tuple[str, str]]:
+    versions = provenance.versions
+    yield "Fitted with", ", ".join(f"{_PRODUCT_NAMES.get(k, k)} {v}" for k, v in versions.items() if v)
+    if versions["bglm"] != __version__:
+        yield "Reported with", f"bglm {__version__}"
+    yield "Fitted on", provenance.created.replace("T", " ").replace("+00:00", " UTC")
+    yield "Seed", str(fit.seed)
+    yield "Data hash", f"{provenance.data_hash}\n(SHA-256 of the values and labels used)"
+
+
+def _listings(fit: Fit) -> Iterator[Listing]:
+    """Reports are passed around, so the folders of the data files are left out."""
+    mapping = spec_to_mapping(fit.model.spec)
+    mapping["data"]["path"] = [path.name for path in fit.model.spec.data.paths]
+    text = yaml.safe_dump(mapping, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)
+    yield Listing("The spec, with its parents and flags applied", text)
+    if fit.code:
+        yield Listing("The Stan program", ReadableProgram(fit.model).code)
 
 
 def comparison_report(
-    finding: Finding, pictures: Mapping[str, Picture], models: Sequence[Compared]
-) -> Document:
+    finding: Finding, models: Mapping[str, tuple[Fit, Provenance]], formats: Sequence[str], cores: int
+) -> tuple[Document, Pictures]:
     """The verdict, the comparison, and then each model with its priors, on which a Bayes factor depends."""
+    (pictures,) = _paint([(finding.figures, "")], formats, cores)
     verdict = messages(finding.failures, finding.warnings)
     if result := comparison_verdict(finding.result):
         tone: Tone = "bad" if finding.failures else "warning" if finding.warnings else "good"
@@ -208,14 +273,14 @@ def comparison_report(
     rest = replace(finding, facts=tuple(fact for fact in finding.facts if fact[1] != result))
     described: list[Element] = []
     sourced: list[Element] = []
-    for model in models:
-        heading = Heading(model.label)
-        described += [heading, Equations(model.equations), grid_of(model.priors)]
-        sourced += [heading, Facts(model.provenance)]
+    for label, (fit, provenance) in models.items():
+        (priors,) = priors_finding(summarise_priors(fit.model)).tables
+        described += [Heading(label), Equations(list(model_equations(fit.model))), grid_of(priors)]
+        sourced += [Heading(label), Facts(list(_origin(fit, provenance)))]
     sections: dict[str, Sequence[Element]] = {
         "Verdict": verdict,
         "Comparison": list(finding_blocks(rest, pictures)),
         "Models": described,
         "Reproducibility": sourced,
     }
-    return Document.of(finding.title, ", ".join(model.label for model in models), sections)
+    return Document(finding.title, ", ".join(models), _filled(sections)), pictures

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from bglm_cli.report.finding import Finding, Table
@@ -73,6 +73,7 @@ class Picture:
     caption: str
     path: str  # relative to the report
     png: bytes
+    files: Mapping[str, bytes] = field(default_factory=dict)  # in the formats asked for, by suffix
 
 
 @dataclass(frozen=True)
@@ -94,27 +95,17 @@ Element = Heading | Paragraph | Message | Facts | TableElement | Picture | Equat
 
 
 @dataclass(frozen=True)
-class DocumentSection:
-    """Blocks under one title."""
-
-    title: str
-    blocks: Sequence[Element]
-
-
-@dataclass(frozen=True)
 class Document:
     """A whole report."""
 
     title: str
     subtitle: str
-    sections: Sequence[DocumentSection]
+    sections: Mapping[str, Sequence[Element]]  # by title
 
-    @classmethod
-    def of(cls, title: str, subtitle: str, sections: Mapping[str, Sequence[Element]]) -> "Document":
-        """Empty sections are left out."""
-        return cls(
-            title, subtitle, [DocumentSection(name, blocks) for name, blocks in sections.items() if blocks]
-        )
+    @property
+    def pictures(self) -> list[Picture]:
+        """Those of all its sections."""
+        return [block for blocks in self.sections.values() for block in blocks if isinstance(block, Picture)]
 
 
 def grid_of(table: Table) -> TableElement:

@@ -32,7 +32,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Figure:
-    """A plot as plain data. `kind` names the drawing, and says what `data` holds."""
+    """A plot as plain data. `kind` names the function in `plots` that draws it: `chains.trace`, say."""
 
     name: str  # the file's stem
     kind: str
@@ -70,6 +70,15 @@ class Finding:
         """The object that is saved and that `--json` prints: batch jobs must not lose the messages."""
         messages = {"notes": self.notes, "warnings": self.warnings, "failures": self.failures}
         return {**self.json, "passed": self.passed, **messages}
+
+
+@dataclass(frozen=True)
+class ReportPart:
+    """One analysis of a model's report."""
+
+    command: str
+    finding: Finding
+    on_prior: bool = False  # of draws from the prior, in a report on the posterior
 
 
 LONGEST = 50  # characters, of up to four bytes each

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bglm_cli.errors import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT
-from bglm_cli.report.document import Cell, Document, DocumentSection, Message, TableElement, Tone
+from bglm_cli.report.document import Cell, Document, Element, Message, TableElement, Tone
 from bglm_cli.report.finding import TableColumns
 from bglm_cli.report.prose.wording import counted, in_words, percent, with_interval
 from bglm_cli.terms.parameters import KINDS
@@ -41,12 +41,9 @@ def index_page(entries: Sequence[Listed]) -> Document:
         verdict.append(Message("warning", "Warnings", f"Read those in the report of {in_words(warned, 20)}."))
     rows = [_row(entry) for entry in entries]
     listing = TableElement("", ("Model", "Outcome", "Formula", "Rows"), (False, False, False, True), rows)
-    sections = [
-        DocumentSection("Verdict", verdict),
-        DocumentSection("Models", [listing]),
-    ]
+    sections: dict[str, Sequence[Element]] = {"Verdict": verdict, "Models": [listing]}
     if fits:
-        sections.append(DocumentSection("Coefficients", [coefficient_grid(fits)]))
+        sections["Coefficients"] = [coefficient_grid(fits)]
     subtitle = f"{counted(len(entries), 'model')}, of which {len(entries) - len(failed):,} passed"
     return Document("Models", subtitle, sections)
 

@@ -37,8 +37,8 @@ def _literal(text: str) -> str:
 def markdown(document: parts.Document) -> str:
     """The document as Markdown, with links to its pictures."""
     pieces = [f"# {escaped(document.title)}", escaped(document.subtitle)]
-    for section in document.sections:
-        pieces += [f"## {escaped(section.title)}", *map(_block, section.blocks)]
+    for title, blocks in document.sections.items():
+        pieces += [f"## {escaped(title)}", *map(_block, blocks)]
     return "\n\n".join(filter(None, pieces)) + "\n"
 
 

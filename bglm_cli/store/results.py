@@ -43,9 +43,9 @@ class Receipt:
 
 
 @contextmanager
-def atomically(path: Path, drafts: Path | None = None) -> Iterator[Path]:
-    """Yield a path to write, which then becomes `path`. The folder of drafts must be on the same disk."""
-    with _draft(path, drafts or path.parent) as draft:
+def atomically(path: Path) -> Iterator[Path]:
+    """Yield a path to write, which then becomes `path`."""
+    with _draft(path, path.parent) as draft:
         yield draft
         draft.replace(path)
 

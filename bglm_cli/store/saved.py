@@ -57,9 +57,9 @@ class SavedFit:
         return f"{self.manifest['call']}+{self.manifest['extended']}"
 
     @property
-    def prior_only(self) -> bool:
-        """Whether the draws are from the prior."""
-        return bool(self.manifest["prior_only"])
+    def stage(self) -> str:
+        """What the draws are from: "prior" or "posterior"."""
+        return "prior" if self.manifest["prior_only"] else "posterior"
 
     @property
     def subset(self) -> tuple[str, str] | None:

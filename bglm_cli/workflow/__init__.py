@@ -1,1 +1,1 @@
-"""Joins the stages. `fitted`, `analyses`, `compare` and `report` work in memory; the rest adds folders."""
+"""Joins the stages. `fitted`, `analyses` and `compare` work in memory; the rest adds folders."""

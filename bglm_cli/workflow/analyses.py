@@ -14,14 +14,16 @@ from bglm_cli.errors import InputError, listing
 from bglm_cli.fitting.prior_draws import refuse_flat_priors
 from bglm_cli.model.model import Model
 from bglm_cli.model.propriety import prior_example
-from bglm_cli.report.finding import Finding, Table, columns_of
+from bglm_cli.posterior.fit import Stage
+from bglm_cli.report.finding import Finding, ReportPart, Table, columns_of
 from bglm_cli.spec.checks import PredictiveSpec
 from bglm_cli.spec.schema import Spec
-from bglm_cli.workflow.fitted import FittedModel, Runner
+from bglm_cli.workflow.fitted import PRIOR, FittedModel, Runner
 
 if TYPE_CHECKING:
     from bglm_cli.analysis.hypotheses.statement import Statement
     from bglm_cli.analysis.hypotheses.testing import Tester
+    from bglm_cli.analysis.ppcheck.plan import Check
 
 Step = Callable[[FittedModel, Runner], Finding]
 # Takes a file's name and a function that writes to a path, and returns where the file is.
@@ -31,12 +33,10 @@ DRAWS_FILE = "predict_draws.csv"
 LARGEST_UNASKED = 10**9  # bytes
 
 
-def plan_fit(model: Model, prior_only: bool = False, group_effects: bool = False) -> Step:
-    """The summary and diagnostics. It checks all that the spec declares, as the sampling comes next."""
+def plan_fit(model: Model, group_effects: bool = False) -> Step:
+    """The summary and diagnostics."""
     from bglm_cli.analysis.summary.fit import summarise_fit
     from bglm_cli.report.findings.summary import summary_finding
-
-    check_declared(model, prior_only)
 
     def step(fitted: FittedModel, runner: Runner) -> Finding:
         finding = summary_finding(summarise_fit(fitted.fit, fitted.diagnosis, group_effects, runner.cores))
@@ -47,21 +47,28 @@ def plan_fit(model: Model, prior_only: bool = False, group_effects: bool = False
     return step
 
 
-def plan_ppcheck(model: Model, prior_only: bool = False, asked: Sequence[PredictiveSpec] = ()) -> Step:
+def plan_ppcheck(model: Model, asked: Sequence[PredictiveSpec] = ()) -> Step:
     """Predictive checks: those asked for, or else the spec's, or else those that suit the family."""
     from bglm_cli.analysis.ppcheck.plan import plan_checks
+
+    return partial(_make_checks, plan_checks(model, False, asked))
+
+
+def _plan_prior_checks(model: Model, asked: Sequence[PredictiveSpec] = ()) -> Step:
+    from bglm_cli.analysis.ppcheck.plan import plan_checks
+
+    refuse_flat_priors(model)
+    return partial(_make_checks, plan_checks(model, True, asked))
+
+
+def _make_checks(checks: Sequence["Check"], fitted: FittedModel, runner: Runner) -> Finding:
     from bglm_cli.analysis.ppcheck.result import run_checks
     from bglm_cli.report.findings.ppcheck import ppcheck_finding
 
-    if prior_only:
-        refuse_flat_priors(model)
-    checks = plan_checks(model, prior_only, asked)
-    return lambda fitted, runner: ppcheck_finding(run_checks(fitted.copies, checks, runner.progress))
+    return ppcheck_finding(run_checks(fitted.copies, checks, runner.progress))
 
 
-def plan_hypothesis(
-    model: Model, prior_only: bool = False, tests: Sequence[str] = (), everything: bool = False
-) -> Step:
+def plan_hypothesis(model: Model, tests: Sequence[str] = (), everything: bool = False) -> Step:
     """Tests of the statements given, of every coefficient against zero, or else of the spec's hypotheses."""
     statements = _statements(model, tests, everything)
     if not statements:
@@ -110,7 +117,7 @@ def forewarnings(model: Model, tests: Sequence[str] = (), everything: bool = Fal
         )
 
 
-def plan_effects(model: Model, prior_only: bool = False) -> Step:
+def plan_effects(model: Model) -> Step:
     """The spec's means, contrasts and slopes, or else the conditional effect of each term."""
     from bglm_cli.analysis.effects.plan import check_effects
     from bglm_cli.analysis.effects.result import estimate_effects
@@ -120,7 +127,7 @@ def plan_effects(model: Model, prior_only: bool = False) -> Step:
     return lambda fitted, runner: effects_finding(estimate_effects(fitted.fit))
 
 
-def plan_sensitivity(model: Model, prior_only: bool = False, scales: Sequence[float] = ()) -> Step:
+def plan_sensitivity(model: Model, scales: Sequence[float] = ()) -> Step:
     """Power-scaling, and fits under the spec's other priors and under priors with their scales multiplied."""
     from bglm_cli.analysis.sensitivity.choice import BASELINE, alternatives_to, prior_blocks
 
@@ -133,11 +140,6 @@ def plan_sensitivity(model: Model, prior_only: bool = False, scales: Sequence[fl
         from bglm_cli.analysis.sensitivity.scaling import Variant, power_scaling, side_by_side
         from bglm_cli.report.findings.sensitivity import sensitivity_finding
 
-        if prior_only:
-            note = (
-                "Draws from the prior owe everything to it. Leave out --prior to see what a posterior owes."
-            )
-            return Finding("sensitivity", "Prior sensitivity", {"parameters": []}, notes=(note,))
         found = power_scaling(fitted.fit, fitted.copies)
         if alternatives:
             fits: list[tuple[str, dict[str, str], FittedModel]] = [(BASELINE, {}, fitted)]
@@ -157,7 +159,13 @@ def plan_sensitivity(model: Model, prior_only: bool = False, scales: Sequence[fl
     return step
 
 
-def plan_predict(model: Model, prior_only: bool = False, save: Saver | None = None, **asked: Any) -> Step:
+def _plan_prior_sensitivity(model: Model, scales: Sequence[float] = ()) -> Step:
+    plan_sensitivity(model, scales)  # a wrong declaration is still refused
+    note = "Draws from the prior owe everything to it. Leave out --prior to see what a posterior owes."
+    return lambda *_: Finding("sensitivity", "Prior sensitivity", {"parameters": []}, notes=(note,))
+
+
+def plan_predict(model: Model, save: Saver | None = None, **asked: Any) -> Step:
     """Predictions for the fitted rows or new ones. `asked` makes a `Request`; `save` takes the draws."""
     from bglm_cli.analysis.predict.request import Request, make_query
     from bglm_cli.analysis.predict.result import Predictor
@@ -184,7 +192,7 @@ def plan_predict(model: Model, prior_only: bool = False, save: Saver | None = No
     return step
 
 
-def plan_export(model: Model, prior_only: bool = False, *, save: Saver, formats: Sequence[str] = ()) -> Step:
+def plan_export(model: Model, *, save: Saver, formats: Sequence[str] = ()) -> Step:
     """The draws as files for other tools, each handed to `save`."""
     from bglm_cli.analysis.export import draw_tables, netcdf_variables, pointwise_bytes
     from bglm_cli.report.draw_files import stream_csv, stream_netcdf, stream_parquet
@@ -222,22 +230,23 @@ def plan_export(model: Model, prior_only: bool = False, *, save: Saver, formats:
     return step
 
 
-def plan_verify(model: Model, prior_only: bool = False) -> Step:
+def plan_verify(model: Model) -> Step:
     """A second sample from the readable program, held against the fit."""
     from bglm_cli.analysis.verify.result import verify
     from bglm_cli.report.findings.verification import verification_finding
-
-    if prior_only:
-        raise InputError(
-            "Draws from the prior are exact and need no Stan program, so there is no sampling to verify.",
-            remedy="Verify the posterior: give the spec, without --prior.",
-        )
 
     def step(fitted: FittedModel, runner: Runner) -> Finding:
         finding = verification_finding(verify(fitted.copies, runner.resources("Verifying")))
         return replace(finding, json={"name": model.spec.name, **finding.json})
 
     return step
+
+
+def _refuse_to_verify(model: Model) -> Step:
+    raise InputError(
+        "Draws from the prior are exact and need no Stan program, so there is no sampling to verify.",
+        remedy="Verify the posterior: give the spec, without --prior.",
+    )
 
 
 @dataclass(frozen=True)
@@ -248,18 +257,31 @@ class Analysis:
     sections: tuple[str, ...] = ()  # those that it reads, of the spec's sections that not all commands do
     saves: bool = False  # its plan takes a `Saver`
     accumulates: bool = False  # the files of different requests stand side by side
+    on_prior: Callable[..., Step] | None = None  # the plan for draws from the prior, if it is another
 
 
 ANALYSES = {
     "fit": Analysis(plan_fit),
-    "ppcheck": Analysis(plan_ppcheck, ("checks",), accumulates=True),
+    "ppcheck": Analysis(plan_ppcheck, ("checks",), accumulates=True, on_prior=_plan_prior_checks),
     "hypothesis": Analysis(plan_hypothesis, ("hypotheses",)),
     "effects": Analysis(plan_effects, ("effects",)),
-    "sensitivity": Analysis(plan_sensitivity, ("sensitivity", "hypotheses")),
-    "verify": Analysis(plan_verify),
+    "sensitivity": Analysis(
+        plan_sensitivity, ("sensitivity", "hypotheses"), on_prior=_plan_prior_sensitivity
+    ),
+    "verify": Analysis(plan_verify, on_prior=_refuse_to_verify),
     "predict": Analysis(plan_predict, saves=True),
     "export": Analysis(plan_export, saves=True, accumulates=True),
 }
+
+
+def plan_analysis(command: str, model: Model, stage: Stage, **request: Any) -> Step:
+    """The step of one of ANALYSES, for draws from the model's prior or from its posterior."""
+    analysis = ANALYSES[command]
+    if command == "fit":  # the sampling comes next
+        check_declared(model, stage)
+    if stage == "prior" and analysis.on_prior:
+        return analysis.on_prior(model, **request)
+    return analysis.plan(model, **request)
 
 
 @dataclass(frozen=True)
@@ -284,16 +306,7 @@ DECLARATIONS = (  # in the order that `run` does them
 )
 
 
-@dataclass(frozen=True)
-class ReportPart:
-    """One analysis of a model's report."""
-
-    command: str
-    finding: Finding
-    on_prior: bool = False  # of draws from the prior, in a report on the posterior
-
-
-def check_declared(model: Model, prior_only: bool = False) -> None:
+def check_declared(model: Model, stage: Stage = "posterior") -> None:
     """Refuse a wrong declaration: a misspelt name must be found before the sampling, not after it."""
     from bglm_cli.analysis.summary.coefficients import declared_ropes, ratio_coefficients
 
@@ -301,22 +314,22 @@ def check_declared(model: Model, prior_only: bool = False) -> None:
     ratio_coefficients(model)
     for declaration in DECLARATIONS:
         if declaration.is_in(model.spec):
-            ANALYSES[declaration.command].plan(model, prior_only or declaration.on_prior)
+            plan_analysis(declaration.command, model, "prior" if declaration.on_prior else stage)
 
 
 def declared_parts(fitted: FittedModel, runner: Runner) -> Iterator[ReportPart]:
     """What the spec declares, and what every model gets, beside the summary."""
-    prior_only = fitted.fit.prior_only
+    is_posterior = fitted.fit.stage == "posterior"
     for each in DECLARATIONS:
         is_declared = each.is_in(fitted.model.spec)
-        if not (is_declared or each.has_default) or (each.on_prior and prior_only):
+        if not (is_declared or each.has_default) or (each.on_prior and not is_posterior):
             continue
         try:
-            own = runner.related(fitted.inputs, "prior", prior_only=True) if each.on_prior else fitted
-            finding = ANALYSES[each.command].plan(own.model, own.fit.prior_only)(own, runner)
+            own = runner.related(fitted.inputs, PRIOR) if each.on_prior else fitted
+            finding = plan_analysis(each.command, own.model, own.fit.stage)(own, runner)
         except InputError as error:
             # Only an analysis that was asked of this very posterior must succeed.
-            if is_declared and not prior_only:
+            if is_declared and is_posterior:
                 raise
             finding = Finding("", each.command.title(), {}, notes=(f"Left out. {error.problem}",))
         yield ReportPart(each.command, finding, each.on_prior)

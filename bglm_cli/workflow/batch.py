@@ -15,11 +15,11 @@ from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.levels import as_factor
 from bglm_cli.errors import CHECK_FAILED, DONE, InputError, Where, explain, gravest
 from bglm_cli.model.build import load_dataset
-from bglm_cli.report.finding import Finding, Table, columns_of, summary_headings
+from bglm_cli.report.finding import Finding, ReportPart, Table, columns_of, summary_headings
 from bglm_cli.report.formats import json_bytes
 from bglm_cli.spec.text import shown
 from bglm_cli.store.results import FolderState, Receipt, ResultWriter, read_state, receipts, set_aside, unmark
-from bglm_cli.workflow.analyses import ANALYSES, ReportPart
+from bglm_cli.workflow.analyses import ANALYSES
 from bglm_cli.workflow.commands import analyse_all, save_document, save_report, save_table
 from bglm_cli.workflow.folders import enclose, record_run, subset_shelf, withdraw_marks
 from bglm_cli.workflow.job import Job, open_job, require_own_folders

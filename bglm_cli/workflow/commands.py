@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from bglm_cli.errors import BglmError
 from bglm_cli.model.readable import ReadableProgram
-from bglm_cli.report.finding import Finding
+from bglm_cli.report.finding import Finding, ReportPart
 from bglm_cli.report.formats import json_bytes, write_csv
 from bglm_cli.spec.text import shown
 from bglm_cli.store.folder import saved_fits
@@ -25,22 +25,20 @@ from bglm_cli.store.results import (
 )
 from bglm_cli.workflow.analyses import (
     ANALYSES,
-    ReportPart,
     declared_parts,
     forewarnings,
-    plan_fit,
+    plan_analysis,
     with_convergence,
 )
-from bglm_cli.workflow.fitted import FittedModel, Inputs, Runner
+from bglm_cli.workflow.fitted import PRIOR, FittedModel, Inputs, Runner
 from bglm_cli.workflow.folders import adopt, comparison_folder, enclose, result_basis
 from bglm_cli.workflow.job import SECTIONS, Job, open_job, require_own_folders
 from bglm_cli.workflow.options import Options
 from bglm_cli.workflow.saved_fits import StoredModel, inputs_of, obtain, obtain_longer, runner_of
 
 if TYPE_CHECKING:
-    from bglm_cli.report.document import Document
+    from bglm_cli.report.document import Document, Picture
     from bglm_cli.workflow.compare import CompareRequest
-    from bglm_cli.workflow.report import Plot
 
 
 class ModelFolder:
@@ -71,9 +69,9 @@ class ModelFolder:
         save_finding(writer, finding, options.formats if plots else (), self.runner.cores)
         return finding
 
-    def _keep(self, inputs: Inputs, name: str, prior_only: bool) -> FittedModel:
+    def _keep(self, inputs: Inputs, name: str) -> FittedModel:
         job = self.stored.job
-        if prior_only:
+        if name == PRIOR:
             self.prior = ModelFolder(
                 obtain(job.on_prior, inputs, replace_stale=True), f"{self.command} of the posterior"
             )
@@ -101,9 +99,8 @@ def perform(command: str, path: Path, options: Options, **request: Any) -> tuple
         return job.folder / name
 
     inputs = inputs_of(job)
-    step = analysis.plan(
-        inputs.model, job.options.prior, **request, **({"save": save_file} if analysis.saves else {})
-    )
+    saving = {"save": save_file} if analysis.saves else {}
+    step = plan_analysis(command, inputs.model, job.stage, **request, **saving)
     if command in ("fit", "hypothesis"):
         _forewarn(job, inputs, **(request if command == "hypothesis" else {}))
     stored = obtain_longer(job, inputs, more) if more else obtain(job, inputs, command == "fit")
@@ -134,7 +131,7 @@ def report(path: Path, options: Options) -> tuple[Finding, Path]:
 def analyse_all(job: Job, command: str) -> tuple[ModelFolder, Iterator[ReportPart]]:
     """Get the job's fit. The parts of its report are computed as they are taken."""
     inputs = inputs_of(job)
-    summarise = plan_fit(inputs.model, job.options.prior)
+    summarise = plan_analysis("fit", inputs.model, job.stage)
     _forewarn(job, inputs)
     folder = ModelFolder(obtain(job, inputs, replace_stale=command == "run"), command)
 
@@ -147,17 +144,15 @@ def analyse_all(job: Job, command: str) -> tuple[ModelFolder, Iterator[ReportPar
 
 def save_report(folder: ModelFolder, parts: Sequence[ReportPart]) -> Finding:
     """Paint every part's plots in one batch, and write them and the report."""
-    from bglm_cli.report.contents import Verified
-    from bglm_cli.workflow.report import report_model
+    from bglm_cli.report.contents import Verified, model_report
 
     job, fitted, is_run = folder.stored.job, folder.stored.fitted, folder.command == "run"
     verification = read_result(job.folder, "verify.json")  # that of another fit has been moved aside
     verified = Verified.of(json.loads(verification)) if verification else None
-    made = report_model(fitted, parts, job.options.formats, folder.runner.cores, verified)
-    failures = [text for part in parts for text in part.finding.failures]
-    background, writer = made.background, folder.writer("report")
-    assert background
-    for part, plots in zip(parts, made.plots, strict=False):
+    made = model_report(
+        parts, fitted.provenance, fitted.inputs.subset, verified, job.options.formats, folder.runner.cores
+    )
+    for part, plots in zip(parts, made.pictures, strict=False):
         own = (folder.prior if part.on_prior and folder.prior else folder).writer(part.command)
         answer = _digest(
             json_bytes(with_convergence(part.finding, [] if part.on_prior else [fitted]).document())
@@ -166,8 +161,8 @@ def save_report(folder: ModelFolder, parts: Sequence[ReportPart]) -> Finding:
         saved = {r.answer for r in receipts(own.folder).values() if r.name == f"{part.finding.name}.json"}
         if is_run or saved <= {answer}:
             _save_plots(replace(own, answer=answer), plots, touch=is_run)
-    if background.pooling:
-        save_finding(folder.writer("report", "pooling"), background.pooling)
+    if made.pooling:
+        save_finding(folder.writer("report", "pooling"), made.pooling)
     if not is_run and fitted.fit.code:
         folder.writer("fit").write("model.stan", ReadableProgram(fitted.model).code, touch=False)
     finding = Finding(
@@ -177,16 +172,16 @@ def save_report(folder: ModelFolder, parts: Sequence[ReportPart]) -> Finding:
             "html": "report.html",
             "markdown": "report.md",
             "verification": verified and verified.verdict,
-            "sections": [section.title for section in made.document.sections],
-            "methods": background.methods,
-            "results": background.results,
+            "sections": list(made.document.sections),
+            "methods": made.methods,
+            "results": made.results,
         },
         facts=(("HTML", shown(job.folder / "report.html")), ("Markdown", shown(job.folder / "report.md"))),
-        warnings=tuple(dict.fromkeys(text for part in parts for text in part.finding.warnings)),
-        failures=tuple(dict.fromkeys((*failures, *(verified.failures if verified else ())))),
+        warnings=made.warnings,
+        failures=made.failures,
     )
-    _save_plots(folder.writer("report", "further plots"), made.plots[-1])
-    save_document(writer, "report", made.document, made.plots)
+    _save_plots(folder.writer("report", "further plots"), made.pictures[-1])
+    save_document(folder.writer("report"), "report", made.document)
     return folder.save("report", finding)
 
 
@@ -200,7 +195,7 @@ def compare(paths: Sequence[Path], options: Options, request: "CompareRequest") 
     folder = comparison_folder([job.label for job in jobs], options)
     unmark(folder, "compare")
     inputs = [inputs_of(job) for job in jobs]
-    comparison = plan_comparison(inputs, request, any(job.options.prior for job in jobs))
+    comparison = plan_comparison(inputs, request, [job.stage for job in jobs])
     stored = [obtain(job, own) for job, own in zip(jobs, inputs, strict=True)]
     basis: dict[Path, FolderState] = {}
     for each in stored:
@@ -217,11 +212,12 @@ def compare(paths: Sequence[Path], options: Options, request: "CompareRequest") 
     writer = save_finding(writer, finding)
     pages = replace(writer, question="report")
     if options.plots:
-        from bglm_cli.workflow.report import report_comparison
+        from bglm_cli.report.contents import comparison_report
 
-        made = report_comparison(finding, fits, options.formats, runner.cores)
-        _save_plots(writer, made.plots[0])
-        save_document(pages, "report", made.document, made.plots)
+        models = {each.inputs.label: (each.fit, each.provenance) for each in fits}
+        document, plots = comparison_report(finding, models, options.formats, runner.cores)
+        _save_plots(writer, plots)
+        save_document(pages, "report", document)
     pages.displace()
     if finding.passed:
         writer.mark()
@@ -254,20 +250,18 @@ def save_table(writer: ResultWriter, stem: str, columns: Mapping[str, Any]) -> N
         write_csv(columns, path)
 
 
-def save_document(
-    writer: ResultWriter, stem: str, document: "Document", plots: Sequence[Mapping[str, "Plot"]] = ()
-) -> Path:
+def save_document(writer: ResultWriter, stem: str, document: "Document") -> Path:
     """Write a document and its pictures. The HTML comes last, so that a Makefile can have it as a target."""
     from bglm_cli.report.html import html
     from bglm_cli.report.markdown import markdown
 
-    for picture in (plot.picture for own in plots for plot in own.values()):
+    for picture in document.pictures:
         writer.write(picture.path, picture.png)
     writer.write(f"{stem}.md", markdown(document))
     return writer.write(f"{stem}.html", html(document))
 
 
-def _save_plots(writer: ResultWriter, plots: Mapping[str, "Plot"], touch: bool = True) -> None:
+def _save_plots(writer: ResultWriter, plots: Mapping[str, "Picture"], touch: bool = True) -> None:
     for name, plot in plots.items():
         for suffix, content in plot.files.items():
             writer.write(f"plots/{name}.{suffix}", content, touch)

@@ -1,6 +1,6 @@
 """Comparing fitted models, in memory, with whatever refits that takes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
@@ -32,6 +32,7 @@ from bglm_cli.analysis.summary.diagnostics import sampling_problems
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, Where, listing
 from bglm_cli.model.model import Model
+from bglm_cli.posterior.fit import Stage
 from bglm_cli.workflow.fitted import FittedModel, Inputs, Runner
 
 _COMMON_ROWS_STREAM, _FIRST_ROW = 2000, 1_000_000  # of the refits' random streams
@@ -50,10 +51,10 @@ class CompareRequest:
 
 
 def plan_comparison(
-    inputs: Sequence[Inputs], request: CompareRequest, prior_only: bool = False
+    inputs: Sequence[Inputs], request: CompareRequest, stages: Collection[Stage]
 ) -> "ComparisonPlan":
     """Refuse whatever can be refused before any sampling."""
-    if prior_only:
+    if "prior" in stages:
         raise InputError("Models are compared by their posteriors.", remedy="Leave out --prior.")
     plan = ComparisonPlan(inputs, request)
     plan.warnings  # noqa: B018 (finding them makes the checks)

@@ -22,7 +22,7 @@ from bglm_cli.engine.toolchain import find_toolchain
 from bglm_cli.errors import InputError
 from bglm_cli.model.build import build_model, load_dataset
 from bglm_cli.model.model import Model
-from bglm_cli.posterior.fit import Fit, Refit
+from bglm_cli.posterior.fit import Fit, Refit, Stage
 from bglm_cli.spec.schema import Spec
 from bglm_cli.store.fingerprint import data_hash, fingerprint
 from bglm_cli.store.saved import Provenance
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from bglm_cli.analysis.summary.diagnostics import Diagnosis
 
 T = TypeVar("T")
+PRIOR = "prior"  # the name of the related fit that is drawn from the model's own prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +99,8 @@ class Runner:
     # Runs picklable tasks on other machines, under the name of a stage, and returns their results.
     spread: Callable[[Sequence[Callable[[], Any]], str], list[Any]] | None = None
     spread_cores: int = 1  # of each such task
-    # Stands in for `sample` where related fits are kept: inputs, their name, and whether of the prior.
-    keeper: Callable[[Inputs, str, bool], FittedModel] | None = None
+    # Stands in for `sample` where related fits are kept: it takes the inputs and their name.
+    keeper: Callable[[Inputs, str], FittedModel] | None = None
 
     def resources(self, stage: str = "", checkpoints: Path | None = None) -> Resources:
         """What the sampler gets. Other machines can help only by filling the checkpoints."""
@@ -117,9 +118,11 @@ class Runner:
 
         return refitter(fit, self.resources(stage))
 
-    def related(self, inputs: Inputs, name: str, prior_only: bool = False) -> FittedModel:
+    def related(self, inputs: Inputs, name: str) -> FittedModel:
         """A fit that an analysis needs beside the main one, such as that under other priors."""
-        return self.keeper(inputs, name, prior_only) if self.keeper else sample(inputs, self, prior_only)
+        if self.keeper:
+            return self.keeper(inputs, name)
+        return sample(inputs, self, "prior" if name == PRIOR else "posterior")
 
     @property
     def worker(self) -> "Runner":
@@ -164,15 +167,17 @@ def _rows_of_level(dataset: Dataset, column: str, level: str, learned: EncoderSt
 
 
 def sample(
-    inputs: Inputs, runner: Runner, prior_only: bool = False, checkpoints: Path | None = None
+    inputs: Inputs, runner: Runner, stage: Stage = "posterior", checkpoints: Path | None = None
 ) -> FittedModel:
     """Draw from the posterior, or from the prior, with the sampler's settings in the model's spec."""
     from bglm_cli.fitting.fit import fit_model
+    from bglm_cli.fitting.prior_draws import draw_prior
 
     model, started = inputs.model, time.monotonic()
-    fit = fit_model(
-        model, model.spec.sampler, runner.resources("", checkpoints), prior_only, copies=inputs.models
-    )
+    if stage == "prior":
+        fit = draw_prior(model, model.spec.sampler)
+    else:
+        fit = fit_model(model, model.spec.sampler, runner.resources("", checkpoints), inputs.models)
     return FittedModel(inputs, fit, _provenance(inputs, started))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
@@ -52,6 +52,16 @@ class Job:
     def label(self) -> str:
         """The model's name, with its subset."""
         return label_of(self.spec.name, self.subset)
+
+    @property
+    def stage(self) -> Literal["prior", "posterior"]:
+        """What this job's draws are from."""
+        return "prior" if self.options.prior else "posterior"
+
+    @property
+    def given_fit(self) -> SavedFit | None:
+        """The saved fit that stands in for the spec, unless it is a posterior and the job wants the prior."""
+        return self.source if self.source and self.source.stage == self.stage else None
 
     @property
     def on_prior(self) -> "Job":
@@ -102,7 +112,7 @@ def _open_folder(folder: Path, options: Options) -> Job:
     spec = saved.with_tables(latest_spec(folder, saved))
     state = state if state.get("fit") == saved.token else spec_state(spec)
     state = {key: state.get(key) for key in (*spec_state(spec), "data")}
-    options = replace(options, prior=options.prior or saved.prior_only)
+    options = replace(options, prior=options.prior or saved.stage == "prior")
     job = Job(spec, options, home_of(folder, options), state, spec.sampler, {}, saved.subset, saved)
     if is_detached(job) and any(read_fit(fit).token != saved.token for fit in saved_fits(job.folder)[:1]):
         raise InputError(
@@ -126,7 +136,7 @@ def latest_spec(folder: Path, saved: SavedFit) -> Spec:
 def home_of(folder: Path, options: Options) -> Path:
     """Where the results of a saved fit go: to its own folder, or to one of the same name in `--out`."""
     with suppress(InputError):
-        folder = folder.resolve().parent if read_fit(saved_fits(folder)[0]).prior_only else folder
+        folder = folder.resolve().parent if read_fit(saved_fits(folder)[0]).stage == "prior" else folder
     if options.out is None:
         return folder
     place = folder.resolve()
@@ -138,12 +148,7 @@ def home_of(folder: Path, options: Options) -> Path:
 
 def is_detached(job: Job) -> bool:
     """Whether the job's fit is in another folder than its results, such as a read-only archive."""
-    source = job.source
-    return bool(
-        source
-        and source.prior_only == job.options.prior
-        and source.path.parent.parent.resolve() != job.folder.resolve()
-    )
+    return bool(job.given_fit and job.given_fit.path.parent.parent.resolve() != job.folder.resolve())
 
 
 def require_own_folders(places: Iterable[tuple[Path, Spec]]) -> None:

@@ -58,7 +58,7 @@ def inputs_of(job: Job) -> Inputs:
 
 def obtain(job: Job, inputs: Inputs, replace_stale: bool = False) -> StoredModel:
     """The saved fit if it is current. Otherwise one is sampled and saved, or the saved one is refused."""
-    if job.options.prior and not (job.source and job.source.prior_only):
+    if job.options.prior and not job.given_fit:
         refuse_flat_priors(inputs.model)
         replace_stale = True  # these draws cost no sampler
         if job.home.is_dir() or not job.options.no_fit:
@@ -89,7 +89,7 @@ def obtain_longer(job: Job, inputs: Inputs, more: int) -> StoredModel:
 
 def save(fitted: FittedModel, folder: str | Path) -> SavedFit:
     """Save a fit that was made in memory, as the current fit of a folder that the commands can open."""
-    spec, options = fitted.model.spec, Options(prior=fitted.fit.prior_only)
+    spec, options = fitted.model.spec, Options(prior=fitted.fit.stage == "prior")
     job = Job(spec, options, Path(folder), spec_state(spec) | {"data": None}, spec.sampler, {})
     if options.prior:
         enclose(job, "prior", {"prior": "prior"})
@@ -129,14 +129,13 @@ def _fit_command(job: Job) -> str:
 
 def _current(job: Job, inputs: Inputs, replace_stale: bool) -> SavedFit | None:
     """The current fit, or None if this job may sample one."""
-    is_given = bool(job.source and job.source.prior_only == job.options.prior)
     fits = saved_fits(job.folder)
     saved = job.source if is_detached(job) else read_fit(fits[0]) if fits else None
     differences = _changes(job, inputs, saved) if saved else ""
     if saved and not differences:
         return saved
     command = f"`{_fit_command(job)}`"
-    if saved and (job.options.no_fit or is_given or not replace_stale):
+    if saved and (job.options.no_fit or job.given_fit or not replace_stale):
         run = "Run" if MISSED_MODE in differences else "Undo the change, or run"
         raise InputError(
             f"The fit in {shown(saved.path.parent.parent)} is stale:{differences}",
@@ -152,7 +151,7 @@ def _changes(job: Job, inputs: Inputs, saved: SavedFit) -> str:
     """How the saved fit differs from the one asked for, as a list to print."""
     spec = spec_with(job, sampler_flags(job))
     found = changes(saved, inputs.fingerprint, inputs.datasets, spec.sampler, inputs.model.learned)
-    if not found and saved.manifest["format"] == 1 and not saved.prior_only:
+    if not found and saved.manifest["format"] == 1 and saved.stage == "posterior":
         found = _missed_modes(job, inputs, saved)
     more = [f"and {len(found) - MOST_CHANGES} more"] if len(found) > MOST_CHANGES else []
     return "".join(f"\n  - {line}" for line in found[:MOST_CHANGES] + more)
@@ -185,7 +184,7 @@ def _sample(job: Job, inputs: Inputs) -> SavedFit:
     flags = sampler_flags(job)
     if (spec := spec_with(job, flags)).sampler != inputs.model.spec.sampler:  # another job saved other flags
         inputs = replace(inputs, model=replace(inputs.model, spec=spec))
-    fitted = sample(inputs, runner_of(job.options), job.options.prior, _checkpoints(job))
+    fitted = sample(inputs, runner_of(job.options), job.stage, _checkpoints(job))
     return _publish(job, fitted, flags)
 
 
@@ -206,7 +205,7 @@ def _publish(job: Job, fitted: FittedModel, flags: Flags, extends: bool = False)
     manifest = {
         **asdict(fitted.provenance),
         "call": job.call,
-        "prior_only": fit.prior_only,
+        "prior_only": fit.stage == "prior",
         "subset": fitted.inputs.subset,
         "spec": portable(fit.model.spec, job.folder),
         "flags": flags,

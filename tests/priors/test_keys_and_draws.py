@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from bglm_cli.errors import InputError
-from bglm_cli.fitting.fit import fit_model
+from bglm_cli.fitting.prior_draws import draw_prior
 from tests.models import grouped_table, model_of, priors_of
 
 TABLE = grouped_table()
@@ -56,7 +56,7 @@ def test_rstanarms_defaults_follow_the_modelled_response():
 
 def prior_draws(table, formula, **spec):
     model = model_of(table, formula, **spec)
-    fit = fit_model(model, model.spec.sampler, prior_only=True)
+    fit = draw_prior(model, model.spec.sampler)
     return lambda name: fit.draws([name]).ravel()
 
 

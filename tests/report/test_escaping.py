@@ -45,7 +45,7 @@ def everywhere(text):
         parts.Listing("Listing", text),
         parts.Equations([Equation(Word(text), "=", (Word("1"),))]),
     ]
-    return parts.Document(text, text, [parts.DocumentSection(text, blocks)])
+    return parts.Document(text, text, {text: blocks})
 
 
 def from_markdown(document):

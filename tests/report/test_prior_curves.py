@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bglm_cli.fitting.fit import fit_model
+from bglm_cli.fitting.prior_draws import draw_prior
 from bglm_cli.model.build import load_model
 from bglm_cli.report.findings.prior_curves import prior_curves
 from bglm_cli.spec.load import spec_from_mapping
@@ -17,9 +17,7 @@ SAMPLE_DATA = Path(__file__).parents[2] / "sample_data"
 def curves(formula, priors, family="gaussian"):
     mapping = {"data": "mtcars.csv", "formula": formula, "priors": priors, "family": family}
     spec = spec_from_mapping(mapping, SAMPLE_DATA)
-    return {
-        each.name: each for each in prior_curves(fit_model(load_model(spec), spec.sampler, prior_only=True))
-    }
+    return {each.name: each for each in prior_curves(draw_prior(load_model(spec), spec.sampler))}
 
 
 def test_each_prior_is_drawn_on_the_quantity_that_it_is_set_on():

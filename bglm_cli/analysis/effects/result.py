@@ -110,7 +110,7 @@ def reported_draws(
 ) -> tuple[Array, list[str | None]]:
     """A plan's (names, S) values under some of the draws, NaN where withheld, and the reasons for that."""
     values = plan.draws(fit.state.take(draws))
-    reasons = [None] * len(values) if fit.prior_only else plan.withheld(fit.state)
+    reasons = [None] * len(values) if fit.stage == "prior" else plan.withheld(fit.state)
     values[np.array(reasons, dtype=bool)] = np.nan
     return values, list(reasons)
 
@@ -129,9 +129,14 @@ def _effect(fit: Fit, name: str, plans: Sequence[Plan]) -> Effect:
             own.append(EffectRow(row["name"], labels, summarised[index], direction, reason))
         rows += own[:count]
         contrasts += own[count:]
-    shares = np.concatenate([[0.0] if fit.prior_only else p.estimand.extrapolated(fit.state) for p in plans])
+    shares = np.concatenate([_extrapolated(fit, plan) for plan in plans])
     largest = float(shares[shares <= MOST_EXTRAPOLATED].max(initial=0))
     return Effect(name, plans, rows, contrasts, largest if largest > _WORTH_SAYING else None)
+
+
+def _extrapolated(fit: Fit, plan: Plan) -> Array:
+    """Only a posterior has data to reach beyond."""
+    return plan.estimand.extrapolated(fit.state) if fit.stage == "posterior" else np.zeros(1)
 
 
 def _warnings(effect: Effect) -> Iterator[str]:
@@ -164,9 +169,10 @@ def _defaults(fit: Fit, notes: list[str]) -> Iterator[Effect]:
             planned[name] = plan
         except InputError as error:  # nobody asked for this one, so it must not stop the others
             notes.append(f"{name} is not shown. {error.problem}")
-    estimands = [] if fit.prior_only else [plan.estimand for plan in planned.values()]
     restricted = {
-        e.target.submodel.name for e in estimands if e.extrapolated(fit.state).max() > _WORTH_SAYING
+        plan.estimand.target.submodel.name
+        for plan in planned.values()
+        if _extrapolated(fit, plan).max() > _WORTH_SAYING
     }
     notes += [
         f"The mean of {name} reaches past the end of follow-up, so its restricted mean is shown."

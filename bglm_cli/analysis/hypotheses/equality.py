@@ -26,7 +26,7 @@ def weigh_equality(
     forms = [form for estimand in statement.estimands if (form := quantities.linear(estimand))]
     null = read_null(model, forms) if len(forms) == len(statement.estimands) else None
     correlation = None if null else _lone_correlation(statement, quantities)
-    if quantities.fit.prior_only:
+    if quantities.fit.stage == "prior":
         return BayesFactor(Estimate(0.0), "no data"), None
     if correlation:
         each = [correlation_log_bf10(baseline.fit, *correlation) for baseline in baselines]

@@ -32,7 +32,7 @@ class Quantities:
     def posterior(self, names: Sequence[str]) -> dict[str, Array]:
         """(S,) draws of each name."""
         if unknown := [name for name in names if name not in self._posterior]:
-            if self.fit.model.spec.effects and not self.fit.prior_only:
+            if self.fit.model.spec.effects and self.fit.stage == "posterior":
                 from bglm_cli.analysis.effects.plan import require_estimable
 
                 for name in unknown:

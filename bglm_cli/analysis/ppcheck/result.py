@@ -100,7 +100,7 @@ def run_checks(
         for together in passes.values():
             found |= dict(zip(together, _replicate(samples, together, stream, progress), strict=True))
     results, parameters = [found[check] for check in checks], {}
-    if fit.prior_only:
+    if fit.stage == "prior":
         draws = fit.draws(fit.names).reshape(len(fit.names), -1)
         parameters = dict(zip(fit.names, summaries(draws, fit.model.spec.summary.interval), strict=True))
     return PredictiveChecks(
@@ -197,7 +197,7 @@ def _described(result: CheckResult, rows: Sequence[CheckRow]) -> str:
 
 
 def _advice(result: CheckResult) -> str:
-    if result.sample.fit.prior_only:
+    if result.sample.fit.stage == "prior":
         return "The priors make data like these unlikely: check their location and scale."
     general = "Look at its plot, and consider another family or more terms."
     return next((_ADVICE[name] for name in result.check.spec.stat if name in _ADVICE), general)

@@ -211,7 +211,7 @@ class Predictor:
                 yield f"{dataset.rows_dropped:,} incomplete row(s) are left out. Missing: {counts}."
         if isinstance(error := self._written, InputError):
             yield f"{error.where}: {error.problem} Only the columns of the model are shown."
-        for target in () if self.copies[0].prior_only else self.query.targets:
+        for target in () if self.copies[0].stage == "prior" else self.query.targets:
             name, end = target.submodel.name, end_of_follow_up(self.copies[0].model, target.submodel)
             own = columns["response"] == name if "response" in columns else slice(None)
             if target.is_mean and end is not None and (count := int((columns["median"][own] > end).sum())):

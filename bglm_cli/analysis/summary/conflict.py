@@ -17,9 +17,7 @@ ADVICE = "Check its units, and that it says what you meant."
 
 
 def prior_conflicts(fit: Fit) -> dict[str, str]:
-    """A message for each parameter whose prior and data disagree."""
-    if fit.prior_only:
-        return {}
+    """A message for each parameter of a posterior whose prior and data disagree."""
     model = fit.model
     values = fit.state.values[:: max(1, len(fit.state) // MOST_DRAWS)]
     unscaled = values / model.prior.scales(values)

@@ -83,7 +83,7 @@ def diagnose(fit: Fit, limits: ConvergenceSpec) -> Diagnosis:
     """Hold a fit to the spec's limits, with the diagnostics of Vehtari et al. (2021)."""
     main = [name for name, quantity in fit.quantities.items() if quantity.kind != "imputed"]
     mixing = mixing_by_run(fit, main)
-    if fit.prior_only:  # exact, independent draws have nothing to converge
+    if fit.stage == "prior":  # exact, independent draws have nothing to converge
         return Diagnosis(main, mixing, (), {"divergences": 0})
     free = [index for index, name in enumerate(main) if not fit.is_constant(name)]
     names = [main[index] for index in free]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from bglm_cli.analysis.summary.diagnostics import (
     mixing_by_run,
     pooled,
 )
+from bglm_cli.analysis.summary.meta_analysis import MetaAnalysis, meta_analysis
 from bglm_cli.analysis.summary.r_squared import bayes_r2
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing
@@ -89,6 +91,11 @@ class FitSummary(Result):
     diagnosis: Diagnosis
     modes: tuple[ModeSummary, ...]
 
+    @cached_property
+    def pooling(self) -> MetaAnalysis | None:
+        """The posterior read as a meta-analysis, if it is one."""
+        return meta_analysis(self.fit) if self.fit.stage == "posterior" else None
+
     def records(self) -> list[dict[str, Any]]:
         """A row for each parameter."""
         return [record(row) for row in self.parameters]
@@ -99,13 +106,14 @@ def summarise_fit(fit: Fit, diagnosis: Diagnosis, group_effects: bool = False, c
     model, names, mixing = fit.model, diagnosis.names, diagnosis.mixing
     effects = [*fit.effect_names, *(q.name for q in model.quantities if q.kind == "imputed")]
     effect_warnings: list[str] = []
-    if effects and (group_effects or not fit.prior_only):
+    is_posterior = fit.stage == "posterior"  # draws from the prior have no chains to judge, and met no data
+    if effects and (group_effects or is_posterior):
         of_effects = _mixing_of(fit, effects, cores)
-        if not fit.prior_only:
+        if is_posterior:
             effect_warnings += group_effect_warnings(fit, effects, of_effects)
         if group_effects:
             names, mixing = names + effects, np.concatenate([mixing, of_effects], axis=2)
-    r2, conflicts = tuple(_r_squared(fit)), prior_conflicts(fit)
+    r2, conflicts = (tuple(_r_squared(fit)), prior_conflicts(fit)) if is_posterior else ((), {})
     modes = tuple(_modes(fit, diagnosis))
     return FitSummary(
         fit,
@@ -217,8 +225,6 @@ def _mode_warnings(fit: Fit, modes: Sequence[ModeSummary]) -> Iterator[str]:
 
 
 def _r_squared(fit: Fit) -> Iterator[RSquared]:
-    if fit.prior_only:
-        return
     # The model in hand holds the first imputation's data, so only that one's draws go with it.
     state = fit.state.take(slice(len(fit.state) // fit.n_imputations))
     groups = "included" if fit.model.groupings else None

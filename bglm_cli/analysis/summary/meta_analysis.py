@@ -123,9 +123,9 @@ def _labels(fit: Fit, columns: Columns) -> list[str]:
 
 
 def meta_analysis(fit: Fit) -> MetaAnalysis | None:
-    """The fit read as a meta-analysis; None if it is not one."""
+    """A posterior read as a meta-analysis; None if it is not one."""
     model, interval = fit.model, fit.model.spec.summary.interval
-    if fit.prior_only or fit.n_imputations > 1 or not is_meta_analysis(model):
+    if fit.n_imputations > 1 or not is_meta_analysis(model):
         return None
     submodel = model.submodels[0]
     outcome, columns = (

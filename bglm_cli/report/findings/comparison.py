@@ -136,7 +136,7 @@ def _predictive_figures(part: PredictiveComparison) -> Iterator[Figure]:
             "caption": "Higher is better. A model whose interval reaches the dashed line cannot be told from "
             "the best one.",
         }
-        yield Figure(f"compare_{pointwise.method}", "comparison", _TITLES[pointwise.method], data)
+        yield Figure(f"compare_{pointwise.method}", "comparison.differences", _TITLES[pointwise.method], data)
     panels = [
         {"name": each.name, "rows": each.lines(pointwise.positions(each)), "k": scores["pareto_k"]}
         | {"limit": model.pareto_k.pareto_k_limit}
@@ -146,7 +146,10 @@ def _predictive_figures(part: PredictiveComparison) -> Iterator[Figure]:
     if panels:
         caption = "A row above the line sways the posterior too much for importance sampling to leave it out."
         yield Figure(
-            "compare_pareto_k", "pareto_k", "Pareto k of each row", {"panels": panels, "caption": caption}
+            "compare_pareto_k",
+            "comparison.pareto_k",
+            "Pareto k of each row",
+            {"panels": panels, "caption": caption},
         )
 
 
@@ -176,6 +179,8 @@ def _marginal(part: MarginalComparison) -> Finding:
         (Table("bridge", "", columns), Table("", "Marginal likelihoods", printed, shown)),
         notes=("Spread is the SD of five repetitions of bridge sampling, each on a fifth of the draws.",),
         figures=lambda: (
-            [Figure("compare_bridge", "comparison", "Bayes factors", data)] if part.leaders else []
+            [Figure("compare_bridge", "comparison.differences", "Bayes factors", data)]
+            if part.leaders
+            else []
         ),
     )

@@ -37,7 +37,7 @@ def effects_finding(result: Effects) -> Finding:
     return Finding.of(
         result,
         "effects",
-        "Effects under the prior" if result.fit.prior_only else "Effects",
+        "Effects under the prior" if result.fit.stage == "prior" else "Effects",
         {"interval": interval, "effects": list(map(_document, effects))},
         tuple(
             t for effect, stem in zip(effects, stems, strict=True) for t in _tables(effect, stem, interval)

@@ -9,7 +9,6 @@ from bglm_cli.analysis.density import density_curve
 from bglm_cli.analysis.result import record, rows_of
 from bglm_cli.analysis.summary.diagnostics import run_labels
 from bglm_cli.analysis.summary.fit import FitSummary, ParameterSummary
-from bglm_cli.analysis.summary.meta_analysis import meta_analysis
 from bglm_cli.arrays import Array
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.report.finding import PANELS_PER_PAGE, ROWS_PER_PAGE, Figure, paged
@@ -32,12 +31,12 @@ def fit_figures(summary: FitSummary) -> Iterator[Figure]:
     """Traces, densities and intervals; a forest plot and a plot of divergences where they apply."""
     fit, free = summary.fit, _free(summary)
     names, note = _least_precise(free, MOST_PANELS)
-    if not fit.prior_only:
+    if fit.runs:
         yield from chain_figures.trace_figures(*_chains(fit, names), note)
     yield from _densities(fit, names, note)
     yield from _intervals(fit, free)
-    if pooled := meta_analysis(fit):
-        yield from meta_analysis_finding(pooled).figures()
+    if summary.pooling:
+        yield from meta_analysis_finding(summary.pooling).figures()
     if _divergent(fit).any():
         yield from _pairs(fit, names)
 
@@ -46,7 +45,7 @@ def further_figures(summary: FitSummary) -> Iterator[Figure]:
     """What the report adds: ROPEs, priors, group effects, ranks, autocorrelations and pairs."""
     fit, free = summary.fit, _free(summary)
     yield from _posteriors(fit, free)
-    if fit.prior_only:
+    if fit.stage == "prior":
         return
     yield from _priors(fit)
     yield from _group_effects(fit)
@@ -95,7 +94,7 @@ def _chains(fit: Fit, names: list[str]) -> tuple[list[str], Array, Array]:
 
 
 def _densities(fit: Fit, names: list[str], note: str) -> Iterator[Figure]:
-    by_chain = 1 < fit.n_chains <= MOST_CHAIN_CURVES and not (fit.prior_only or fit.is_pooled)
+    by_chain = 1 < fit.n_chains <= MOST_CHAIN_CURVES and bool(fit.runs) and not fit.is_pooled
     items = []
     for name, draws in zip(names, fit.draws(names), strict=True):
         bounds = bounds_of(fit.model, fit.quantities[name])

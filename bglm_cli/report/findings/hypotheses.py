@@ -105,7 +105,8 @@ def _figures(found: Hypotheses) -> Iterator[Figure]:
         for subject, null in _subjects(test.statement)
         if (panel := _panel(test, subject, null, found.quantities))
     ]
-    return paged(Figure("hypothesis", "hypotheses", "Prior and posterior", {"caption": _CAPTION}), panels)
+    figure = Figure("hypothesis", "densities.hypotheses", "Prior and posterior", {"caption": _CAPTION})
+    return paged(figure, panels)
 
 
 def _subjects(statement: Statement) -> list[tuple[Operand, float]]:

@@ -43,4 +43,5 @@ def _forest(pooled: MetaAnalysis) -> Iterator[Figure]:
         "caption": "Each study's own estimate, and the model's estimate of its true effect, which is drawn "
         "towards the pooled effect the more, the less precise the study is.",
     }
-    return paged(Figure("forest", "forest", "Forest plot", data), list(map(record, studies)), ROWS_PER_PAGE)
+    figure = Figure("forest", "coefficients.forest", "Forest plot", data)
+    return paged(figure, list(map(record, studies)), ROWS_PER_PAGE)

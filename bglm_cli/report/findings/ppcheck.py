@@ -74,8 +74,8 @@ def ppcheck_finding(found: PredictiveChecks) -> Finding:
     shown |= {"tail_probability": "Tail", "flagged": "Flagged"}
     shown |= {"passed": "Passed" * any(verdict is not None for verdict in columns["passed"])}
     tables = [Table("ppcheck", "Checks", columns, {key: text for key, text in shown.items() if text})]
-    document = {"prior": fit.prior_only, "checks": rows, "flagged": any(columns["flagged"])}
-    if fit.prior_only:
+    document = {"prior": fit.stage == "prior", "checks": rows, "flagged": any(columns["flagged"])}
+    if found.parameters:
         parameters = [{"name": name, **record(summary)} for name, summary in found.parameters.items()]
         shown = {"name": "Parameter", "median": "Median", **summary_headings(fit.model.spec.summary.interval)}
         tables.insert(0, Table("ppcheck_parameters", "Draws from the prior", columns_of(parameters), shown))

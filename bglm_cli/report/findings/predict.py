@@ -40,7 +40,7 @@ def predict_finding(found: PredictionSummary) -> Finding:
     return Finding.of(
         found,
         "predict",
-        "Predictions from the prior" if fit.prior_only else "Predictions",
+        "Predictions from the prior" if fit.stage == "prior" else "Predictions",
         {
             **{key: getattr(query.request, key) for key in ("type", "groups", "new_levels", "dpar")},
             "estimand": facts[0][1],

@@ -99,7 +99,7 @@ def _figures(found: Sensitivity) -> Iterator[Figure]:
         cut = f": the {len(most)} parameters most sensitive to the prior" * (
             len(found.parameters) > len(most)
         )
-        yield Figure("sensitivity_power", "power_scaling", f"Power-scaling{cut}", data)
+        yield Figure("sensitivity_power", "sensitivity.power_scaling", f"Power-scaling{cut}", data)
     estimates = _estimates(found)
     data = {
         "estimates": estimates,
@@ -107,5 +107,7 @@ def _figures(found: Sensitivity) -> Iterator[Figure]:
         "caption": "Each parameter under each set of priors. Where the intervals agree, the conclusion owes "
         "little to them.",
     }
-    figure = Figure("sensitivity_alternatives", "alternatives", "Estimates under other priors", data)
+    figure = Figure(
+        "sensitivity_alternatives", "sensitivity.alternatives", "Estimates under other priors", data
+    )
     yield from paged(figure, list(dict.fromkeys(row["name"] for row in estimates)))

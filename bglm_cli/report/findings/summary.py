@@ -137,11 +137,11 @@ def _sampler(fit: Fit) -> dict[str, Any]:
         for run in fit.runs
     ]
     counts = {"chains": fit.n_chains, "draws": fit.n_draws, "seed": fit.seed}
-    return {**counts, "prior_only": fit.prior_only, "runs": runs}
+    return {**counts, "prior_only": fit.stage == "prior", "runs": runs}
 
 
 def _draws_fact(fit: Fit) -> str:
-    if fit.prior_only:
+    if not fit.runs:
         return f"{fit.n_chains * fit.n_draws:,} independent draws from the prior, seed {fit.seed}"
     settings = fit.runs[0].attempt.settings
     text = f"{counted(fit.n_chains, 'chain')} of {fit.n_draws:,} after {settings.warmup:,} of warm-up"

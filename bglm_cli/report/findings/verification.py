@@ -86,7 +86,8 @@ def _figures(found: Verification) -> Iterator[Figure]:
         ]
     if names:
         data = {"estimates": estimates, "items": names, "interval": 0.9}
-        yield Figure("verify", "alternatives", "The quantities in which the two samples differ most", data)
+        title = "The quantities in which the two samples differ most"
+        yield Figure("verify", "sensitivity.alternatives", title, data)
 
 
 def _statement(found: Verification) -> str:

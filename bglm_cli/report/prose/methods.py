@@ -110,7 +110,7 @@ def _priors(model: Model) -> Iterator[str]:
 
 def _sampling(summary: FitSummary, versions: Mapping[str, str]) -> Iterator[str]:
     fit = summary.fit
-    if fit.prior_only:
+    if not fit.runs:
         total = len(fit.state)
         yield f"We took {total:,} independent draws from the prior alone, with bglm {versions['bglm']}."
         return

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
 from bglm_cli.analysis.effects.grid import short_label
 from bglm_cli.analysis.effects.result import EffectRow, Effects
@@ -24,7 +25,8 @@ MOST_NAMED = 12  # in one list, or of one term's coefficients
 
 def results_text(findings: Sequence[Finding]) -> str:
     """The sentences of each finding that has any, in the order of a paper."""
-    told = (tell(finding) for name, tell in _TELLERS.items() for finding in findings if finding.name == name)
+    results = [finding.result for finding in findings]
+    told = (tell(result) for kind, tell in _TELLERS.items() for result in results if isinstance(result, kind))
     return " ".join(sentence for sentences in told for sentence in sentences)
 
 
@@ -48,15 +50,14 @@ def _in_rope(share: float, low: float, high: float, rope_of: str) -> str:
     return f"{share_text(share)} of its {whole} in the ROPE of {ends}"
 
 
-def _fit(finding: Finding) -> Iterator[str]:
-    summary: FitSummary = finding.result
+def _fit(summary: FitSummary) -> Iterator[str]:
 
     def of_kind(kind: str) -> list[tuple[str, Summary]]:
         return [
             (row.name, row.estimate) for row in summary.parameters if row.kind == kind and row.estimate.sd
         ]
 
-    if summary.fit.prior_only:
+    if summary.fit.stage == "prior":
         yield "These values come from the prior alone."
     intercepts = of_kind("intercept")
     if [name for name, _ in intercepts] == ["b_Intercept"]:
@@ -122,8 +123,7 @@ def _coefficient(coefficient: Coefficient, row: ParameterSummary, ratio: Ratio |
     return f"{text}."
 
 
-def _meta_analysis(finding: Finding) -> Iterator[str]:
-    pooled: MetaAnalysis = finding.result
+def _meta_analysis(pooled: MetaAnalysis) -> Iterator[str]:
     rows = {name: _estimate(summary) for name, summary in pooled.overall.items()}
     averaged, left = (", averaged over the moderators,", "residual ") if pooled.is_moderated else ("", "")
     yield f"The pooled effect{averaged} was {rows['Pooled effect']}."
@@ -133,9 +133,8 @@ def _meta_analysis(finding: Finding) -> Iterator[str]:
         yield f"The predicted true effect in a new study{averaged} was {rows['Effect in a new study']}."
 
 
-def _effects(finding: Finding) -> Iterator[str]:
+def _effects(found: Effects) -> Iterator[str]:
     """Every declared effect. The defaults only redraw the coefficients, and are left to their plots."""
-    found: Effects = finding.result
     for effect in found.effects if found.declared else ():
         words, measure = " | ".join(estimand_words(p.estimand) for p in effect.plans), effect.spec.measure
         for rows, subject, estimate in (
@@ -164,8 +163,7 @@ def _grid_point(row: EffectRow) -> str:
     return " at ".join(filter(None, (row.labels.get("contrast"), values)))
 
 
-def _hypotheses(finding: Finding) -> Iterator[str]:
-    found: Hypotheses = finding.result
+def _hypotheses(found: Hypotheses) -> Iterator[str]:
     settings = found.quantities.fit.model.spec.summary
     for test in found.tests:
         statement, rope = test.statement, test.rope
@@ -212,8 +210,7 @@ def _caveats(factor: BayesFactor) -> Iterator[str]:
         yield f"{half} with the prior's scale halved, {double} with it doubled"
 
 
-def _checks(finding: Finding) -> Iterator[str]:
-    found: PredictiveChecks = finding.result
+def _checks(found: PredictiveChecks) -> Iterator[str]:
     stage = found.fit.stage.title()
     judged = [row for row in found.rows if row.tail_probability is not None]
     if poor := [row.check for row in judged if row.flagged or row.passed is False]:
@@ -223,10 +220,7 @@ def _checks(finding: Finding) -> Iterator[str]:
         yield f"{stage} predictive checks ({checks}) flagged no misfit."
 
 
-def _sensitivity(finding: Finding) -> Iterator[str]:
-    found: Sensitivity | None = finding.result
-    if not found:
-        return
+def _sensitivity(found: Sensitivity) -> Iterator[str]:
     unknown = [row.name for row in found.parameters if row.diagnosis == "unreliable"]
     moved = [row.name for row in found.parameters if (row.prior or 0) >= THRESHOLD]
     if found.scaled and len(unknown) < len(found.parameters):
@@ -249,11 +243,11 @@ def _sensitivity(finding: Finding) -> Iterator[str]:
             )
 
 
-_TELLERS: dict[str, Callable[[Finding], Iterator[str]]] = {
-    "fit": _fit,
-    "meta_analysis": _meta_analysis,
-    "effects": _effects,
-    "hypothesis": _hypotheses,
-    "ppcheck": _checks,
-    "sensitivity": _sensitivity,
+_TELLERS: dict[type, Callable[[Any], Iterator[str]]] = {
+    FitSummary: _fit,
+    MetaAnalysis: _meta_analysis,
+    Effects: _effects,
+    Hypotheses: _hypotheses,
+    PredictiveChecks: _checks,
+    Sensitivity: _sensitivity,
 }

@@ -94,5 +94,5 @@ def test_prior_draws_of_thresholds_and_monotonic_steps():
 
 
 def test_a_flat_prior_gives_no_draws_and_names_its_key():
-    with pytest.raises(InputError, match="b_sigma: normal"):
+    with pytest.raises(InputError, match='priors.b_sigma: "normal'):
         prior_draws(TABLE, ["y ~ x", "sigma ~ x + t"], priors=PROPER)

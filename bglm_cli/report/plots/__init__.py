@@ -1,4 +1,4 @@
-"""Drawing figures. A drawing takes a `Figure` and returns a `Sheet`; `painting.DRAWINGS` lists them.
+"""Drawing figures. A drawing takes a `Figure` and returns a `Sheet`; its `kind` names it.
 
 Importing this package does not load matplotlib.
 """

@@ -32,7 +32,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Figure:
-    """A plot as plain data. `kind` names the function in `plots` that draws it: `chains.trace`, say."""
+    """A plot as plain data. `kind` names the drawing, and says what `data` holds."""
 
     name: str  # the file's stem
     kind: str

@@ -9,11 +9,23 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from bglm_cli.report import document as parts
 from bglm_cli.report.document import Document, Element
 from bglm_cli.report.prose.notation import mathml
 from bglm_cli.report.terminal import printable
 
 SCREEN_SCALE = 0.7  # CSS pixels to a picture's pixel: its small print then matches the page's
+# The macro in templates/elements.html that writes each kind of element
+_MACROS: dict[type[Element], str] = {
+    parts.Heading: "heading",
+    parts.Paragraph: "paragraph",
+    parts.Message: "message",
+    parts.Facts: "facts",
+    parts.TableElement: "grid",
+    parts.Picture: "picture",
+    parts.Equations: "equations",
+    parts.Listing: "listing",
+}
 
 
 def html(document: Document) -> str:
@@ -38,7 +50,7 @@ def _environment() -> Environment:
     )
     environment.filters |= {
         "mathml": mathml,
-        "macro": lambda block: type(block).__name__,  # that of templates/elements.html which writes it
+        "macro": lambda block: _MACROS[type(block)],
         "base64": lambda content: Markup(b64encode(content).decode()),
         "screen_size": _screen_size,
     }

@@ -12,7 +12,7 @@ from bglm_cli.report.finding import Figure
 from bglm_cli.report.findings import chain_figures
 from bglm_cli.report.plots.batch import paint_all
 from bglm_cli.report.plots.layout import lay_out
-from bglm_cli.report.plots.painting import paint, sheet_of
+from bglm_cli.report.plots.painting import DRAWINGS, paint
 from bglm_cli.report.plots.style import colours, house_style
 from bglm_cli.report.plots.text import width_of, wrapped
 from bglm_cli.report.plots.ticks import number_labels
@@ -49,7 +49,7 @@ def test_text_is_never_mathematics():
 )
 def test_no_text_leaves_the_page_or_covers_another(figure):
     with house_style():
-        sheet = sheet_of(figure)
+        sheet = DRAWINGS[figure.kind](figure)
         lay_out(sheet, figure.title)
         FigureCanvasAgg(sheet.page).draw()
         hidden = {id(text) for ax in sheet.axes if not ax.axison for text in ax.xaxis.findobj(Text)}

@@ -1,8 +1,7 @@
 """One figure as the bytes of PNG, SVG or PDF files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import import_module
 from io import BytesIO
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -10,12 +9,44 @@ from matplotlib.figure import Figure as Page
 from PIL import Image
 
 from bglm_cli.report.finding import Figure
+from bglm_cli.report.plots import chains, coefficients, comparison, densities, effects, ppcheck, sensitivity
 from bglm_cli.report.plots.layout import lay_out
 from bglm_cli.report.plots.sheet import Sheet
 from bglm_cli.report.plots.style import DPI, house_style
 
 # With no date in it, a file changes only when its content does.
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+DRAWINGS: dict[str, Callable[[Figure], Sheet]] = {
+    "chains.trace": chains.trace,
+    "chains.rank": chains.rank,
+    "chains.autocorrelation": chains.autocorrelation,
+    "chains.pairs": chains.pairs,
+    "coefficients.intervals": coefficients.intervals,
+    "coefficients.group_effects": coefficients.group_effects,
+    "densities.by_chain": densities.by_chain,
+    "densities.with_rope": densities.with_rope,
+    "densities.against_prior": densities.against_prior,
+    "densities.priors": densities.priors,
+    "effects.curves": effects.curves,
+    "effects.points": effects.points,
+    "effects.intervals": effects.intervals,
+    "ppcheck.overlay": ppcheck.overlay,
+    "ppcheck.histograms": ppcheck.histograms,
+    "ppcheck.bars": ppcheck.bars,
+    "ppcheck.calibration": ppcheck.calibration,
+    "ppcheck.statistic": ppcheck.statistic,
+    "ppcheck.statistic_pair": ppcheck.statistic_pair,
+    "ppcheck.scatter": ppcheck.scatter,
+    "ppcheck.intervals": ppcheck.intervals,
+    "ppcheck.pit": ppcheck.pit,
+    "coefficients.forest": coefficients.forest,
+    "densities.hypotheses": densities.hypotheses,
+    "comparison.differences": comparison.differences,
+    "comparison.pareto_k": comparison.pareto_k,
+    "sensitivity.power_scaling": sensitivity.power_scaling,
+    "sensitivity.alternatives": sensitivity.alternatives,
+}
 
 
 def paint(figure: Figure, formats: Sequence[str] = ("png",)) -> dict[str, bytes]:
@@ -34,14 +65,8 @@ def draw(figure: Figure) -> Page:
     return page
 
 
-def sheet_of(figure: Figure) -> Sheet:
-    """The figure's panels, drawn by the function of this package that its kind names."""
-    module, function = figure.kind.split(".")
-    return getattr(import_module(f"{__package__}.{module}"), function)(figure)
-
-
 def _page(figure: Figure) -> Page:
-    sheet = sheet_of(figure)
+    sheet = DRAWINGS[figure.kind](figure)
     lay_out(sheet, figure.title)
     return sheet.page
 

@@ -15,9 +15,9 @@ from bglm_cli.analysis.comparison.folds import (
     check_leaving_out,
     group_units,
     make_folds,
-    multimodal_evidence,
     restricted_to,
     score_fold,
+    whole_evidence,
 )
 from bglm_cli.analysis.comparison.marginal import check_marginal_likelihoods, compare_marginal_likelihoods
 from bglm_cli.analysis.comparison.matching import ComparedModel, complete_rows, match_rows
@@ -250,7 +250,7 @@ def _overwrite(
     place[compared.shared[scored]] = np.arange(scored.sum())
     refits = [runner.worker.refit(compared.fits[fold.copy], f"Without {fold.label}") for fold in folds]
     kinds = {(fold.copy, len(fold.kept)): fold for fold in folds}
-    whole = {kind: multimodal_evidence(compared.fits[fold.copy], fold) for kind, fold in kinds.items()}
+    whole = {kind: whole_evidence(compared.fits[fold.copy], fold) for kind, fold in kinds.items()}
     tasks = [
         partial(score_fold, compared.models[f.copy], f, refit, whole[f.copy, len(f.kept)])
         for f, refit in zip(folds, refits, strict=True)

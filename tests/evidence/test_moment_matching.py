@@ -204,6 +204,15 @@ def test_the_work_is_bounded_and_reloo_takes_what_remains(monkeypatch):
     assert sorted(zip(rows.moment_matched, rows.refitted, strict=True)) == [(False, True), (True, False)]
 
 
+@pytest.mark.parametrize("outlier", [10, 300])
+def test_a_refit_scores_an_outlier_that_its_draws_never_reach(outlier):
+    frame = line(outlier=outlier)
+    first = rows_of(bglm.fit(data=frame, formula="y ~ x", priors=FLAT), moment_match=False, reloo=True).iloc[
+        0
+    ]
+    assert first.refitted and first.elpd == pytest.approx(regression(frame, 0).logpdf(frame.y[0]), abs=0.05)
+
+
 def test_the_command_says_what_it_mended(spec, project, compared):
     line(15, 30).to_csv(project / "far.csv", index=False)
     model = spec("y ~ x", data="far.csv")

@@ -6,6 +6,7 @@ from shlex import quote
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from bglm_cli.analysis.comparison.scores import Scores, score_fit
 from bglm_cli.analysis.summary.diagnostics import sampling_problems
@@ -18,11 +19,13 @@ from bglm_cli.model.rows import ROW
 from bglm_cli.posterior.bridge import log_marginal_likelihood
 from bglm_cli.posterior.estimate import Unreliable
 from bglm_cli.posterior.fit import Fit, Refit
+from bglm_cli.posterior.prediction import row_blocks
 from bglm_cli.priors.prior import fixed_at
 from bglm_cli.terms.missing import Completed
 
 DEFAULT_FOLDS = 10
 _FIRST_STREAM = 10_000
+_FEWEST_EFFECTIVE = 100  # draws, for a held-out row's mean likelihood to be right within a tenth
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,14 @@ class Fold:
     def training(self, model: Model) -> Model:
         """The model to refit, with the levels, centres and priors of all the data."""
         return restricted_to(model, self.kept)
+
+
+@dataclass(frozen=True)
+class WholeEvidence:
+    """The log marginal likelihood of all the rows."""
+
+    log_evidence: float
+    has_several_modes: bool
 
 
 def restricted_to(model: Model, positions: Array) -> Model:
@@ -90,28 +101,35 @@ def check_fold(model: Model, fold: Fold) -> list[str]:
         raise InputError(f"Without {fold.label}, {error.problem}", error.where, error.remedy) from None
 
 
-def score_fold(model: Model, fold: Fold, refit: Refit, whole: float | None = None) -> tuple[Scores, str]:
+def score_fold(
+    model: Model, fold: Fold, refit: Refit, whole: WholeEvidence | None = None
+) -> tuple[Scores, str]:
     """The held-out rows' scores, and what was wrong with the sampling, if anything.
 
-    `whole` is from `multimodal_evidence`. A lone row's score is then a ratio of marginal likelihoods, which
-    holds even if the mode that predicts the row has no mass without it.
+    `whole` is from `whole_evidence`. If few of the refit's draws predict a lone row, or several modes may,
+    its score is a ratio of marginal likelihoods, which holds however far the row lies from the others.
     """
     fit = refit(fold.training(model), fold.number)
     scores, problems = score_fit(model, fit, fold.held_out, "plain"), sampling_problems(fit)
-    if whole is not None and not problems:
+    if whole and not problems and (whole.has_several_modes or _is_beyond_the_draws(model, fit, fold)):
         try:
-            scores["elpd"] = np.array([whole - log_marginal_likelihood(fit).estimate.value])
+            scores["elpd"] = np.array([whole.log_evidence - log_marginal_likelihood(fit).estimate.value])
         except Unreliable:
             problems = "a marginal likelihood that could not be bridged"
     return scores, problems
 
 
-def multimodal_evidence(fit: Fit, fold: Fold) -> float | None:
-    """The log marginal likelihood of a fit that has several modes, and just one row more than the fold."""
-    has_one_more = len(fit.model.rows) == len(fold.kept) + 1
-    if has_one_more and not fit.model.measurements and any(p.partition is not None for p in fit.parts):
+def _is_beyond_the_draws(model: Model, fit: Fit, fold: Fold) -> bool:
+    (block,) = row_blocks(model, fit.state, model.rows.take(fold.held_out))
+    return bool(1 / (softmax(block.log_likelihood()) ** 2).sum() < _FEWEST_EFFECTIVE)
+
+
+def whole_evidence(fit: Fit, fold: Fold) -> WholeEvidence | None:
+    """That of a fit with just one row more than the fold, if it can be had."""
+    if len(fit.model.rows) == len(fold.kept) + 1 and not fit.model.measurements:
         with suppress(Unreliable):
-            return log_marginal_likelihood(fit).estimate.value
+            evidence = log_marginal_likelihood(fit).estimate.value
+            return WholeEvidence(evidence, any(part.partition is not None for part in fit.parts))
     return None
 
 

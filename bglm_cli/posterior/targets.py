@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, Where, suggest
@@ -167,3 +168,27 @@ def end_of_follow_up(model: Model, submodel: Submodel) -> float | None:
         return None
     recorded = outcome.y if outcome.y_upper is None else outcome.y_upper
     return float(recorded[np.isfinite(recorded)].max())
+
+
+def follow_up_by_cell(model: Model, submodel: Submodel, cells: pd.DataFrame) -> Array:
+    """(rows of `cells`,) the largest recorded value of the fitted rows that share their values.
+
+    It is infinite where none of those is right-censored, since no end of follow-up hid anything there.
+    """
+    outcome, frame, names = model.rows.outcomes[submodel.name], model.dataset.frame, list(cells)
+    recorded = (
+        outcome.y
+        if outcome.y_upper is None
+        else np.where(np.isfinite(outcome.y_upper), outcome.y_upper, outcome.y)
+    )
+    fitted = pd.DataFrame(
+        {
+            place: (frame[name] if name in frame else model.dataset.column(name)).array
+            for place, name in enumerate(names)
+        }
+    )
+    places = list(fitted)
+    fitted = fitted.assign(end=recorded, is_open=outcome.censoring == RIGHT)
+    found = fitted.groupby(places, observed=True, as_index=False).max()
+    ends = cells.set_axis(places, axis=1).merge(found[found["is_open"]], "left", places)["end"]
+    return ends.fillna(np.inf).to_numpy(float)

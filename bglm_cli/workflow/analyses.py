@@ -103,7 +103,7 @@ def _tester(fitted: FittedModel, runner: Runner, with_scales: bool = True) -> "T
     from bglm_cli.analysis.hypotheses.testing import Tester
 
     baselines = [Baseline(fit, runner.refit(fitted.fit, "Bayes factor")) for fit in fitted.copies]
-    return Tester(Quantities(fitted.fit), baselines, with_scales)
+    return Tester(Quantities(fitted.fit, fitted.copies), baselines, with_scales)
 
 
 def forewarnings(model: Model, tests: Sequence[str] = (), everything: bool = False) -> Iterator[str]:
@@ -124,7 +124,7 @@ def plan_effects(model: Model) -> Step:
     from bglm_cli.report.findings.effects import effects_finding
 
     check_effects(model)
-    return lambda fitted, runner: effects_finding(estimate_effects(fitted.fit))
+    return lambda fitted, runner: effects_finding(estimate_effects(fitted.fit, fitted.copies))
 
 
 def plan_sensitivity(model: Model, scales: Sequence[float] = ()) -> Step:

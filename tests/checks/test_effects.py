@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +15,8 @@ from bglm_cli.errors import InputError
 from bglm_cli.report.findings.effects import effects_finding
 from bglm_cli.report.plots.painting import paint
 from bglm_cli.report.prose.results import results_text
+from bglm_cli.spec.load import spec_from_mapping
+from bglm_cli.workflow.fitted import load_inputs
 
 rng = np.random.default_rng(2)
 TRIAL = pd.DataFrame(
@@ -396,3 +400,53 @@ class TestFollowUp:
         assert all(
             f"{share:.0%}" in text for text in (found.warnings[0], results_text([effects_finding(found)]))
         )
+
+
+class TestUnequalFollowUp:
+    """Both sexes have a mean of 3. One was followed until 20, and the other until 2."""
+
+    @pytest.fixture
+    def effect(self, model_of, fit_of):
+        def run(**effect):
+            lost = np.arange(60) % 2
+            t = np.where(lost, np.where(TRIAL.sex, 2, 20), TRIAL.time / 4)
+            keys = {"family": "exponential", "effects": {"e": effect}}
+            model = model_of(TRIAL.assign(t=t, lost=lost), "t | cens(lost) ~ sex + x", **keys)
+            return estimate_effects(fit_of(model, b_Intercept=np.log(3), b_sex=0, b_x=0)).effects[0]
+
+        return run
+
+    def test_only_the_mean_of_the_briefly_followed_is_withheld(self, effect):
+        found = effect(means="sex", contrast="reference")
+        assert [row.withheld for row in found.rows + found.contrasts] == [None, *["extrapolated"] * 2]
+
+    def test_restricted_means_share_the_earliest_end(self, effect):
+        found = effect(means="sex", quantity="rmst")
+        assert found.plans[0].estimand.label == "restricted mean of t up to 2"
+        assert_allclose([row.summary.mean for row in found.rows], 3 * (1 - np.exp(-2 / 3)))
+
+    @pytest.mark.parametrize(("quantity", "far"), [("mean", 0), ("rmst", np.exp(-20 / 3))])
+    def test_a_level_that_is_averaged_over_counts_by_its_weight(self, effect, quantity, far):
+        (plan,) = (found := effect(means=1, quantity=quantity)).plans
+        share = (np.exp(-2 / 3) + np.exp(-20 / 3) - 2 * far) / 2 / (1 - far)
+        assert share > 0.25 and found.rows[0].withheld == "extrapolated"
+        assert "from 2 to 20" in plan.explanation("extrapolated")[0]
+
+
+class TestImputedCopies:
+    @pytest.mark.parametrize("average", ["grid", "observed"])
+    def test_each_copys_draws_are_averaged_over_its_own_rows(self, tmp_path, fit_of, average):
+        frames = [TRIAL, TRIAL.assign(x=TRIAL.x + (TRIAL.index < 20))]
+        for copy, frame in enumerate(frames):
+            frame.to_csv(tmp_path / f"{copy}.csv", index=False)
+        mapping = {"data": {"path": ["0.csv", "1.csv"]}, "formula": "count ~ arm + x", "family": "poisson"}
+        mapping["effects"] = {"e": {"means": "arm", "average": average}}
+        models = tuple(load_inputs(spec_from_mapping(mapping, tmp_path)).models)
+        fit = fit_of(models[0], b_Intercept=0, b_x=1)
+        copies = [replace(fit, model=model) for model in models]
+        truth = [np.exp(f.x).mean() if average == "observed" else np.exp(f.x.mean()) for f in frames]
+        assert_allclose(Quantities(fit, copies).posterior(["e[a]"])["e[a]"], np.repeat(truth, 20))
+        found = estimate_effects(fit, copies)
+        assert found.effects[0].rows[0].summary.mean == pytest.approx(np.mean(truth))
+        (figure,) = effects_finding(found).figures()
+        assert figure.data["panels"][0]["lines"][0]["median"][0] == pytest.approx(np.mean(truth))

@@ -1,14 +1,21 @@
 """One effect of one response, planned without any draws, and its value under any draws."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from bglm_cli.analysis.effects.columns import Lineage, is_truncated
-from bglm_cli.analysis.effects.grid import Grid, GridRows
+from bglm_cli.analysis.effects.columns import (
+    Lineage,
+    is_factor,
+    is_truncated,
+    label_columns,
+    predictor_columns,
+)
+from bglm_cli.analysis.effects.grid import Grid, GridRows, make_grid
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, Where
 from bglm_cli.families.outcome import Outcome
@@ -16,7 +23,7 @@ from bglm_cli.model.model import Model
 from bglm_cli.model.rows import Rows
 from bglm_cli.posterior.population import edit_groups, population_average
 from bglm_cli.posterior.prediction import row_blocks, spaced_draws
-from bglm_cli.posterior.targets import Target, end_of_follow_up
+from bglm_cli.posterior.targets import Target, end_of_follow_up, follow_up_by_cell
 from bglm_cli.posterior.true_values import with_fitted_true_values
 from bglm_cli.spec.effects import EffectSpec
 from bglm_cli.terms.columns import Columns, Groups
@@ -44,6 +51,7 @@ class Estimand:
     effect: EffectSpec
     target: Target
     grid: Grid
+    copies: tuple[Model, ...] = ()  # the model of each imputed copy of the data, if there are several
 
     @property
     def where(self) -> Where:
@@ -60,16 +68,43 @@ class Estimand:
 
     def draws(self, state: State) -> Array:
         """(cells, categories or 1, S). Each draw is transformed first, and averaged after."""
+        return self.by_copy(state, lambda own, draws: own._sum(draws, own.pieces()))
+
+    def by_copy(self, state: State, work: Callable[["Estimand", State], Array]) -> Array:
+        """`work` on each imputed copy's rows and its share of the draws, which run copy after copy."""
+        if len(self.copies) < 2:
+            return work(self, state)
+        shares = zip(self._of_copies, np.array_split(np.arange(len(state)), len(self.copies)), strict=True)
+        return np.concatenate([work(own, state.take(draws)) for own, draws in shares if len(draws)], axis=-1)
+
+    @cached_property
+    def _of_copies(self) -> list["Estimand"]:
+        """The same cells, averaged over each copy's own rows."""
+        found, place = [], self.model.submodels.index(self.target.submodel)
+        named = [name for name in self.grid.cells if name in self.grid.keys or name in self.effect.at]
+        for model in self.copies:
+            target = replace(self.target, submodel=model.submodels[place])
+            grid, cells = make_grid(model, target.submodel, self.effect, self.name), self.grid.cells[named]
+            if brought := [name for name in grid.cells if name not in named]:  # as a subject brings its sex
+                keys = [name for name in named if name in grid.factors or name in label_columns(model)]
+                cells = cells.merge(grid.cells[[*keys, *brought]].drop_duplicates(), "left")
+            found.append(Estimand(model, self.name, self.effect, target, replace(grid, cells=cells)))
+        return found
+
+    def _sum(self, state: State, pieces: Iterable[Piece]) -> Array:
         is_population = self.grid.groups == "population"
         reader = population_average(self.model, state, self.target) if is_population else self.target
         groups = Groups("given" if self.grid.given else "typical", self.model.spec.sampler.seed)
         total = np.zeros((len(self.grid.cells), len(self.target.categories) or 1, len(state)))
-        for piece in map(self._averaged_early, self.pieces()):
+        is_reached = np.zeros(len(total), bool)
+        for piece in map(self._averaged_early, pieces):
+            is_reached[piece.cells] = True
             for block in row_blocks(self.model, state, piece.rows, groups):
                 cells, firsts = np.unique(piece.cells[block.span], return_index=True)
                 with np.errstate(all="ignore"):
                     weighted = reader.read(block) * piece.weights[block.span, None]
                     total[cells] += np.add.reduceat(weighted, firsts, axis=1).transpose(1, 2, 0)
+        total[~is_reached] = np.nan  # a subgroup may have no rows in one imputed copy
         return total
 
     def pieces(self) -> Iterator[Piece]:
@@ -128,26 +163,63 @@ class Estimand:
         sizes, directions = np.linalg.eigh(gram / np.outer(norms, norms) + np.diag(is_held))
         return directions[:, sizes < 1e-13] / norms[:, None] * np.sqrt(len(fitted))
 
+    def follow_up(self, frame: pd.DataFrame) -> Array:
+        """(rows,) when follow-up ended for the fitted rows that are like each of these rows of the grid.
+
+        That is the earliest end in its cell of the effect's own factors, and in its level of each other
+        factor. The cells of all the factors together would hold too few rows to tell.
+        """
+        model, submodel, grid = self.model, self.target.submodel, self.grid
+        labels, fitted = label_columns(model), model.dataset.frame
+        pooled = set(grid.group_keys) - set(predictor_columns(submodel))
+        factors = [
+            name
+            for name in dict.fromkeys((*grid.columns.free, *grid.subgroups))
+            if name in frame and name not in pooled and name in fitted and is_factor(fitted[name], labels)
+        ]
+        ends = np.full(len(frame), end_of_follow_up(model, submodel))
+        for names in filter(None, [[key for key in grid.keys if key in factors], *([f] for f in factors)]):
+            ends = np.minimum(ends, follow_up_by_cell(model, submodel, frame[names]))
+        return ends
+
     def extrapolated(self, state: State) -> Array:
-        """(cells,) the share of each mean that the model puts after the end of follow-up."""
+        """(cells,) the share of each mean that the model puts after the end of its own rows' follow-up."""
         target, family = self.target, self.target.submodel.response.family
-        horizon = end_of_follow_up(self.model, target.submodel)
         is_mean = target.is_mean or (
             target.dpar == "mu" and not (target.on_link_scale or family.on_log_scale)
         )
-        if horizon is None or target.horizon is not None or not is_mean:
+        if end_of_follow_up(self.model, target.submodel) is None or not is_mean:
             return np.zeros(len(self.grid.cells))
-        state = state.take(spaced_draws(len(state), _JUDGING_DRAWS))
-        means = replace(self, effect=self.effect.model_copy(update={"slopes": None}))
-        whole, restricted = (
-            replace(means, target=Target(target.submodel, horizon=end)).draws(state)[:, 0]
-            for end in (None, horizon)
+        means = replace(
+            self,
+            effect=self.effect.model_copy(update={"slopes": None}),
+            target=Target(target.submodel, horizon=target.horizon),
         )
-        within = restricted - family.support.lower
-        if np.isinf(family.support.lower):  # there is no zero to measure a share from
-            within = (horizon - self.model.rows.outcomes[target.submodel.name].y.min()) / 2
+        state = state.take(spaced_draws(len(state), _JUDGING_DRAWS))
+        return means.by_copy(state, Estimand._share_after_follow_up).mean(axis=1)
+
+    def _share_after_follow_up(self, state: State) -> Array:
+        """(cells, S) on this copy of the data."""
+        target, count = self.target, len(self.grid.cells)
+        restricted, horizons, weights = np.zeros((count, len(state))), np.zeros(count), np.zeros(count)
+        for own in self.grid.rows():
+            rows, ends = self._encode(own.frame, own), self.follow_up(own.frame)
+            ends = ends if target.horizon is None else np.minimum(ends, target.horizon)
+            horizons += np.bincount(own.cells, own.weights * ends, count)
+            weights += np.bincount(own.cells, own.weights, count)
+            for end in np.unique(ends):
+                alike = np.flatnonzero(ends == end)
+                piece = Piece(rows.take(alike), own.cells[alike], own.weights[alike])
+                part = replace(self, target=replace(target, horizon=float(end)))._sum(state, [piece])
+                cells = np.unique(piece.cells)
+                restricted[cells] += part[cells, 0]
+        lower = target.submodel.response.family.support.lower
+        within = restricted - lower
+        if np.isinf(lower):  # there is no zero to measure a share from
+            within = (horizons[:, None] - self.model.rows.outcomes[target.submodel.name].y.min()) / 2
         with np.errstate(all="ignore"):
-            return np.nan_to_num(1 - within / (within + whole - restricted), nan=1).mean(axis=1)
+            shares = np.nan_to_num(1 - within / (within + self.draws(state)[:, 0] - restricted), nan=1)
+        return np.where(weights[:, None] > 0, shares, 0)
 
     def _encode(self, free: pd.DataFrame, own: GridRows) -> Rows:
         model, submodel, count = self.model, self.target.submodel, len(free)

@@ -90,7 +90,7 @@ def make_grid(model: Model, submodel: Submodel, effect: EffectSpec, name: str) -
     def where(*keys: str) -> Where:
         return model.spec.where("effects", name, *keys)
 
-    frame, subgroups = model.dataset.frame, effect.subgroups
+    frame, subgroups, is_imputed = model.dataset.frame, effect.subgroups, len(model.spec.data.paths) > 1
     named = {column: where("means") for column in effect.focal}
     named |= {column: where("by") for column in effect.by if column not in subgroups}
     named |= {column: where("at", column) for column in effect.at if column not in named}
@@ -131,7 +131,7 @@ def make_grid(model: Model, submodel: Submodel, effect: EffectSpec, name: str) -
     _require_small(len(cells) * prod(map(len, axes)), MOST_GRID_ROWS, where())
     background, weights, fitted = reduce(crossed, axes, pd.DataFrame(index=[0])), np.ones(1), None
     nests = [nest for nest in nests if _applies(nest, set(cells), set(background))]
-    words = _in_words(axes, own, nests)
+    words = _in_words(axes, own, nests, is_imputed)
     if effect.average == "observed":
         kept = [*subgroups, *(column for column in others if column not in effect.at)]
         kept += [c for label in given for c in grouping_columns(submodel)[label] if c not in cells]
@@ -139,7 +139,7 @@ def make_grid(model: Model, submodel: Submodel, effect: EffectSpec, name: str) -
         background = crossed(background, frame[list(dict.fromkeys(kept))].iloc[fitted])
         fitted, count = np.resize(fitted, len(background)), len(frame[list(subgroups)].dropna())
         within = f", within each value of {listing(subgroups)}" * bool(subgroups)
-        words.insert(0, f"over the {count:,} fitted rows{within}")
+        words.insert(0, f"over the {count:,} fitted rows{' of each imputed copy' * is_imputed}{within}")
     cells = cells[list(dict.fromkeys((*keys, *fixed, *cells)))]
     grid = Grid(
         columns, keys, cells, background, np.resize(weights, len(background)), fitted, subgroups, nests,
@@ -241,8 +241,6 @@ def _cells(axes: Sequence[pd.DataFrame], occurring: Sequence[pd.DataFrame], wher
 
 def _observed(model: Model, submodel: Submodel, frame: pd.DataFrame, where: Where) -> tuple[Array, Array]:
     """The positions of the distinct rows of `frame`, and how much each counts."""
-    if len(model.spec.data.paths) > 1:
-        raise InputError("Each imputed copy has observed rows of its own.", where, "Use `average: grid`.")
     if gaps := [c for c in frame if c in predictor_columns(submodel) and frame[c].isna().any()]:
         seen = frame[gaps[0]].dropna().tolist()[:1]
         remedy = f"Set it, as in {setting('at', {gaps[0]: seen})}, or use `average: grid`."
@@ -274,11 +272,17 @@ def _require_small(count: int, most: int, where: Where) -> None:
         raise InputError(f"The grid would have {count:,} rows, and the limit is {most:,}.", where, remedy)
 
 
-def _in_words(axes: Sequence[pd.DataFrame], own: Sequence[str], nests: Sequence[Nest]) -> list[str]:
+def _in_words(
+    axes: Sequence[pd.DataFrame], own: Sequence[str], nests: Sequence[Nest], is_imputed: bool
+) -> list[str]:
+    held = {axis.columns[0]: short_label(axis.iloc[0, 0]) for axis in axes if len(axis) == 1}
     parts = {
-        "equally over {}": [axis.columns[0] for axis in axes if len(axis) > 1],
+        "averaged over the levels of {} with equal weights": [
+            axis.columns[0] for axis in axes if len(axis) > 1
+        ],
         "with {}": [f"{nest.factor} nested in {' by '.join(nest.parents)}" for nest in nests],
-        "at the mean {}": [f"{a.columns[0]} = {short_label(a.iloc[0, 0])}" for a in axes if len(a) == 1],
+        "at the mean {}": [f"{name} = {value}" for name, value in held.items() if not is_imputed],
+        "at each imputed copy's mean of {}": list(held) * is_imputed,
         "at each group's own {}": own,
     }
     return [text.format(listing(items)) for text, items in parts.items() if items]

@@ -73,9 +73,16 @@ class Contrasts:
         sigma = replace(estimand, target=Target(submodel, dpar="sigma")).draws(state)
         variance = (sigma[self.first] ** 2 + sigma[self.second] ** 2) / 2
         if estimand.effect.standardizer == "total":  # Hedges's (2007) delta_T
-            for key in Target(submodel, dpar="mu").keys:
-                variance = sum(group_variances(estimand.model, state, submodel, key).values(), variance)
+            variance = variance + estimand.by_copy(state, _group_variance)
         return difference / np.sqrt(variance)
+
+
+def _group_variance(estimand: Estimand, state: State) -> Array:
+    """(S,) what the group effects add to the response's variance."""
+    submodel, total = estimand.target.submodel, np.zeros(len(state))
+    for key in Target(submodel, dpar="mu").keys:
+        total = sum(group_variances(estimand.model, state, submodel, key).values(), total)
+    return total
 
 
 def plan_contrasts(estimand: Estimand) -> Contrasts | None:
@@ -202,11 +209,14 @@ class Plan:
         """A reason for withholding a row as a clause, and what to do about it."""
         estimand, name = self.estimand, self.estimand.target.submodel.name
         if reason == EXTRAPOLATED:
-            horizon = end_of_follow_up(estimand.model, estimand.target.submodel)
+            ends = np.concatenate([estimand.follow_up(own.frame) for own in estimand.grid.rows()])
+            when = f"(from {ends.min():g} to {ends.max():g}, by cell)" if np.ptp(ends) else f"at {ends[0]:g}"
             return (
-                f"over {MOST_EXTRAPOLATED:.0%} of the mean of {name} lies after the end of follow-up at "
-                f"{horizon:g}, so it would be extrapolated, not estimated",
-                "Use `quantity: rmst` for the mean within follow-up, or `scale: link`.",
+                f"over {MOST_EXTRAPOLATED:.0%} of the mean of {name} lies after the end of follow-up {when}, "
+                "so it would be extrapolated, not estimated",
+                "Use `quantity: rmst` for the mean within follow-up, or `scale: link`."
+                if estimand.target.horizon is None
+                else "Add the factor whose levels were followed for different times to `by`.",
             )
         remedy = "Choose combinations that occur with `at`, or remove a term."
         if estimand.effect.focal:
@@ -239,7 +249,7 @@ def _plain(column: pd.Series) -> list[Any]:
     return (column.astype(int) if is_whole else column).tolist()
 
 
-def plan_effect(model: Model, name: str, effect: EffectSpec) -> list[Plan]:
+def plan_effect(model: Model, name: str, effect: EffectSpec, copies: tuple[Model, ...] = ()) -> list[Plan]:
     """A plan for each response that has the effect's columns."""
     submodels = chosen_submodels(model, effect.response, model.spec.where("effects", name, "response"))
     named = {*effect.focal, *effect.by, *effect.at, *filter(None, [effect.slopes])} - {*effect.subgroups}
@@ -251,17 +261,19 @@ def plan_effect(model: Model, name: str, effect: EffectSpec) -> list[Plan]:
         raise InputError(problem, model.spec.where("effects", name, "quantity"), "Leave out `quantity`.")
     plans, where = [], model.spec.where("effects", name, "dpar")
     for target in make_targets(submodels, effect.scale == "link", effect.dpar, where):
-        if effect.quantity == "rmst":
-            target = replace(target, horizon=end_of_follow_up(model, target.submodel))
-        estimand = Estimand(model, name, effect, target, make_grid(model, target.submodel, effect, name))
+        grid = make_grid(model, target.submodel, effect, name)
+        estimand = Estimand(model, name, effect, target, grid, copies)
+        if effect.quantity == "rmst":  # one horizon, which every cell's follow-up reaches
+            horizon = float(estimand.follow_up(grid.cells).min())
+            estimand = replace(estimand, target=replace(target, horizon=horizon))
         names_response = len(model.submodels) > 1 and not effect.response
         plans.append(Plan(estimand, plan_contrasts(estimand), names_response))
     return plans
 
 
-def declared_plans(model: Model) -> dict[str, list[Plan]]:
+def declared_plans(model: Model, copies: tuple[Model, ...] = ()) -> dict[str, list[Plan]]:
     """The plans of the spec's effects, by name."""
-    return {name: plan_effect(model, name, effect) for name, effect in model.spec.effects.items()}
+    return {name: plan_effect(model, name, effect, copies) for name, effect in model.spec.effects.items()}
 
 
 def check_effects(model: Model) -> None:
@@ -271,27 +283,33 @@ def check_effects(model: Model) -> None:
             plan.estimand.check()
 
 
-@lru_cache(maxsize=1)
-def _places(model: Model) -> dict[str, tuple[Plan, int]]:
-    plans = [plan for own in declared_plans(model).values() for plan in own]
+@lru_cache(maxsize=2)
+def _places(model: Model, copies: tuple[Model, ...]) -> dict[str, tuple[Plan, int]]:
+    plans = [plan for own in declared_plans(model, copies).values() for plan in own]
     return {name: (plan, row) for plan in plans for row, name in enumerate(plan.names)}
 
 
 def effect_names(model: Model) -> list[str]:
     """The names of all rows and contrasts of the spec's effects, such as `means[drug - placebo,Low]`."""
-    return list(_places(model))
+    return list(_places(model, ()))
 
 
-def require_estimable(model: Model, name: str, state: State | None = None, where: Where = NOWHERE) -> None:
+def require_estimable(
+    model: Model,
+    name: str,
+    state: State | None = None,
+    where: Where = NOWHERE,
+    copies: tuple[Model, ...] = (),
+) -> None:
     """Refuse a row that `effects` withholds. Without posterior draws, only the design can be judged."""
-    plan, row = _places(model).get(name, (None, 0))
+    plan, row = _places(model, copies).get(name, (None, 0))
     if plan and (reason := plan.withheld(state)[row]):
         why, remedy = plan.explanation(reason)
         raise InputError(f"'{name}' cannot be tested, as {why}.", where, remedy)
 
 
-def effect_draws(model: Model, state: State, names: Sequence[str]) -> Array:
+def effect_draws(model: Model, state: State, names: Sequence[str], copies: tuple[Model, ...] = ()) -> Array:
     """(names, S) under any draws: the posterior's, the prior's, or made-up ones."""
-    places = [_places(model)[name] for name in names]
+    places = [_places(model, copies)[name] for name in names]
     draws = {plan: plan.draws(state) for plan in dict.fromkeys(plan for plan, _ in places)}
     return np.array([draws[plan][row] for plan, row in places]).reshape(len(names), len(state))

@@ -16,7 +16,7 @@ from bglm_cli.analysis.effects.columns import (
     right_sides,
     term_columns,
 )
-from bglm_cli.analysis.effects.plan import MOST_EXTRAPOLATED, Plan, declared_plans, plan_effect
+from bglm_cli.analysis.effects.plan import EXTRAPOLATED, MOST_EXTRAPOLATED, Plan, declared_plans, plan_effect
 from bglm_cli.analysis.result import Result, Summary, record, summaries
 from bglm_cli.analysis.summarise import probability_of_direction
 from bglm_cli.arrays import Array
@@ -86,19 +86,18 @@ class Effects(Result):
         return [row.record() for effect in self.effects for row in effect.rows + effect.contrasts]
 
 
-def estimate_effects(fit: Fit) -> Effects:
-    """Summarise the spec's effects, or the defaults if it declares none."""
+def estimate_effects(fit: Fit, copies: Sequence[Fit] = ()) -> Effects:
+    """Summarise the spec's effects, or the defaults if it declares none. `copies` are the imputed ones."""
+    models = tuple(copy.model for copy in copies)
     notes: list[str] = []
     if fit.model.spec.effects:
-        effects = [_effect(fit, name, plans) for name, plans in declared_plans(fit.model).items()]
+        effects = [_effect(fit, name, plans) for name, plans in declared_plans(fit.model, models).items()]
     else:
-        effects = list(_defaults(fit, notes))
+        effects = list(_defaults(fit, models, notes))
     estimands = [plan.estimand for effect in effects for plan in effect.plans]
     notes += [f"{each.name}: {note}" for each in estimands for note in each.grid.columns.notes]
     if fit.n_imputations > 1:
-        notes.append(
-            "The draws of all imputed copies are pooled. The grid's values are those of the first copy."
-        )
+        notes.append("The draws of each imputed copy are averaged over that copy's rows, and then pooled.")
     warnings = tuple(warning for effect in effects for warning in _warnings(effect))
     return Effects(
         fit, effects, bool(fit.model.spec.effects), notes=tuple(dict.fromkeys(notes)), warnings=warnings
@@ -150,11 +149,11 @@ def _warnings(effect: Effect) -> Iterator[str]:
     if effect.extrapolated:
         yield (
             f"{effect.name}: up to {effect.extrapolated:.0%} of a mean is extrapolated past the end of "
-            "follow-up. `quantity: rmst` stays within it."
+            f"follow-up. {effect.plans[0].explanation(EXTRAPOLATED)[1]}"
         )
 
 
-def _defaults(fit: Fit, notes: list[str]) -> Iterator[Effect]:
+def _defaults(fit: Fit, copies: tuple[Model, ...], notes: list[str]) -> Iterator[Effect]:
     specs, planned = default_effects(fit.model), {}
     notes.append(
         "No effects are declared, so each term is shown with other factors at their first level. "
@@ -164,7 +163,7 @@ def _defaults(fit: Fit, notes: list[str]) -> Iterator[Effect]:
         notes.append(f"Only the first {MOST_DEFAULTS} of {len(specs)} terms are shown.")
     for name, spec in list(specs.items())[:MOST_DEFAULTS]:
         try:
-            (plan,) = plan_effect(fit.model, name, spec)
+            (plan,) = plan_effect(fit.model, name, spec, copies)
             plan.estimand.check()
             planned[name] = plan
         except InputError as error:  # nobody asked for this one, so it must not stop the others
@@ -180,7 +179,9 @@ def _defaults(fit: Fit, notes: list[str]) -> Iterator[Effect]:
     ]
     for name, plan in planned.items():
         if plan.estimand.target.is_mean and plan.estimand.target.submodel.name in restricted:
-            (plan,) = plan_effect(fit.model, name, specs[name].model_copy(update={"quantity": "rmst"}))
+            (plan,) = plan_effect(
+                fit.model, name, specs[name].model_copy(update={"quantity": "rmst"}), copies
+            )
         yield _effect(fit, name, [plan])
 
 

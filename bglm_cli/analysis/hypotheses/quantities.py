@@ -20,8 +20,9 @@ _WITNESSES = 40  # posterior draws that a supposed linear form must reproduce
 class Quantities:
     """The named quantities of one fit: its parameters, its group effects and the rows of its effects."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, copies: Sequence[Fit] = ()) -> None:
         self.fit = fit
+        self._copies = tuple(copy.model for copy in copies)  # imputed ones, each with rows of its own
         self._forms: dict[str, LinearForm | None] = {}
         self._posterior: dict[str, Array] = {}
 
@@ -36,7 +37,7 @@ class Quantities:
                 from bglm_cli.analysis.effects.plan import require_estimable
 
                 for name in unknown:
-                    require_estimable(self.fit.model, name, self.fit.state)
+                    require_estimable(self.fit.model, name, self.fit.state, copies=self._copies)
             self._posterior |= self._at(self.fit.state, unknown)
         return {name: self._posterior[name] for name in names}
 
@@ -127,5 +128,7 @@ class Quantities:
         if effects := [name for name in names if name not in drawn]:
             from bglm_cli.analysis.effects.plan import effect_draws
 
-            drawn |= dict(zip(effects, effect_draws(self.fit.model, state, effects), strict=True))
+            drawn |= dict(
+                zip(effects, effect_draws(self.fit.model, state, effects, self._copies), strict=True)
+            )
         return drawn

@@ -35,6 +35,17 @@ def rhat(draws: Array) -> Array:
     return _by_block(lambda x: [_rank_rhat(x, _normal_scores(_split(x)), _sorted(x))], draws)[0]
 
 
+def rough_rhat(draws: Array) -> Array:
+    """Split R-hat of at most 200 spaced draws a chain, and of their deviations. It sorts nothing."""
+
+    def larger(block: Array) -> list[Array]:
+        halves = _split(block)
+        folded = np.abs(halves - halves.mean(axis=(1, 2), keepdims=True))
+        return [np.fmax(_plain_rhat(halves), _plain_rhat(folded))]
+
+    return _by_block(larger, draws[:, :, :: max(1, draws.shape[2] // 100)])[0]
+
+
 def ess_bulk(draws: Array) -> Array:
     """The effective sample size of the rank-normalised draws."""
     return _by_block(lambda x: [_ess(_normal_scores(_split(x)))], draws)[0]

@@ -54,8 +54,22 @@ def test_a_stuck_free_parameter_fails(healthy, chains, advice):
     assert advice in diagnose(healthy, ConvergenceSpec()).failures[0]
 
 
-def test_a_group_effect_that_mixes_badly_only_warns(healthy):
-    healthy.sample.effects[0, 0] += 5
+def test_a_group_effect_that_mixes_a_little_badly_only_warns(healthy):
+    healthy.sample.effects[0, 0] += 0.45
     finding = summarise_fit(healthy, diagnose(healthy, ConvergenceSpec()))
     assert finding.passed
     assert any("1 of 18" in text and "r_Subject[308,Intercept]" in text for text in finding.warnings)
+
+
+@pytest.mark.parametrize(("shift", "scale"), [(1.2, 1), (0, 0.01)])
+def test_chains_that_plainly_disagree_on_a_group_effect_fail(healthy, shift, scale):
+    healthy.sample.effects[3, 0] = shift + scale * healthy.sample.effects[3, 0]
+    (failure,) = diagnose(healthy, ConvergenceSpec()).failures
+    assert f"disagree on {healthy.effect_names[3]}:" in failure
+    assert statuses(healthy, rhat=3) == {}
+
+
+def test_an_intercept_alone_has_no_r2(healthy):
+    assert summarise_fit(healthy, diagnose(healthy, ConvergenceSpec())).r2
+    healthy.sample.effects[:] = 0
+    assert not summarise_fit(healthy, diagnose(healthy, ConvergenceSpec())).r2

@@ -6,14 +6,16 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtri
 
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing, setting
-from bglm_cli.posterior.convergence import FEWEST_DRAWS, convergence
+from bglm_cli.posterior.convergence import FEWEST_DRAWS, convergence, rhat, rough_rhat
 from bglm_cli.posterior.fit import Fit, Part, Transitions
 from bglm_cli.spec.checks import ConvergenceSpec
 
 LEAST_EBFMI = 0.3  # Betancourt (2016)
+_FALSE_ALARMS = 1e-4  # the chance that sound chains fail by any of their group effects
 MORE_DRAWS = "To add draws, repeat `bglm fit` with `--extend 2000`."
 
 
@@ -32,7 +34,7 @@ class ConvergenceCheck:
 class Diagnosis:
     """The convergence checks of a fit. Modes and imputed copies are each judged on their own."""
 
-    names: list[str]  # all but group effects and imputed values, which only warn
+    names: list[str]  # all but group effects and imputed values, which have a limit of their own
     mixing: Array  # (3, runs, names): R-hat, bulk ESS and tail ESS
     checks: tuple[ConvergenceCheck, ...]
     details: dict[str, Any]
@@ -94,6 +96,7 @@ def diagnose(fit: Fit, limits: ConvergenceSpec) -> Diagnosis:
     checks = (
         _divergences(int(divergent.sum()), sum(run.lp.size for run in runs), fit, limits),
         *_mixing_checks(names, mixing[:, :, free], fit, limits),
+        *_group_effect_check(fit, limits),
         _tree_depth(deepest, fit.sampler.max_treedepth),
         _energy(ebfmi),
         *_mode_checks(fit, limits),
@@ -217,6 +220,32 @@ def _mixing_checks(
         )
 
 
+def _group_effect_check(fit: Fit, limits: ConvergenceSpec) -> Iterator[ConvergenceCheck]:
+    """A failure if the chains disagree on a group effect or imputed value by more than chance allows.
+
+    With m half-chains and an ESS of n, R-hat² - 1 is about m / n times a chi-square over its m - 1 degrees
+    of freedom. The limit is its Bonferroni quantile for chains that mix only just well enough.
+    """
+    imputed = [name for name, quantity in fit.quantities.items() if quantity.kind == "imputed"]
+    if not (names := [*fit.effect_names, *imputed]):
+        return
+    flagged, worst = np.zeros((len(fit.runs), len(names)), bool), (0.0, 0.0)
+    for own, sample in zip(flagged, (run.own_draws for run in fit.runs), strict=True):
+        halves, ess = 2 * len(sample.values), min(400, len(sample.state) / 10)
+        excess = chdtri(halves - 1, _FALSE_ALARMS / flagged.size) / (halves - 1) * halves / ess
+        limit = max(limits.rhat, round(float(np.sqrt(1 + excess)), 3))
+        rough = np.concatenate([rough_rhat(sample.effects), rough_rhat(fit.draws(imputed, sample))])
+        for index in np.flatnonzero(rough > 1 + (limit - 1) / 3):  # ranking them all would be slow
+            if (found := float(rhat(fit.draws([names[index]], sample))[0])) > limit:
+                own[index], worst = True, max(worst, (found, limit))
+    if flagged.any():
+        advice = (
+            f"The chains disagree on {_named(fit, names, flagged)}: R-hat reaches {worst[0]:.2f}, and chance "
+            f"explains at most {worst[1]:.2f}. {MORE_DRAWS} If it stays high, look for outlying rows there."
+        )
+        yield ConvergenceCheck("Largest R-hat of group effects", *worst, "failed", advice)
+
+
 def _named(fit: Fit, names: Sequence[str], flagged: Array) -> str:
     """`flagged` is (runs, names)."""
     text, is_run_flagged = listing(compress(names, np.ravel(flagged.any(axis=0))), 5), flagged.any(axis=1)
@@ -244,12 +273,12 @@ def _energy(ebfmi: Array) -> ConvergenceCheck:
 
 
 def group_effect_warnings(fit: Fit, names: Sequence[str], mixing: Array) -> Iterator[str]:
-    """Group effects only warn: among thousands, a few pass any limit by chance."""
+    """The usual limits only warn of group effects: among thousands, a few pass them by chance."""
     limits = fit.model.spec.checks.convergence
     poor = (mixing[0] > limits.rhat) | (np.minimum(mixing[1], mixing[2]) < limits.ess)
     if poor.any():
         yield (
             f"{poor.any(axis=0).sum():,} of {len(names):,} group effects or imputed values have R-hat above "
-            f"{limits.rhat:g} or ESS below {limits.ess:g}: {_named(fit, names, poor)}. They fail no check, "
-            f"but they need more draws to be reported. {MORE_DRAWS}"
+            f"{limits.rhat:g} or ESS below {limits.ess:g}: {_named(fit, names, poor)}. They "
+            f"need more draws to be reported. {MORE_DRAWS}"
         )

@@ -229,7 +229,8 @@ def _r_squared(fit: Fit) -> Iterator[RSquared]:
     state = fit.state.take(slice(len(fit.state) // fit.n_imputations))
     groups = "included" if fit.model.groupings else None
     for submodel in fit.model.submodels:
-        if (shares := bayes_r2(fit.model, state, submodel)) is not None:
+        shares = bayes_r2(fit.model, state, submodel)
+        if shares is not None and shares.any():  # an intercept alone explains nothing, by definition
             (estimate,) = summaries(shares, fit.model.spec.summary.interval)
             yield RSquared(submodel.name, estimate, R2_VARIANT, groups, len(shares))
 

@@ -41,9 +41,15 @@ class BglmError(Exception):
         self.remedy = remedy
 
     def __str__(self) -> str:
-        located = f"{self.where}: {self.problem}" if str(self.where) else self.problem
-        stop = "" if located.endswith((".", "?", ":")) or "\n" in located else "."
-        return f"{located}{stop}\n{self.remedy}" if self.remedy else located
+        problem = _sentence(self.problem)
+        located = f"{self.where}: {problem}" if str(self.where) else problem
+        return f"{located}\n{self.remedy}" if self.remedy else located
+
+
+def _sentence(text: str) -> str:
+    """With a capital and a full stop. Only an opening word that cannot be a user's name is changed."""
+    text = re.sub(r"^(in|the|an|this|there|only) ", lambda word: word[0].capitalize(), text)
+    return text if text.endswith((".", "?", ":")) or "\n" in text else f"{text}."
 
 
 class InputError(BglmError):
@@ -78,6 +84,12 @@ def listing(names: Iterable[str], most: int = 12) -> str:
     names = list(names)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def numbered(unit: str, numbers: Iterable[object], most: int = 12) -> str:
+    """Places in a file, as in "line 9" or "lines 9, 58, 61"."""
+    places = list(map(str, numbers))
+    return f"{unit}{'s' * (len(places) > 1)} {listing(places, most)}"
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

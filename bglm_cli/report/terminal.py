@@ -72,7 +72,7 @@ def format_cell(column: str, cell: Any, sd: float | None = None) -> str:
         return f"{cell:.3f}"
     if cell == 0 or math.isinf(cell):
         return f"{cell + 0:g}"
-    magnitude = math.floor(math.log10(abs(cell)))
+    magnitude = math.floor(math.log10(abs(float(f"{cell:.3g}"))))  # as rounded: 0.9997 is 1.00, like 1
     resolved = math.floor(math.log10(sd)) - 1 if sd and math.isfinite(sd) else magnitude
     last = max(min(magnitude - 2, resolved), magnitude - 12)  # the power of ten of the last digit
     return f"{cell:.{max(2, -last)}f}" if -4 <= magnitude < 12 else f"{cell:.{magnitude - last}e}"

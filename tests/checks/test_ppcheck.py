@@ -65,7 +65,7 @@ def test_a_gate_names_the_group_that_fails(check):
     gate = {"type": "stat_grouped", "stat": "sd", "group": "g", "min_tail": 0.001}
     finding = check(data, "y ~ 1", [gate], {"b_Intercept": 0, "sigma": 1})
     assert [(row["level"], row["passed"]) for row in finding.json["checks"]] == [("a", True), ("b", False)]
-    assert "in b" in finding.failures[0]
+    assert "in b" in finding.failures[0] and "(tail probability below 1 in " in finding.failures[0]
     finding = check(
         data, "y ~ 1", [{"type": "intervals", "min_coverage": 0.85}], {"b_Intercept": 0, "sigma": 1}
     )

@@ -57,3 +57,7 @@ def test_tables_align_and_labels_cannot_drive_the_terminal():
 def test_a_precise_estimate_gets_the_decimals_of_its_sd():
     table = Table("t", "", {"mean": [1.00312, 1.00312, 1.00312], "sd": [0.0025, 5.0, None]})
     assert format_column(table, "mean") == ["1.0031", "1.00", "1.00"]
+
+
+def test_a_number_that_rounds_up_to_one_looks_like_one():
+    assert [format_cell("pd", value) for value in (0.9997, 1.0, 0.999)] == ["1.00", "1.00", "0.999"]

@@ -40,3 +40,9 @@ def test_hypotheses_keep_their_names_errors_bounds_and_reasons(report):
     assert "“no slope” (z1 = 0)" in text and "Monte Carlo error of its log" in text
     assert "“some noise”" in text and "a bound set by the number of draws" in text
     assert "No Bayes factor: the default prior of Intercept_centered is centred on the data" in text
+
+
+def test_hypotheses_on_one_coefficient_give_its_estimate_and_rope_once(report):
+    text = report("formula: y ~ z1\npriors: {b: 'normal(0, 1)'}\nhypotheses: [z1 = 0, z1 > 0]")["results"]
+    assert text.count("For the hypothesis") == text.count("The estimate had") == 1
+    assert "We also tested z1 > 0. The probability that z1 > 0 was" in text

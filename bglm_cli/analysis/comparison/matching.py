@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bglm_cli.arrays import Array
-from bglm_cli.errors import InputError, listing
+from bglm_cli.errors import InputError, listing, numbered
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit
 
@@ -118,7 +118,7 @@ def _account(model: Model, kept: Array) -> str:
     dataset = model.dataset
     own = np.delete(dataset.frame.index.to_numpy(), kept)
     parts = [f"{len(dataset.frame):,} rows of {dataset.source.name}"]
-    parts += [f"not shared: {dataset.row_unit} {listing(map(str, own), 6)}"] * bool(len(own))
+    parts += [f"not shared: {numbered(dataset.row_unit, own, 6)}"] * bool(len(own))
     parts += [f"{dataset.rows_filtered:,} filtered out"] * bool(dataset.rows_filtered)
     parts += [f"{count:,} dropped for lack of {column}" for column, count in dataset.dropped.items() if count]
     return "; ".join(parts)

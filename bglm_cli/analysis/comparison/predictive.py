@@ -18,7 +18,7 @@ from bglm_cli.analysis.importance import pareto_k_limit
 from bglm_cli.analysis.result import Result, record
 from bglm_cli.analysis.summary.r_squared import bayes_r2
 from bglm_cli.arrays import Array
-from bglm_cli.errors import listing
+from bglm_cli.errors import numbered
 
 SMALL_DIFFERENCE = 4.0  # in elpd; below it the standard error is unreliable and the gap of no account
 _FEW_UNITS, _MANY_MODELS, _WAIC_LIMIT = 100, 10, 0.4
@@ -257,7 +257,7 @@ def _why_unmended(compared: ComparedModel, scores: Scores, limit: float) -> str:
 def _row_warnings(pointwise: Pointwise, models: Sequence[ModelScore]) -> Iterator[str]:
     for compared, scores, score in zip(pointwise.compared, pointwise.scores, models, strict=True):
         lines = score.pareto_k.high_pareto_k_rows if score.pareto_k else score.high_variance_rows or []
-        place = f"{compared.model.dataset.source.name}, {compared.row_word} {listing(map(str, lines))}"
+        place = f"{compared.model.dataset.source.name}, {numbered(compared.row_word, lines)}"
         if lines and score.pareto_k:
             limit = score.pareto_k.pareto_k_limit
             remedy = "add --reloo to refit without each of them, or use --method kfold if they are many"

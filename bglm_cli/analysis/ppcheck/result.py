@@ -189,10 +189,11 @@ def _described(result: CheckResult, rows: Sequence[CheckRow]) -> str:
     worst = min(rows, key=lambda row: (row.tail_probability, row.coverage or 0))
     where = f" in {listing(dict.fromkeys(str(row.level) for row in rows), 5)}" if worst.group else ""
     within = f" for {worst.level}" if worst.group else ""
+    tail = f"{worst.tail_probability:.3g}" if worst.tail_probability else f"below 1 in {worst.replicates:,}"
     return (
         f"{result.check.label} of {worst.response}{where}: the {worst.statistic}{within} is "
         f"{worst.observed:.3g} in the data and {worst.replicated:.3g} under the model "
-        f"(tail probability {worst.tail_probability:.3g})."
+        f"(tail probability {tail})."
     )
 
 

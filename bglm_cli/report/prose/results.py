@@ -165,6 +165,7 @@ def _grid_point(row: EffectRow) -> str:
 
 def _hypotheses(found: Hypotheses) -> Iterator[str]:
     settings = found.quantities.fit.model.spec.summary
+    told: set[str] = set()  # several hypotheses may be about one quantity
     for test in found.tests:
         statement, rope = test.statement, test.rope
         named = f"“{statement.name}” ({statement.text})" if statement.name else statement.text
@@ -172,10 +173,16 @@ def _hypotheses(found: Hypotheses) -> Iterator[str]:
             yield f"The quantity {named} was {_estimate(test.estimates[0])}."
         else:
             pairs = zip(statement.estimands, test.estimates, strict=True)
-            estimates = in_words([f"{each.text} was {_estimate(summary)}" for each, summary in pairs], 100)
-            yield f"For the hypothesis {named}, {estimates}."
+            estimates = [f"{each.text} was {_estimate(summary)}" for each, summary in pairs]
+            if new := [text for text in estimates if text not in told]:
+                yield f"For the hypothesis {named}, {in_words(new, 100)}."
+            else:
+                yield f"We also tested {named}."
+            told.update(new)
             yield from _evidence(test)
-        if rope and statement.kind != "interval":
+        subject = f"{statement.estimands[0].text} in {rope}"
+        if rope and statement.kind != "interval" and subject not in told:
+            told.add(subject)
             yield (
                 f"The estimate had {_in_rope(rope.share, rope.low, rope.high, settings.rope_of)}, and by its "
                 f"{percent(settings.interval)} highest-density interval the decision was “{rope.decision}”."

@@ -61,6 +61,13 @@ def _lone_correlation(statement: Statement, quantities: Quantities) -> tuple[Qua
         raise NoBayesFactor(
             "a group's effect has no prior of its own, only one given the group SD. Test an interval instead"
         )
+    if quantities.fit.n_imputations > 1 and any(
+        name not in known and quantities.form(name) is None for name in statement.names
+    ):
+        raise NoBayesFactor(
+            "this effect is not one linear function of the parameters in all the imputed copies. "
+            "Set the imputed predictors with `at` and use the link scale, or test an interval"
+        )
     raise NoBayesFactor(
         "the null is not linear in the parameters, so its Bayes factor would depend on how it is written. "
         "Write it as a linear one (x = 0, not exp(x) = 1; an effect on the link scale), or test an interval"

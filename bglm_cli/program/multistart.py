@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bglm_cli.arrays import Array
-from bglm_cli.program.starts import Starts, draw_starts, scan_starts
+from bglm_cli.program.starts import Starts, draw_starts, scan_starts, shape_starts
 from bglm_cli.program.surface import Surface
 
 NEGLIGIBLE = 10.0  # a log ratio of masses; generous, since Laplace's approximation can be far out
@@ -71,8 +71,8 @@ class Multistart:
             anchors = np.array([each.theta for each in self.maxima]) if self.maxima else seeds
             starts, known = draw_starts(self.surface, anchors, min(count, left), rng), self.leading
             if not (is_rugged or rounds):
-                held = np.vstack([np.zeros(seeds.shape, dtype=bool), starts.held])
-                starts = Starts(np.vstack([seeds, starts.theta]), held)
+                kinds = Starts.unheld(seeds), starts, shape_starts(self.surface, seeds[0], rng)
+                starts = Starts(np.vstack([k.theta for k in kinds]), np.vstack([k.held for k in kinds]))
             self.ascend(starts)
             while (
                 is_rugged

@@ -13,6 +13,7 @@ from bglm_cli.program.space import FREE, Space
 from bglm_cli.program.surface import Surface
 
 _SCREENED = 16  # candidates for each start that is chosen by its density
+_MOST_SHAPES = 4
 _MOST_SUBSET_WORK = 3e7
 _SCAN = np.linspace(-0.5, 1.5, 160)  # in ranges of the diffuse draws
 
@@ -62,6 +63,20 @@ def scan_starts(surface: Surface, anchor: Array, least: float, rng: np.random.Ge
     return surface.project(lines[:, 1:-1][is_peak][best], anchor)
 
 
+def shape_starts(surface: Surface, anchor: Array, rng: np.random.Generator) -> Starts:
+    """With each of the family's own parameters held low, and high: a slant, say, may have either sign."""
+    own: list[int] = []
+    for submodel in surface.model.submodels:
+        own += submodel.scalars.values()
+        for dpar in submodel.response.dpars:
+            if not dpar.is_mean and isinstance(key := submodel.predicted.get(dpar.name), str):
+                own += list(surface.rows.predictors[key].coefficients)
+    indices = [index for index in own if index in _movable(surface)][:_MOST_SHAPES]
+    held = np.eye(len(anchor), dtype=bool)[indices].repeat(2, axis=0)
+    ends = np.quantile(diffuse_draws(surface.model, surface.space, 50, rng), [0.1, 0.9], axis=0)
+    return Starts(surface.project(np.where(held, np.tile(ends, (len(indices), 1)), anchor), anchor), held)
+
+
 def diffuse_draws(model: Model, space: Space, count: int, rng: np.random.Generator) -> Array:
     """(count, P) theta from the priors, less their extreme tails, or on the data's scale where they are flat.
 
@@ -69,7 +84,9 @@ def diffuse_draws(model: Model, space: Space, count: int, rng: np.random.Generat
     """
     usual, parameters = starting_point(model, space), model.parameters
     values = space.constrain(usual[None])[0].repeat(count, axis=0)
-    is_drawn = np.array([bool(p.prior.kernel) and not (p.is_spread or p.prior.scale_by) for p in parameters])
+    is_drawn = np.array([bool(p.prior.kernel) and not p.prior.scale_by for p in parameters]) & ~_is_spread(
+        model
+    )
     is_drawn[model.prior.ordered] = False
     is_drawn[model.prior.shrunken] = False
     for index in np.flatnonzero(is_drawn):
@@ -80,19 +97,20 @@ def diffuse_draws(model: Model, space: Space, count: int, rng: np.random.Generat
     return np.where(is_drawn & np.isfinite(drawn), drawn, nearby)
 
 
-def _is_spread(surface: Surface) -> Array:
-    return np.array([parameter.is_spread for parameter in surface.model.parameters])
+def _is_spread(model: Model) -> Array:
+    """(P,) the dispersions. A family's parameter that has a sign, such as a slant, is none."""
+    return np.array([p.is_spread and p.prior.lower > -np.inf for p in model.parameters])
 
 
 def _movable(surface: Surface) -> Array:
     """The free parameters, less the dispersions if there are others."""
-    indices = surface.free[~_is_spread(surface)[surface.free]]
+    indices = surface.free[~_is_spread(surface.model)[surface.free]]
     return indices if len(indices) else surface.free
 
 
 def _prior_starts(surface: Surface, anchor: Array, count: int, rng: np.random.Generator) -> Starts:
     """Half are the densest of many draws. A vague prior hides the scale that matters, so some are shrunk."""
-    model, space, is_spread = surface.model, surface.space, _is_spread(surface)
+    model, space, is_spread = surface.model, surface.space, _is_spread(surface.model)
     theta = diffuse_draws(model, space, _SCREENED * count, rng)
     is_shrunk = (rng.random((len(theta), 1)) < 0.5) & (rng.random(theta.shape) < 0.7) & ~is_spread
     shares = 10 ** -rng.uniform(0, 3, theta.shape)
@@ -184,5 +202,5 @@ def _subset_fits(
     values = state.values.copy()
     values[:, indices] += changes
     theta = surface.space.unconstrain(values[kept])
-    theta += _is_spread(surface) * (kinds[kept, None] > 0) * rng.normal(-1, 1, theta.shape)
+    theta += _is_spread(surface.model) * (kinds[kept, None] > 0) * rng.normal(-1, 1, theta.shape)
     yield Starts(theta, np.tile(np.isin(range(theta.shape[1]), indices), (len(theta), 1)))

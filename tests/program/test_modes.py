@@ -229,6 +229,14 @@ def test_the_slope_of_a_noisy_predictor_is_near_its_moment_estimate(n, reliabili
     )
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_two_clusters_may_be_skewed_either_way(seed):
+    noise = np.random.default_rng(seed).normal(size=40)
+    model = model_of(pd.DataFrame({"y": np.append(noise - 3, 3 - noise)}), "y ~ 1", family="skew_normal")
+    slants = [mode.values[position(model, "alpha")] for mode in find_modes(model, "fast").modes[:2]]
+    assert max(slants) > 3 and sum(slants) == pytest.approx(0, abs=0.5)
+
+
 def with_a_stray_group(shift, rows=slice(4)):
     table = grouped_table(groups=15, per_group=4, sd=0)
     table["y"] += np.random.default_rng(0).normal(size=15).repeat(4)

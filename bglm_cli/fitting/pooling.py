@@ -34,7 +34,8 @@ _FREELY = 0.025  # entries into another region, per draw
 _SLIGHT = 1e-3  # an approximate weight at which a mode that chains flee needs no longer run to be found
 _NEGLIGIBLE = 1e-5  # an approximate weight at which a mode that cannot be weighed is of no account
 _THINNINGS = (1, 10, 40, 160)
-_MOST_WORK = 1e5  # a program's work times its thinning: a few minutes for each thousand draws
+_MOST_WORK = 1e6  # of all longer runs together, for each draw: two minutes or so at the default length
+_STEP_WORK = 100  # of a leapfrog step, apart from its program's
 _FEWEST = 100  # draws that describe a cell
 _UNWEIGHED_ERROR = 1.0  # of an approximate log mass
 
@@ -55,6 +56,7 @@ class _Region:
     cells: tuple[int, ...]
     least_thinning: int = 1
     run: Run | None = None
+    is_too_short: bool = False
 
 
 @dataclass(eq=False)
@@ -68,6 +70,7 @@ class ModeSampler:
     stream: tuple[int, ...]
     _failures: list[str] = field(default_factory=list)
     _sampled: dict[Settings, Run] = field(default_factory=dict)
+    _spent: float = 0.0  # on longer runs; counted in steps, not seconds, so that a fit can be reproduced
 
     def sample(self) -> tuple[Draws, Part]:
         """The pooled draws, and the runs that they come from."""
@@ -80,6 +83,11 @@ class ModeSampler:
                 regions = [each for each in regions if each not in (region, other)]
                 regions = sorted([*regions, self._merged(region, other)], key=lambda each: min(each.cells))
         runs = [region.run for region in regions if region.run]
+        if any(region.is_too_short for region in regions):
+            self._failures.append(
+                "The posterior has a mode that may hold some of its mass, but that chains leave quickly and "
+                "seldom enter, so it could not be weighed. Run longer chains with `sampler.thin: 10`."
+            )
         if not self.search.trusted:
             self._scout()
         part = Part(
@@ -94,7 +102,9 @@ class ModeSampler:
         if rung.settings not in self._sampled:
             starts = starting_points(rung)
             starts[:, : rung.program.geometry.n_scalars] *= narrowing
-            self._sampled[rung.settings] = sample_rung(rung, starts, self.resources)
+            run = self._sampled[rung.settings] = sample_rung(rung, starts, self.resources)
+            if (factor := rung.settings.thin / self.sampler.thin) > 1:
+                self._spent += factor * _work(rung, run)
         return self._sampled[rung.settings]
 
     def _attempt_within(self, region: _Region, rung: Rung) -> Run:
@@ -178,25 +188,29 @@ class ModeSampler:
         """Give the region its run, or return another region with which it must be merged."""
         lead = region.cells[0]
         attempts = ModeAttempts(self.search.modes[lead], self.sampler, self._stream(lead))
-        thinnings, apart = self._thinnings(region), False
+        thinning, apart = 0, False
         for rung in attempts.rungs():
+            thinning = thinning or min(region.least_thinning, self._longest(rung))
+            if thinning > self._longest(rung):  # a shorter run could only hide how seldom chains cross
+                break
             while True:
-                run = self._attempt_within(region, rung.thinned(thinnings[0]))
+                run = self._attempt_within(region, rung.thinned(thinning))
                 cells = self._cells(run)
                 if other := self._must_join(region, cells, regions):
                     return other
                 run = confine(self.model, replace(run, cells=region.cells), cells)
                 apart = bool(run.attempt.problems) and len(region.cells) == 1 and self._unknown_modes(run)
                 attempts.record(run, must_keep=apart)
-                if apart or len(thinnings) == 1 or not _needs_longer(run):
+                if apart or not _needs_longer(run) or self._longest(rung) <= thinning:
                     break
-                thinnings.pop(0)
+                thinning = _THINNINGS[_THINNINGS.index(thinning) + 1]
                 notice("The chains seldom cross between the modes; sampling for longer")
                 if run.attempt.divergences:
                     break
             is_longest = run.attempt.settings.thin > self.sampler.thin and not run.attempt.divergences
             if apart or is_longest or not run.attempt.problems:
                 break
+        region.is_too_short = attempts.run.attempt.settings.thin < region.least_thinning * self.sampler.thin
         region.run = replace(attempts.run, log_mass=Estimate(self._approximate_mass(region.cells)))
         return None
 
@@ -208,16 +222,10 @@ class ModeSampler:
             return True
         return False
 
-    def _thinnings(self, region: _Region) -> list[int]:
-        work = self.search.modes[region.cells[0]].program.work * self.sampler.thin
-        affordable = [factor for factor in _THINNINGS if factor == 1 or factor * work <= _MOST_WORK]
-        if enough := [factor for factor in affordable if factor >= region.least_thinning]:
-            return enough
-        self._failures.append(
-            "The posterior has a mode that may hold some of its mass, but that chains leave quickly and "
-            "seldom enter, so it could not be weighed. Run longer chains with `sampler.thin: 10`."
-        )
-        return affordable
+    def _longest(self, rung: Rung) -> int:
+        """The most thinning that the work left allows, at the cost of a run of the usual length."""
+        work = _work(rung, self._attempt(rung)) * rung.settings.thin / self.sampler.thin
+        return max((factor for factor in _THINNINGS if self._spent + factor * work <= _MOST_WORK), default=1)
 
     def _must_join(self, region: _Region, cells: Array, regions: Sequence[_Region]) -> _Region | None:
         """The region to which these chains fled, or into which they cross freely."""
@@ -270,6 +278,12 @@ class ModeSampler:
 def cells_of(model: Model, partition: Partition, run: Run) -> Array:
     """(chains, draws) the cell of each of a run's draws."""
     return partition.cell_of_state(model, run.draws.state).reshape(run.z.shape[:2])
+
+
+def _work(rung: Rung, run: Run) -> float:
+    """Of one transition."""
+    assert run.draws.transitions
+    return float(run.draws.transitions.leapfrogs.mean()) * (rung.program.work + _STEP_WORK)
 
 
 def _needs_longer(run: Run) -> bool:

@@ -94,6 +94,21 @@ def test_a_few_crossings_count_nothing_twice(fit_with, gap, each, tilt):
     assert_right(fit_with(model, search_of(model, log)), log)
 
 
+def test_longer_runs_end_when_their_work_is_spent(fit_with, monkeypatch):
+    model, log = clusters(8, 3, 10)
+    search, thinnings, sample_rung = search_of(model, log), [], pooling.sample_rung
+
+    def sample(rung, *rest):
+        thinnings.append(rung.settings.thin)
+        return sample_rung(rung, *rest)
+
+    monkeypatch.setattr(pooling, "sample_rung", sample)
+    monkeypatch.setattr(pooling, "_MOST_WORK", 20_000)
+    monkeypatch.setattr(pooling, "_needs_longer", lambda run: True)
+    fit_with(model, search)
+    assert 10 in thinnings and sum(each for each in thinnings if each > 1) < 100
+
+
 def test_a_mode_too_light_for_one_draw_is_left_out(fit_with):
     model, log = clusters(30, 8, tilt=36)
     fit = fit_with(model, search_of(model, log))

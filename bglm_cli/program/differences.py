@@ -158,13 +158,15 @@ def finite_differences(
     return found[0], (up - down) / (2 * step), curvature / step**2
 
 
-def newton_maximise(log_density: LogDensity, size: int, step: float = _NEWTON_STEP) -> tuple[Array, Array]:
+def newton_maximise(
+    log_density: LogDensity, size: int, step: float = _NEWTON_STEP, far: bool = False
+) -> tuple[Array, Array]:
     """A local maximum reached from 0, and a square root of the inverse curvature there.
 
     Newton's method with eigenvalues taken by size and a short line search (Nocedal and Wright 2006, section
-    3.4). Coordinates should be on a scale of about 1, as logarithms are.
+    3.4). Coordinates should be on a scale of about 1, as logarithms are. `far` also tries much longer steps.
     """
-    point = np.zeros(size)
+    point, lengths = np.zeros(size), np.append(_STEP_LENGTHS, 3.0 ** np.arange(1, 12 * far))
     for _ in range(25):
         current, gradient, curvature = finite_differences(
             log_density, point, step, size <= _MOST_WITH_CROSS_TERMS
@@ -176,8 +178,8 @@ def newton_maximise(log_density: LogDensity, size: int, step: float = _NEWTON_ST
             break
         move = root @ whitened
         move /= max(1.0, np.abs(move).max() / _LONGEST_MOVE)
-        trials = log_density(point + _STEP_LENGTHS[:, None] * move)
+        trials = log_density(point + lengths[:, None] * move)
         if trials.max() <= current:
             break
-        point = point + _STEP_LENGTHS[trials.argmax()] * move
+        point = point + lengths[trials.argmax()] * move
     return point, root

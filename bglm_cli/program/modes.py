@@ -190,6 +190,9 @@ def _surfaces(model: Model, first: Program | None, is_rugged: bool) -> Iterator[
         rows, max(1000, 30 * len(model.parameters)) if is_rugged else max(200, 15 * len(model.parameters))
     )
     effects = first.centre.effects[0] if first else np.zeros(0)
+    if first and len(effects) < model.n_effects:  # those that are integrated out are drawn
+        _, state = next(first.states(np.zeros((1, first.geometry.size)), np.random.default_rng(0)))
+        effects = np.append(effects, state.effects[0, len(effects) :])
     surface = Surface(model, sample, correlate_levels(model.blocks, effects[None])[0])
     if not len(surface.free):
         return

@@ -21,23 +21,34 @@ from threadpoolctl import threadpool_limits
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.program.by_rows import ByRows
+from bglm_cli.program.differences import finite_differences, newton_maximise
 from bglm_cli.program.elimination import MOST_DENSE, ParameterPartition, partition_parameters
 from bglm_cli.program.evaluation import Evaluation, collapse
 from bglm_cli.program.gaussian import SufficientStatistics, gaussian_statistics
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.laplace import LaplaceSearch
+from bglm_cli.program.measured import IntegratedTrueValues, integrated_true_values
 from bglm_cli.program.noncentred import noncentred_geometry
 from bglm_cli.program.program import Program
+from bglm_cli.program.refine import refine, rescaled
 from bglm_cli.program.space import Space
 
 Path = Literal["plain", "rough", "fast"]
 
 _MOST_DIFFERENCED = 2e8  # rows times the square of the parameters that are not coefficients
+_MOST_DIRECT = 16  # parameters whose density is maximised by differences alone
+_MOST_RESCALINGS = 6
 
 
 def _evaluation(model: Model, path: Path) -> Evaluation:
     gaussian = None if path == "plain" else gaussian_statistics(model)
     return gaussian or ByRows(model, collapse(model))
+
+
+def _measured(model: Model) -> IntegratedTrueValues | None:
+    """Refits to some of the rows sample their true values."""
+    found = integrated_true_values(model)
+    return found if found and found.is_fitted.all() else None
 
 
 def _can_approximate(model: Model, partition: ParameterPartition, evaluation: Evaluation) -> bool:
@@ -56,7 +67,10 @@ def fitted_program(model: Model, start: Array | None, effects: Array | None = No
     None if the model is too large or too far from normal, or if the search fails.
     """
     space, evaluation = Space(model.prior), _evaluation(model, "fast")
-    partition = partition_parameters(model, space, isinstance(evaluation, SufficientStatistics))
+    measured = _measured(model)
+    partition = partition_parameters(
+        model, space, bool(measured) or isinstance(evaluation, SufficientStatistics)
+    )
     if not (space.is_sampled.any() or model.blocks) or not _can_approximate(model, partition, evaluation):
         return None
     integrates = False
@@ -64,9 +78,29 @@ def fitted_program(model: Model, start: Array | None, effects: Array | None = No
         integrates = model.blocks[-1].is_diagonal
         evaluation = replace(evaluation, last=model.blocks[-1] if integrates else None)
     with suppress(np.linalg.LinAlgError, FloatingPointError):
+        if measured and len(model.blocks) == 1 and len(model.parameters) <= _MOST_DIRECT:
+            return _at_mode(noncentred_program(model, "rough", start)[0])
         geometry = LaplaceSearch(model, space, evaluation, partition, integrates).geometry(start, effects)
-        return Program(model, space, evaluation, geometry)
+        if not measured or len(model.blocks) == partition.n_joint_blocks:
+            return Program(model, space, evaluation, geometry)
+        geometry = replace(
+            geometry.without(model.blocks[-1]), warped=geometry.warped[:0], warps=geometry.warps[:0]
+        )
+        return Program(model, space, measured, refine(Program(model, space, measured, geometry), True))
     return None
+
+
+def _at_mode(program: Program) -> Program:
+    """A program that samples no effects, with its geometry moved to the mode and scaled to fit it."""
+    for _ in range(_MOST_RESCALINGS):
+        geometry = program.geometry
+        move, root = newton_maximise(program.log_density, geometry.size, far=True)
+        geometry = replace(geometry, centre=geometry.centre + geometry.rotation @ move)
+        program = replace(program, geometry=rescaled(geometry, root, float(np.linalg.slogdet(root)[1])))
+        _, gradient, curvature = finite_differences(program.log_density, np.zeros(geometry.size), 0.1, True)
+        if gradient @ gradient < 0.1 and (np.abs(np.linalg.eigvalsh(curvature) - 1) < 0.5).all():
+            break
+    return replace(program, geometry=refine(program, True))
 
 
 def noncentred_program(
@@ -75,6 +109,8 @@ def noncentred_program(
     """A program with typical scales about these values and non-centred effects, and its path."""
     space = Space(model.prior)
     program = Program(model, space, _evaluation(model, path), noncentred_geometry(model, space, start, sds))
+    if path != "plain" and (measured := _measured(model)):
+        program = Program(model, space, measured, program.geometry.without(model.blocks[-1]))
     return program, "rough" if path == "fast" else path
 
 
@@ -85,4 +121,6 @@ def restore_program(model: Model, path: Path, arrays: Mapping[str, Array]) -> Pr
         evaluation = _evaluation(model, path)
     if isinstance(evaluation, SufficientStatistics) and geometry.n_blocks < len(model.blocks):
         evaluation = replace(evaluation, last=model.blocks[-1])
+    elif geometry.n_blocks < len(model.blocks):
+        evaluation = integrated_true_values(model) or evaluation
     return Program(model, Space(model.prior), evaluation, geometry)

@@ -14,6 +14,7 @@ from bglm_cli.model.model import Model
 from bglm_cli.program.evaluation import Evaluation, log_joint
 from bglm_cli.program.gaussian import SufficientStatistics
 from bglm_cli.program.geometry import Geometry
+from bglm_cli.program.measured import IntegratedTrueValues
 from bglm_cli.program.space import Space
 from bglm_cli.program.stan_geometry import stan_geometry
 from bglm_cli.stan import Fragment, listed, summing_function
@@ -122,6 +123,8 @@ class Program:
                 white = rng.standard_normal((len(state), gaussian.last.size))
                 sigma, x = gaussian.sigma(state.values), gaussian.deviations(state)
                 effects = np.hstack([effects, gaussian.levels.draw(state.values, sigma, x, white)])
+            elif isinstance(gaussian, IntegratedTrueValues):
+                effects = np.hstack([effects, gaussian.draw(state, rng)])
             yield rows, State(state.values, correlate_levels(self.model.blocks, effects))
 
 

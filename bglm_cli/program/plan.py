@@ -46,9 +46,10 @@ def _evaluation(model: Model, path: Path) -> Evaluation:
 
 
 def _measured(model: Model) -> IntegratedTrueValues | None:
-    """Refits to some of the rows sample their true values."""
+    """True values are sampled in a refit to some of the rows, and where nothing else would be."""
     found = integrated_true_values(model)
-    return found if found and found.is_fitted.all() else None
+    n_sampled = sum(parameter.prior.constant is None for parameter in model.parameters)
+    return found if found and found.is_fitted.all() and n_sampled > len(model.constraints) else None
 
 
 def _can_approximate(model: Model, partition: ParameterPartition, evaluation: Evaluation) -> bool:

@@ -87,7 +87,7 @@ def arviz_jobs(fit: bglm.Fit) -> None:
         assert np.isclose(arviz.summary(data, round_to=6).loc["b_Days", "mean"], ours["mean"])
         loo = arviz.loo(data)
         elpd = loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo
-        assert abs(elpd - bglm.compare(fit).table["elpd_loo"][0]) < 1
+        assert abs(elpd - bglm.compare(fit, moment_match=False).table["elpd_loo"][0]) < 1
         arviz.plot_trace(data, var_names=["b_Days"])
         arviz.plot_forest(data, var_names=["r_Subject"])
         arviz.plot_energy(data)

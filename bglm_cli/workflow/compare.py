@@ -57,7 +57,7 @@ def plan_comparison(
     if "prior" in stages:
         raise InputError("Models are compared by their posteriors.", remedy="Leave out --prior.")
     plan = ComparisonPlan(inputs, request)
-    plan.warnings  # noqa: B018 (finding them makes the checks)
+    _ = plan.warnings, plan.jacobians  # finding them makes the checks
     return plan
 
 
@@ -70,7 +70,7 @@ class ComparisonPlan:
 
     def result(self, fits: Sequence[FittedModel], runner: Runner) -> Comparison:
         """Compare the fits of the planned models, in the same order."""
-        jacobians, notes = log_jacobians(self.models, self.shared)
+        jacobians, notes = self.jacobians
         entered = [self._enter(fitted, jacobians[fitted.inputs.label], runner) for fitted in fits]
         compared = [each for each, _ in entered]
         parts: ByMethod = {
@@ -108,6 +108,11 @@ class ComparisonPlan:
     def shared(self) -> dict[str, Array]:
         """Each model's positions of the rows that all share."""
         return match_rows(self.models, self.request.common_rows)
+
+    @cached_property
+    def jacobians(self) -> tuple[dict[str, Array], list[str]]:
+        """What puts each model's rows on one scale, with notes. Unlike responses are refused."""
+        return log_jacobians(self.models, self.shared)
 
     @cached_property
     def scored(self) -> Array:

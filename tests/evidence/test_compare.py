@@ -166,9 +166,10 @@ def test_the_jacobian_makes_every_spelling_of_a_lognormal_model_equal(spec, comp
         ("near ~ x", "mvbind(near, far) ~ x", "gaussian", "different responses"),
     ],
 )
-def test_unlike_responses_are_refused(spec, bglm, first, second, family, message):
+def test_unlike_responses_are_refused(spec, bglm, project, first, second, family, message):
     other = spec(second, "other", f"family: {family}", sigma=None)
     assert message in bglm("compare", spec(first), other, status=2).stderr
+    assert not list(project.path.glob("results/*/fits"))
 
 
 def test_bridge_refuses_flat_priors_and_withholds_what_has_not_converged(spec, bglm, compared, project):

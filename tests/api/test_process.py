@@ -30,9 +30,9 @@ def start(project, script, **keywords):
     )
 
 
-def test_importing_the_package_loads_nothing(project):
+def test_importing_the_package_loads_only_its_version(project):
     script = "import sys; print([name for name in sys.modules if name.startswith(('bglm_cli.', 'numpy'))])"
-    assert start(project, script).communicate() == ("[]\n", "")
+    assert start(project, script).communicate() == ("['bglm_cli.version']\n", "")
 
 
 UNTOUCHED = """

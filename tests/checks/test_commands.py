@@ -46,7 +46,7 @@ def test_a_check_from_the_command_line(fitted):
 
 def test_prior_checks_need_proper_priors_and_no_sampler(project):
     project.write("m.yaml", BREAKS)
-    assert "`b: normal" in project.bglm("ppcheck", "m.yaml", "--prior", status=2).stderr
+    assert '`priors.b: "normal' in project.bglm("ppcheck", "m.yaml", "--prior", status=2).stderr
     flags = ("m.yaml", "--prior", "--set", "priors.b=normal(0, 100)", "--json")
     ran = project.bglm("ppcheck", *flags)
     assert {row["name"]: row["sd"] for row in ran.json["parameters"]}["b_woolB"] == pytest.approx(

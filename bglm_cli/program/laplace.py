@@ -31,6 +31,7 @@ from bglm_cli.terms.parameters import State
 _MOST_ROUNDS = 8
 _MOST_AVERAGINGS = 4
 _MOST_NEWTON_STEPS = 100
+_MOST_NESTED = 4  # outer parameters
 _CONVERGED = 0.05  # a gain in log density
 
 
@@ -57,8 +58,26 @@ class LaplaceSearch:
         """
         effects = np.zeros(self.model.n_effects) if effects is None else effects
         point = _Point(starting_point(self.model, self.space, start), effects)
-        if self.model.measurements:
-            return self._geometry_of_true_values(point)
+        if not self.model.measurements:
+            return self._alternate(point)
+        # The nested search costs the square of the outer parameters, so with many it is the last resort.
+        if len(self.partition.outer) > _MOST_NESTED:
+            with suppress(np.linalg.LinAlgError, FloatingPointError):
+                if not self._has_collapsed(geometry := self._alternate(point)):
+                    return geometry
+        return self._geometry_of_true_values(point)
+
+    def _has_collapsed(self, geometry: Geometry) -> bool:
+        """Whether some true values spread half as far as their estimates should: reliability times the SD."""
+        state, _ = geometry.place(np.zeros((1, geometry.size)), self.space, self.model.blocks)
+        for each in self.model.measurements:
+            spread = each.entries(state, np.arange(len(each.measured))).std()
+            reliability = 1 - np.mean(each.error**2) / each.measured.var()
+            if not spread > 0.5 * max(reliability, 0.1) * each.measured.std():
+                return True
+        return False
+
+    def _alternate(self, point: _Point) -> Geometry:
         outer, root = self.partition.outer, np.zeros((0, 0))
         point, normal = self._inner_mode(point)
         for _ in range(_MOST_ROUNDS if len(outer) else 0):

@@ -51,6 +51,11 @@ class Segment:
         return Segment(chain, first, draws, start, float(before["step_size"][0]), metric)
 
 
+def seed_bytes(*identity: int) -> bytes:
+    """32 bytes to cut Stan's seeds from, unrelated to those of any other list of numbers."""
+    return hashlib.sha256(repr([int(part) for part in identity]).encode()).digest()
+
+
 def iterations(settings: Settings, segment: Segment) -> int:
     """The transitions that it takes, with any warm-up."""
     return segment.draws * settings.thin + (0 if segment.first else settings.warmup)
@@ -75,8 +80,7 @@ def method_arguments(settings: Settings, segment: Segment) -> list[str]:
             f"term_buffer={closing}",
             "save_metric=1",
         ]
-    identity = [int(part) for part in (settings.seed, segment.chain, segment.first, *settings.stream)]
-    seed = hashlib.sha256(repr(identity).encode()).digest()
+    seed = seed_bytes(settings.seed, segment.chain, segment.first, *settings.stream)
     # Stan's generator is seeded by `seed` and `id` together: 60 bits, so that no two segments meet.
     return [
         f"id={int.from_bytes(seed[:4]) >> 3}",

@@ -1,6 +1,5 @@
 """Sample or evaluate any Stan program through cmdstanpy, with the executable from bglm's build cache."""
 
-import hashlib
 import re
 import shutil
 import sys
@@ -20,7 +19,7 @@ from bglm_cli.engine.failures import run_failure
 from bglm_cli.engine.folders import SCRATCH_REMEDY, disk_full, scratch_folder, writing_to
 from bglm_cli.engine.notices import IterationCounter
 from bglm_cli.engine.processes import ProcessGroup, process_group
-from bglm_cli.engine.segments import DATA_FILE, Segment, sampler_environment
+from bglm_cli.engine.segments import DATA_FILE, Segment, sampler_environment, seed_bytes
 from bglm_cli.engine.settings import Resources, Settings
 from bglm_cli.engine.stan_files import stan_json
 
@@ -77,10 +76,9 @@ def sample_program(
 
 
 def _sampling_options(settings: Settings) -> dict[str, Any]:
-    identity = repr([int(part) for part in (settings.seed, *settings.stream)])
     return {
         "chains": settings.chains,
-        "seed": int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4]) >> 1,
+        "seed": int.from_bytes(seed_bytes(settings.seed, *settings.stream)[:4]) >> 1,
         "iter_warmup": settings.warmup,
         "iter_sampling": settings.draws * settings.thin,
         "thin": settings.thin,

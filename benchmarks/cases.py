@@ -1,8 +1,11 @@
 """The models that are timed, as each tool spells them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from benchmarks import pool
 
 
 @dataclass(frozen=True)
@@ -14,15 +17,21 @@ class Case:
     data: str  # a table of datasets.py
     formulas: tuple[str, ...]  # for bglm and brms
     family: str = "gaussian"
-    formula_for: tuple[tuple[str, str], ...] = ()  # (peer, its own spelling of the first formula)
-    beyond: tuple[str, ...] = ()  # the peers that cannot fit it
+    peers: tuple[str, ...] = ("rstanarm", "bambi")  # those that can fit it besides brms
     focus: str = ""  # a numeric predictor; if given, the commands that follow a fit are timed too
     peers_analyse: bool = True  # False where brms would take hours to make the fit that they start from
     spec: Mapping[str, Any] = field(default_factory=dict)  # further keys of bglm's spec
     for_brms: str = ""  # further arguments of brm(), in R, which may use `data` and replace `formula`
 
+    @property
+    def tools(self) -> tuple[str, ...]:
+        """All that are timed on it."""
+        return ("bglm", "brms", *self.peers)
+
     def formulas_of(self, tool: str) -> tuple[str, ...]:
-        return (dict(self.formula_for).get(tool, self.formulas[0]), *self.formulas[1:])
+        """The formulas, with binomial trials as that tool spells them."""
+        trials = {"brms": r"\g<0>", "bambi": r"p(\1, \2)"}.get(tool, r"cbind(\1, \2 - \1)")
+        return tuple(re.sub(r"(\w+) \| trials\((\w+)\)", trials, formula) for formula in self.formulas)
 
 
 _TWENTY = "y ~ " + " + ".join(f"x{index}" for index in range(1, 21))
@@ -56,11 +65,8 @@ _CASES = (
         "binomial",
         (f"y | trials(n) ~ {_DOSE}",),
         "binomial",
-        formula_for=(("rstanarm", f"cbind(y, n - y) ~ {_DOSE}"), ("bambi", f"p(y, n) ~ {_DOSE}")),
     ),
-    Case(
-        "meta", "meta-analysis", "meta", ("effect | se(se) ~ 1 + (1 | study)",), beyond=("rstanarm", "bambi")
-    ),
+    Case("meta", "meta-analysis", "meta", ("effect | se(se) ~ 1 + (1 | study)",), peers=()),
     Case(
         "grouseticks",
         "grouseticks, negative binomial",
@@ -74,7 +80,7 @@ _CASES = (
         "gles",
         tuple(f"{left} ~ {_POSITIONS}" for left in ("support", "phi", "zoi", "coi")),
         "zero_one_inflated_beta",
-        beyond=("rstanarm", "bambi"),
+        peers=(),
     ),
     Case(
         "ordinal",
@@ -82,14 +88,14 @@ _CASES = (
         "inhaler",
         ("rating ~ treat + period + carry + (1 | subject)",),
         "cumulative",
-        beyond=("rstanarm",),
+        peers=("bambi",),
     ),
     Case(
         "distributional",
         "Gaussian with a formula for sigma",
         "distributional",
         ("y ~ x + arm", "sigma ~ x + arm"),
-        beyond=("rstanarm",),
+        peers=("bambi",),
     ),
     Case(
         "insteval", "InstEval, crossed groups", "insteval", ("y ~ service + (1 | s) + (1 | d) + (1 | dept)",)
@@ -127,7 +133,7 @@ FURTHER = (
         "kidney",
         ("time | cens(censored) ~ age + sex + disease + (1 | patient)",),
         "lognormal",
-        beyond=("rstanarm", "bambi"),
+        peers=(),
     ),
     Case("bdf", "bdf, pupils in schools", "bdf", ("language ~ iq + ses + sex + (1 + iq | school)",)),
     Case("quine", "quine, negative binomial", "quine", ("Days ~ Eth * Age + Sex + Lrn",), "negbinomial"),
@@ -136,7 +142,7 @@ FURTHER = (
         "mcycle, smooths of the mean and sigma",
         "mcycle",
         ("accel ~ s(times)", "sigma ~ s(times)"),
-        beyond=("rstanarm", "bambi"),
+        peers=(),
     ),
 )
 
@@ -144,7 +150,7 @@ FURTHER = (
 def _pair(name: str, title: str, *formulas: str, **more: Any) -> tuple[Case, ...]:
     """A model that brms alone of the peers can fit, on the tables NAME_small and NAME_large."""
     names = (f"{name}_{size}" for size in ("small", "large"))
-    return tuple(Case(each, title, each, formulas, beyond=("rstanarm", "bambi"), **more) for each in names)
+    return tuple(Case(each, title, each, formulas, peers=(), **more) for each in names)
 
 
 def _disease_map(size: str) -> Case:
@@ -155,9 +161,7 @@ def _disease_map(size: str) -> Case:
         data2 = list(W = with(read.csv("<neighbours_{size}>"),
                               unclass(table(c(area, neighbour), c(neighbour, area)))))"""
     name, own = f"areas_{size}", formula.format(f'"<neighbours_{size}>"')
-    return Case(
-        name, "a disease map (BYM2)", name, (own,), "poisson", beyond=("rstanarm", "bambi"), for_brms=for_brms
-    )
+    return Case(name, "a disease map (BYM2)", name, (own,), "poisson", peers=(), for_brms=for_brms)
 
 
 STRUCTURED: tuple[Case, ...] = (
@@ -228,4 +232,30 @@ STRUCTURED: tuple[Case, ...] = (
     *_pair("mixture", "a mixture of two regressions", "y ~ x", family="mixture(gaussian, gaussian)"),
     *_pair("wiener", "a drift diffusion model", "rt | dec(upper) ~ strength + arm", family="wiener"),
 )
-CASES = {case.name: case for case in (*_CASES, *FURTHER, *STRUCTURED)}
+
+
+def _published(name: str) -> Case:
+    entry = pool.PUBLISHED[name]
+    formulas = [entry["formula"]] if isinstance(entry["formula"], str) else entry["formula"]
+    given = {key: entry[key] for key in ("family", "spec", "for_brms") if key in entry}
+    return Case(name, entry["kind"], name, tuple(formulas), peers=tuple(entry.get("peers", ())), **given)
+
+
+_NOISY = Case("noisy", "a predictor measured with error", "noisy", ("y ~ me(x, sx)",), peers=())
+_MISSING = Case(
+    "missing",
+    "a predictor with a fifth missing",
+    "missing",
+    ("y ~ mi(x) + z", "x | mi() ~ z"),
+    peers=(),
+    spec={"default_priors": "brms"},
+    for_brms="formula = bf(y ~ mi(x) + z) + bf(x | mi() ~ z) + set_rescor(FALSE)",
+)
+SETS: dict[str, tuple[Case, ...]] = {
+    "held-out": tuple(map(_published, pool.HELD_OUT)),
+    "tuning": tuple(map(_published, pool.TUNING)),
+    "hard": (*map(_published, pool.ONCE_SLOW), _NOISY, _MISSING),
+    "structured": STRUCTURED,
+    "common": (*_CASES, *FURTHER),
+}
+CASES = {case.name: case for cases in SETS.values() for case in cases}

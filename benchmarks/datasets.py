@@ -12,7 +12,8 @@ from scipy.fft import idctn
 from scipy.special import expit
 
 from benchmarks.places import SCRIPTS, WORK
-from benchmarks.tools import brms_environment
+from benchmarks.pool import PUBLISHED
+from benchmarks.tools import brms_environment, debian_rscript
 
 Random = np.random.Generator
 
@@ -24,6 +25,12 @@ def table_path(name: str) -> Path:
         unfinished = path.with_suffix(".partial")
         if name in _SIMULATED:
             _SIMULATED[name](np.random.default_rng(1)).to_csv(unfinished, index=False, float_format="%.6g")
+        elif entry := PUBLISHED.get(name):
+            script = SCRIPTS / "published_table.R"
+            rscript = debian_rscript(entry["table"].partition("::")[0])
+            subprocess.run(
+                [rscript, script, entry["table"], entry.get("prepare", "d"), unfinished], check=True
+            )
         else:
             subprocess.run(
                 ["Rscript", SCRIPTS / "tables.R", name, unfinished], env=brms_environment(), check=True
@@ -243,7 +250,21 @@ def _wiener(random: Random, rows: int) -> pd.DataFrame:
     return pd.DataFrame(columns | {"strength": strength, "arm": _labels("a", arm)})
 
 
+def _noisy(random: Random, rows: int = 150) -> pd.DataFrame:
+    true = random.normal(size=rows)
+    return pd.DataFrame({"x": random.normal(true, 0.7), "sx": 0.7, "y": random.normal(2 * true)})
+
+
+def _missing(random: Random, rows: int = 1500) -> pd.DataFrame:
+    z = random.normal(size=rows)
+    x = random.normal(0.5 * z)
+    y = random.normal(1 + 0.8 * x - 0.4 * z)
+    return pd.DataFrame({"y": y, "x": np.where(random.random(rows) < 0.2, np.nan, x), "z": z})
+
+
 _SIMULATED = {
+    "noisy": _noisy,
+    "missing": _missing,
     "mmrm_small": partial(_visits, patients=60, visits=4),
     "mmrm_large": partial(_visits, patients=800, visits=6),
     "arma_small": partial(_series, count=10, length=25),

@@ -17,11 +17,12 @@ from benchmarks.cases import Case
 from benchmarks.datasets import table_path, with_paths
 from benchmarks.places import SCRIPTS, WORK
 from benchmarks.timing import FINISHED, Timing, timed, typical
-from benchmarks.tools import CORES, bambi_python, brms_environment, plain_environment, rstanarm_command
+from benchmarks.tools import CORES, bambi_python, brms_environment, debian_rscript, plain_environment
 from bglm_cli.engine.folders import cache_folder
 from bglm_cli.posterior.convergence import ess_bulk, rhat
 
-TOOLS = ("bglm", "brms", "rstanarm", "bambi")
+BAYESIAN, LIKELIHOOD = ("brms", "rstanarm", "bambi"), ("lme4", "glmmtmb")
+TOOLS = ("bglm", *BAYESIAN, *LIKELIHOOD)
 BGLM = Path(sys.executable).with_name("bglm")
 BGLM_DONE = (0, 3)  # 3: it has results, and a check failed, which the table shows
 DRAWS = 1000
@@ -48,7 +49,17 @@ def fresh_folder(*names: str) -> Path:
     return folder
 
 
+def prime(tool: str, case: Case, cap: float) -> None:
+    """Fill the tool's caches: executables, bytecode and the page cache."""
+    folder = fresh_folder(case.name, f"{tool}-priming")
+    if tool == "bglm":
+        _fit_bglm(case, folder, 1, cap, plain_environment())
+    else:
+        fit_peer(tool, case, folder, _PRIMING_SECONDS, draws=_PRIMING_DRAWS)
+
+
 def measure_fit(tool: str, case: Case, cap: float, repeats: int, cold: bool) -> dict[str, Any]:
+    """The record of a tool that has been primed on this case."""
     folder = fresh_folder(case.name, tool)
     found: list[dict[str, Any]] = []
 
@@ -57,19 +68,14 @@ def measure_fit(tool: str, case: Case, cap: float, repeats: int, cold: bool) -> 
             timing = _fit_bglm(case, folder, seed, cap, plain_environment())
         else:
             timing = fit_peer(tool, case, folder, cap, seed=seed)
-        if timing.outcome == FINISHED:
+        if timing.outcome == FINISHED and tool not in LIKELIHOOD:
             found.append(_read_bglm(folder) if tool == "bglm" else _read_peer(folder))
         return timing
 
-    # Fill each tool's caches: executables, bytecode and the page cache.
-    if tool == "bglm":
-        _fit_bglm(case, folder, 1, cap, plain_environment())
-    else:
-        fit_peer(tool, case, folder, _PRIMING_SECONDS, draws=_PRIMING_DRAWS)
     warm = repeated(run, repeats)
     result: dict[str, Any] = {"warm": asdict(warm)}
     if warm.outcome == FINISHED:
-        result |= _pooled(found)
+        result |= _pooled(found) if found else json.loads((folder / "run.json").read_text())
         if cold and tool in ("bglm", "brms"):
             result["cold"] = asdict(_fit_cold(tool, case, cap))
     return result
@@ -89,6 +95,7 @@ def fit_peer(tool: str, case: Case, folder: Path, cap: float, **changes: Any) ->
         "formulas": list(map(with_paths, case.formulas_of(tool))),
         "more": with_paths(case.for_brms),
         "family": case.family,
+        "tool": tool,
         "cores": CORES,
         "draws": DRAWS,
         "seed": 1,
@@ -99,7 +106,10 @@ def fit_peer(tool: str, case: Case, folder: Path, cap: float, **changes: Any) ->
     if tool == "brms":
         command, environment = ["Rscript", SCRIPTS / "fit_brms.R"], brms_environment()
     elif tool == "rstanarm":
-        command, environment = [rstanarm_command(), SCRIPTS / "fit_rstanarm.R"], plain_environment()
+        command, environment = [debian_rscript("rstanarm"), SCRIPTS / "fit_rstanarm.R"], plain_environment()
+    elif tool in LIKELIHOOD:
+        command = [debian_rscript("lme4", "glmmTMB"), SCRIPTS / "fit_likelihood.R"]
+        environment = plain_environment()
     else:
         command, environment = [bambi_python(), SCRIPTS / "fit_bambi.py"], plain_environment()
     return timed([*command, "job.json"], environment, folder / "fit.log", cap)

@@ -15,7 +15,7 @@ import psutil
 from benchmarks.analyses import measure_analyses
 from benchmarks.cases import CASES, Case
 from benchmarks.datasets import is_simulated, table_path
-from benchmarks.fits import TOOLS, measure_fit
+from benchmarks.fits import TOOLS, measure_fit, prime
 from benchmarks.places import PAGE, RESULTS, WORK
 from benchmarks.ratios import agreement
 from benchmarks.tables import Results, render
@@ -44,7 +44,8 @@ def main(
         set_up()
         for case in map(CASES.__getitem__, cases or CASES):
             for tool in tools or TOOLS:
-                if tool not in case.beyond:
+                if tool in case.tools:
+                    prime(tool, case, how["cap"])
                     _measure(tool, case, **how)
     results = _saved()
     if not results:

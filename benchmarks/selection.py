@@ -18,7 +18,7 @@ from benchmarks.cases import Case
 from benchmarks.fits import BGLM, BGLM_DONE, fresh_folder, repeated, write_spec
 from benchmarks.places import SCRIPTS, WORK
 from benchmarks.timing import FINISHED, Timing, timed
-from benchmarks.tools import CORES, plain_environment, rstanarm_command
+from benchmarks.tools import CORES, debian_rscript, plain_environment
 
 MOST_SHARE = 0.5
 _CAP, _ROWS, _FOLDS, _MAX_SIZE = 1800, 500, 5, 5
@@ -59,7 +59,11 @@ def _in_bglm(seed: int) -> Timing:
 
 def _in_projpred(table: Path) -> Timing:
     folder = fresh_folder(CASE.name, "projpred")
-    script: list[str | Path] = [rstanarm_command("projpred"), SCRIPTS / "select_projpred.R", str(CORES)]
+    script: list[str | Path] = [
+        debian_rscript("rstanarm", "projpred"),
+        SCRIPTS / "select_projpred.R",
+        str(CORES),
+    ]
     _run([*script, "fit", table, CASE.formulas[0]], folder / "fit.log")
     return _run([*script, "select", str(_FOLDS), str(_MAX_SIZE)], folder / "select.log")
 

@@ -61,7 +61,7 @@ def _fitting(results: Results) -> str:
 
 def _fit_cell(case: str, tool: str, record: Record | None) -> str:
     if record is None:
-        return "cannot fit it" if tool in CASES[case].beyond else _ABSENT
+        return "cannot fit it" if tool not in CASES[case].tools else _ABSENT
     return _seconds(record["warm"]) + (f" ({record['ess']:,.0f})" if "ess" in record else "")
 
 

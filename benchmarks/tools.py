@@ -19,7 +19,6 @@ _BRMS = (
     "r-base=4.5 r-brms=2.23 r-cmdstanr cmdstan tbb=2022.3 r-lme4 r-emmeans r-jsonlite r-bh "
     "r-splines2 r-marginaleffects r-metafor r-bayestestr r-ape"
 )
-_RSTANARM = ("rstanarm", "jsonlite")
 _BAMBI = ("bambi==0.21.*", "nutpie")
 # These would stop bytecode from being cached, or hold OpenBLAS to an old processor's kernels.
 _HANDICAPS = ("PYTHONDONTWRITEBYTECODE", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "MAKEFLAGS", "MAKELEVEL")
@@ -52,16 +51,16 @@ def brms_environment() -> dict[str, str]:
 
 
 @cache
-def rstanarm_command(*more: str) -> str:
-    """Debian's Rscript, with rstanarm and any further R packages."""
-    names = (*_RSTANARM, *more)
-    check = [DEBIAN_R, "-e", "; ".join(f"library({name})" for name in names)]
+def debian_rscript(*packages: str) -> str:
+    """Debian's Rscript, with these R packages."""
+    names = ("jsonlite", *packages)
+    check = [DEBIAN_R, "-e", "; ".join(f"find.package('{name}')" for name in names)]
     if not Path(DEBIAN_R).exists() or subprocess.run(check, capture_output=True).returncode:
-        packages = [f"r-cran-{name}" for name in names]
+        missing = [f"r-cran-{name.lower()}" for name in names if name != "datasets"]
         if os.geteuid():
-            sys.exit(f"Install rstanarm first: sudo apt-get install {' '.join(packages)}")
+            sys.exit(f"Install these first: sudo apt-get install {' '.join(missing)}")
         subprocess.run(["apt-get", "update", "-qq"], check=True)
-        subprocess.run(["apt-get", "install", "-y", "-qq", "--no-install-recommends", *packages], check=True)
+        subprocess.run(["apt-get", "install", "-y", "-qq", "--no-install-recommends", *missing], check=True)
     return DEBIAN_R
 
 

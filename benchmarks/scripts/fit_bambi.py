@@ -11,10 +11,10 @@ import pandas as pd
 
 job = json.loads(Path(sys.argv[1]).read_text())
 data = pd.read_csv(job["data"])
-if job["family"] == "cumulative":
+if job["family"] in ("cumulative", "categorical"):
     response = job["formulas"][0].split()[0]
     data[response] = pd.Categorical(data[response], ordered=True)
-family = {"negbinomial": "negativebinomial"}.get(job["family"], job["family"])
+family = {"negbinomial": "negativebinomial", "student": "t"}.get(job["family"], job["family"])
 model = bambi.Model(bambi.Formula(*job["formulas"]), data, family=family)
 fit = model.fit(
     draws=job["draws"],

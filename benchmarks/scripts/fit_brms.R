@@ -21,8 +21,8 @@ fit <- do.call(brm, arguments)
 print(summary(fit))
 
 if (is.null(job$save)) {
-  reported <- "^(b|bcs|sd|sds|sdgp|lscale|cor|cortime|df)_|^(ar|ma|sbhaz)\\[|^(sigma|shape|theta)[0-9]*$"
-  others <- "^(cosy|sdcar|rhocar|car|bs|ndt|bias|delta|hu|phi)$"
+  reported <- "^(b|bs|bsp|bcs|sd|sds|sdgp|lscale|cor|cortime|df|sigma|meanme|sdme)_|^(ar|ma|sbhaz)\\[|^(sigma|shape|theta)[0-9]*$"
+  others <- "^(cosy|sdcar|rhocar|car|bs|ndt|bias|delta|hu|zi|nu|phi)$"
   draws <- as_draws_df(fit, variable = paste(reported, others, sep = "|"), regex = TRUE)
   draws <- as.data.frame(draws)[posterior::variables(draws)]
   divergences <- sum(nuts_params(fit, pars = "divergent__")$Value)

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +37,7 @@ STATISTICS = {
     "energy": ("energy__", np.float64),
     "accept": ("accept_stat__", np.float64),
 }
+_WORST_KEPT = ("divergent", "treedepth")
 
 
 def empty_chains(chains: int, draws: int, size: int) -> Chains:
@@ -44,7 +46,7 @@ def empty_chains(chains: int, draws: int, size: int) -> Chains:
         z=_room((chains, draws, size)),
         step_sizes=np.empty(chains),
         inverse_metrics=np.ones((chains, size)),
-        **{name: np.empty((chains, draws), kind) for name, (_, kind) in STATISTICS.items()},
+        **{name: np.zeros((chains, draws), kind) for name, (_, kind) in STATISTICS.items()},
     )
 
 
@@ -56,6 +58,21 @@ def segment_views(chains: Chains, chain: int, rows: slice) -> dict[str, Array]:
         "inverse_metric": chains.inverse_metrics[chain],
     }
     return views | adapted
+
+
+def keep_draws(chains: Chains, stride: int, chain: int, first: int, draws: Mapping[str, Array]) -> None:
+    """Store the last of every `stride` draws, with the divergences and the greatest depth of them all.
+
+    `draws` are `segment_views`, which follow `first` earlier draws of the chain.
+    """
+    rows = (first + np.arange(len(draws["lp"]))) // stride
+    last = slice((-first - 1) % stride, None, stride)
+    for name in ("z", *STATISTICS):
+        if name in _WORST_KEPT:
+            np.maximum.at(getattr(chains, name)[chain], rows, draws[name])
+        else:
+            getattr(chains, name)[chain, rows[last]] = draws[name][last]
+    chains.step_sizes[chain], chains.inverse_metrics[chain] = draws["step_size"][0], draws["inverse_metric"]
 
 
 def _room(shape: tuple[int, int, int]) -> Array:

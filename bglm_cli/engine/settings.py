@@ -19,6 +19,7 @@ class Settings:
     adapt_delta: float = 0.8
     max_treedepth: int = 10
     thin: int = 1
+    stride: int = 1  # the factor of `thin` that is not left to Stan, which would drop divergences unseen
     adapt_metric: bool = True  # False keeps the unit metric and adapts the step size alone
     step_size: float = 1.0  # where adaptation starts
     segment_draws: int = 1000  # the draws between checkpoints; each segment is a process that reads the data

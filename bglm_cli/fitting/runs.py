@@ -11,14 +11,15 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.engine.chains import Chains
 from bglm_cli.engine.notices import notice
-from bglm_cli.engine.sampling import SegmentRunner, extend, sample
+from bglm_cli.engine.sampling import SegmentRunner, extend, lengthen, sample
 from bglm_cli.engine.settings import Resources
 from bglm_cli.engine.stan_program import run_named_segment
 from bglm_cli.errors import ToolchainError
 from bglm_cli.fitting.attempts import Rung, ladder, starting_points
+from bglm_cli.fitting.lengthening import lengthening
 from bglm_cli.fitting.plain import PlainProgram
 from bglm_cli.model.model import Model
-from bglm_cli.posterior.convergence import convergence
+from bglm_cli.posterior.convergence import convergence, energy_fraction
 from bglm_cli.posterior.fit import STATISTICS, Attempt, Draws, Run, Transitions
 from bglm_cli.program.modes import Mode
 from bglm_cli.spec.schema import SamplerSpec
@@ -84,17 +85,25 @@ def sample_mode(attempts: ModeAttempts, resources: Resources, far_apart: bool) -
         for chain, start in restarts.items():
             starts[chain] = start
         run = sample_rung(rung, starts, resources)
-        apart = []
-        if far_apart or run.attempt.problems:
-            stranded = stranded_chains(run)
-            apart = separated(model, run.draws.take(~stranded), far_apart)
-            if far_apart:  # these rungs share one program
-                ends = run.z[~stranded, -1]
-                restarts |= {int(chain): ends[chain % len(ends)] for chain in np.flatnonzero(stranded)}
+        apart, before = _apart(model, run, far_apart), None
+        while not apart and (factor := lengthening(run, before, attempts.sampler.thin)) > 1:
+            notice(f"That run had {' and '.join(run.attempt.problems)}; going on to {factor} times as long")
+            # It replaces the short run, which must not be kept in order to forget what the longer one met.
+            before, run = run.attempt, lengthen_run(rung, run, factor, resources)
+            apart = _apart(model, run, far_apart)
+        if far_apart:  # these rungs share one program
+            ends = run.z[~(stranded := stranded_chains(run)), -1]
+            restarts |= {int(chain): ends[chain % len(ends)] for chain in np.flatnonzero(stranded)}
         attempts.record(run, must_keep=bool(apart) or (far_apart and run.attempt.rhat > 1.05))
         if apart or not run.attempt.problems:
             break
     return attempts.run, apart
+
+
+def _apart(model: Model, run: Run, far_apart: bool) -> list[str]:
+    if not (far_apart or run.attempt.problems):
+        return []
+    return separated(model, run.draws.take(~stranded_chains(run)), far_apart)
 
 
 def sample_rung(rung: Rung, starts: Array, resources: Resources) -> Run:
@@ -111,16 +120,30 @@ def _sampled(rung: Rung) -> tuple[str, Mapping[str, Any], SegmentRunner | None]:
     return plain.readable.sampled_code, plain.readable.data, partial(run_named_segment, plain)
 
 
+def lengthen_run(rung: Rung, run: Run, factor: int, resources: Resources) -> Run:
+    """With as many draws, from the same chains run on to `factor` times their length."""
+    (code, data, runner), short = _sampled(rung), _chains(run)
+    chains, settings = lengthen(code, data, short, run.attempt.settings, factor, resources, runner)
+    longer = _run(replace(rung, settings=settings), code, chains, resources.cores)
+    ebfmi = run.attempt.ebfmi or tuple(energy_fraction(short.energy).tolist())
+    return replace(longer, attempt=replace(longer.attempt, ebfmi=ebfmi))
+
+
 def extend_run(model: Model, run: Run, more: int, resources: Resources) -> Run:
     """With `more` draws for each chain, all of them judged afresh."""
-    assert run.draws.transitions
     program, settings = run.program(model), run.attempt.settings
-    adapted = {"z": run.z, "step_sizes": run.step_sizes, "inverse_metrics": run.inverse_metrics}
-    chains = Chains(**adapted, **vars(run.draws.transitions))
     rung = Rung(run.attempt.path, program, replace(settings, draws=settings.draws + more))
     code, data, runner = _sampled(rung)
-    longer = _run(rung, code, extend(code, data, chains, settings, more, resources, runner), resources.cores)
-    return replace(longer, attempts=run.attempts, cells=run.cells, log_mass=run.log_mass)
+    chains = extend(code, data, _chains(run), settings, more, resources, runner)
+    longer = _run(rung, code, chains, resources.cores)
+    attempt = replace(longer.attempt, ebfmi=run.attempt.ebfmi)
+    return replace(longer, attempt=attempt, attempts=run.attempts, cells=run.cells, log_mass=run.log_mass)
+
+
+def _chains(run: Run) -> Chains:
+    assert run.draws.transitions
+    adapted = {"z": run.z, "step_sizes": run.step_sizes, "inverse_metrics": run.inverse_metrics}
+    return Chains(**adapted, **vars(run.draws.transitions))
 
 
 def _run(rung: Rung, code: str, chains: Chains, cores: int) -> Run:

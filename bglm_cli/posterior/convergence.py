@@ -61,6 +61,13 @@ def mcse_mean(draws: Array) -> Array:
     return _by_block(lambda x: [x.std(axis=(1, 2), ddof=1) / np.sqrt(_ess(_split(x)))], draws)[0]
 
 
+def energy_fraction(energy: Array) -> Array:
+    """E-BFMI of each chain: how far momentum moves the energy, against how far it has to go."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        spread = ((energy - energy.mean(axis=1, keepdims=True)) ** 2).sum(axis=1)
+        return (np.diff(energy, axis=1) ** 2).sum(axis=1) / spread
+
+
 def sorted_quantile(ordered: Array, probability: float) -> Array:
     """R's default quantile of each row, where the rows are sorted already."""
     position = probability * (ordered.shape[-1] - 1)

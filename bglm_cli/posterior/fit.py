@@ -88,6 +88,7 @@ class Attempt:
     rhat: float  # the largest
     ess: float  # the smallest, bulk or tail
     problems: tuple[str, ...]
+    ebfmi: tuple[float, ...] = ()  # of chains before they were lengthened: thinning would flatter it
 
 
 @dataclass(frozen=True, eq=False)

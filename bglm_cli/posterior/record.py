@@ -128,4 +128,6 @@ def _open_run(draws: Draws, arrays: Arrays, record: Record) -> Run:
 def _open_attempt(record: Record) -> Attempt:
     settings = Settings(**{**record["settings"], "stream": tuple(record["settings"]["stream"])})
     health = record["divergences"], record["rhat"], record["ess"]
-    return Attempt(record["path"], settings, *health, tuple(record["problems"]))
+    return Attempt(
+        record["path"], settings, *health, tuple(record["problems"]), tuple(record.get("ebfmi", ()))
+    )

@@ -7,7 +7,7 @@ from scipy import stats
 
 from bglm_cli.engine import chains as chains_module
 from bglm_cli.engine.failures import StartError
-from bglm_cli.engine.sampling import Resources, Settings, extend, sample
+from bglm_cli.engine.sampling import Resources, Settings, extend, lengthen, sample
 from bglm_cli.engine.segments import adaptation_windows
 from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.errors import ToolchainError
@@ -86,11 +86,25 @@ def test_chains_seeds_and_streams_share_no_draws():
     assert len(np.unique(ends)) == 16
 
 
-@pytest.mark.parametrize("changes", [{}, {"adapt_metric": False}, {"thin": 3}])
+@pytest.mark.parametrize("changes", [{}, {"adapt_metric": False}, {"thin": 3}, {"thin": 6, "stride": 3}])
 def test_extending_equals_one_longer_run(changes):
     settings = replace(SHORT, **changes)
     extended = extend(NORMAL, DATA, sample(NORMAL, DATA, STARTS, settings), settings, 30)
     assert_same(extended, sample(NORMAL, DATA, STARTS, replace(settings, draws=90)))
+
+
+def test_lengthened_chains_are_longer_ones_thinned_with_no_divergence_lost():
+    settings = replace(SHORT, warmup=0, step_size=1.02, segment_draws=20)
+    long = sample(NORMAL, DATA, STARTS, replace(settings, draws=360))
+    chains = sample(NORMAL, DATA, STARTS, settings)
+    for factor in (3, 2):
+        chains, settings = lengthen(NORMAL, DATA, chains, settings, factor)
+    assert (settings.thin, settings.draws) == (6, 60)
+    assert (chains.z == long.z[:, 5::6]).all() and (chains.lp == long.lp[:, 5::6]).all()
+    assert (chains.treedepth == long.treedepth.reshape(4, 60, 6).max(axis=2)).all()
+    assert (chains.divergent == long.divergent.reshape(4, 60, 6).any(axis=2)).all()
+    assert chains.divergent.sum() > long.divergent[:, 5::6].sum()
+    assert_same(chains, sample(NORMAL, DATA, STARTS, settings))
 
 
 def test_progress_rises_to_the_total():

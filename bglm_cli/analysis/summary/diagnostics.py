@@ -10,7 +10,7 @@ from scipy.special import chdtri
 
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing, setting
-from bglm_cli.posterior.convergence import FEWEST_DRAWS, convergence, rhat, rough_rhat
+from bglm_cli.posterior.convergence import FEWEST_DRAWS, convergence, energy_fraction, rhat, rough_rhat
 from bglm_cli.posterior.fit import Fit, Part, Transitions
 from bglm_cli.spec.checks import ConvergenceSpec
 
@@ -92,7 +92,8 @@ def diagnose(fit: Fit, limits: ConvergenceSpec) -> Diagnosis:
     runs: list[Transitions] = [own for run in fit.runs if (own := run.own_draws.transitions)]
     divergent = np.array([int(run.divergent.sum()) for run in runs])
     deepest = sum(int((run.treedepth >= fit.sampler.max_treedepth).sum()) for run in runs)
-    ebfmi = np.concatenate([energy_fraction(np.asarray(run.energy)) for run in runs])
+    by_run = zip(fit.runs, runs, strict=True)
+    ebfmi = np.hstack([run.attempt.ebfmi or energy_fraction(np.asarray(own.energy)) for run, own in by_run])
     checks = (
         _divergences(int(divergent.sum()), sum(run.lp.size for run in runs), fit, limits),
         *_mixing_checks(names, mixing[:, :, free], fit, limits),
@@ -154,13 +155,6 @@ def run_labels(fit: Fit) -> list[str]:
     return labels
 
 
-def energy_fraction(energy: Array) -> Array:
-    """E-BFMI of each chain: how far momentum moves the energy, against how far it has to go."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        spread = ((energy - energy.mean(axis=1, keepdims=True)) ** 2).sum(axis=1)
-        return (np.diff(energy, axis=1) ** 2).sum(axis=1) / spread
-
-
 def extremes(mixing: Array) -> dict[str, float]:
     """The worst of each diagnostic, by its name in JSON."""
     return {
@@ -183,8 +177,10 @@ def _divergences(count: int, total: int, fit: Fit, limits: ConvergenceSpec) -> C
         if target < 0.999
         else "Give"
     )
+    is_lengthened = any(run.attempt.settings.stride > 1 for run in fit.runs)
+    what = "draws followed a divergent transition" if is_lengthened else "transitions diverged"
     advice = (
-        f"{count:,} of {total:,} transitions diverged, so part of the posterior may be "
+        f"{count:,} of {total:,} {what}, so part of the posterior may be "
         f"missing. {smaller_steps} tighter priors, above all to group SDs, or simplify the model."
     )
     return _judge("Divergences", count, limits.divergences, count > limits.divergences, "failed", advice)

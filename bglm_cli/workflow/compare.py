@@ -31,7 +31,6 @@ from bglm_cli.analysis.comparison.moment_matching import mend_scores
 from bglm_cli.analysis.comparison.predictive import Pointwise, PredictiveComparison, compare_predictions
 from bglm_cli.analysis.comparison.result import ByMethod, Comparison, join_comparisons
 from bglm_cli.analysis.comparison.scores import Scores, Scoring, over_imputations, score_fit, score_jointly
-from bglm_cli.analysis.importance import pareto_k_limit
 from bglm_cli.analysis.predict.request import Request
 from bglm_cli.analysis.result import Result
 from bglm_cli.analysis.summary.diagnostics import sampling_problems
@@ -40,6 +39,7 @@ from bglm_cli.errors import InputError, Where, listing
 from bglm_cli.model.model import Model
 from bglm_cli.model.series import Given
 from bglm_cli.posterior.fit import Stage
+from bglm_cli.posterior.importance import pareto_k_limit
 from bglm_cli.posterior.prediction import leave_one_out_given
 from bglm_cli.spec.schema import SamplerSpec
 from bglm_cli.workflow.fitted import FittedModel, Inputs, Runner

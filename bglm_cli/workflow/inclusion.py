@@ -15,13 +15,13 @@ from bglm_cli.analysis.comparison.moment_matching import mend_scores
 from bglm_cli.analysis.comparison.predictive import stacking_weights
 from bglm_cli.analysis.comparison.scores import score_fit
 from bglm_cli.analysis.effects.plan import check_effects
-from bglm_cli.analysis.importance import pareto_k_limit
 from bglm_cli.analysis.predict.request import Query, make_query
 from bglm_cli.analysis.summary.diagnostics import sampling_problems
 from bglm_cli.errors import InputError, Where, listing
 from bglm_cli.posterior.bridge import log_marginal_likelihood
 from bglm_cli.posterior.estimate import Estimate, Unreliable
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.importance import pareto_k_limit
 from bglm_cli.posterior.prediction import leave_one_out_given
 from bglm_cli.posterior.record import fit_arrays, fit_record, open_fit
 from bglm_cli.report.presentation import check_presentation

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
-from bglm_cli.analysis.importance import pareto_k_limit, smooth_ratios
+from bglm_cli.posterior.importance import pareto_k_limit, smooth_ratios
 
 SHARES = (np.arange(4000) + 0.5) / 4000
 NORMAL = ndtri(SHARES)

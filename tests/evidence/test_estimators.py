@@ -6,10 +6,10 @@ from scipy import integrate, stats
 
 from bglm_cli.analysis.comparison.predictive import pseudo_bma_weights, stacking_weights
 from bglm_cli.analysis.hypotheses.prior_sums import log_density_of_sums
-from bglm_cli.analysis.importance import reweighted_mean
 from bglm_cli.analysis.sensitivity import power
 from bglm_cli.posterior.bridge import bridge
 from bglm_cli.posterior.estimate import Unreliable
+from bglm_cli.posterior.importance import reweighted_mean
 from bglm_cli.priors.distributions import read_prior
 
 

@@ -11,12 +11,12 @@ from scipy.special import logsumexp
 
 from bglm_cli.analysis.comparison.folds import Fold
 from bglm_cli.analysis.comparison.scores import Scores, numeric_responses, prediction_key
-from bglm_cli.analysis.importance import pareto_k_limit, smooth_ratios
 from bglm_cli.analysis.summary.diagnostics import sampling_problems
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, Where
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Refit
+from bglm_cli.posterior.importance import pareto_k_limit, smooth_ratios
 from bglm_cli.posterior.prediction import row_blocks
 
 _FIRST_STREAM = 500_000

@@ -19,13 +19,13 @@ from scipy.special import logsumexp, softmax
 from bglm_cli.analysis.comparison.folds import restricted_to
 from bglm_cli.analysis.comparison.matching import ComparedModel, has_several_modes
 from bglm_cli.analysis.comparison.scores import Scores, numeric_responses, over_imputations, prediction_key
-from bglm_cli.analysis.importance import pareto_k_limit, smooth_ratios
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
 from bglm_cli.model.propriety import check_propriety
 from bglm_cli.model.series import Given
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.importance import pareto_k_limit, smooth_ratios
 from bglm_cli.posterior.prediction import Block, leave_one_out_given, row_blocks, spaced_draws
 from bglm_cli.program.modes import misses_a_mode
 from bglm_cli.program.program import Program

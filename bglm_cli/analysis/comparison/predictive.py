@@ -14,11 +14,11 @@ from scipy.special import softmax
 
 from bglm_cli.analysis.comparison.matching import ComparedModel
 from bglm_cli.analysis.comparison.scores import Scores, numeric_responses, prediction_key
-from bglm_cli.analysis.importance import pareto_k_limit
 from bglm_cli.analysis.result import Result, record
 from bglm_cli.analysis.summary.r_squared import bayes_r2
 from bglm_cli.arrays import Array
 from bglm_cli.errors import numbered
+from bglm_cli.posterior.importance import pareto_k_limit
 
 SMALL_DIFFERENCE = 4.0  # in elpd; below it the standard error is unreliable and the gap of no account
 _FEW_UNITS, _MANY_MODELS, _WAIC_LIMIT = 100, 10, 0.4

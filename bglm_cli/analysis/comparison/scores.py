@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from bglm_cli.analysis.importance import smooth_ratios
 from bglm_cli.analysis.summary.r_squared import has_r2
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
@@ -17,6 +16,7 @@ from bglm_cli.model.series import Given
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.posterior.estimate import log_mean_exp
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.importance import smooth_ratios
 from bglm_cli.posterior.prediction import Block, row_blocks
 from bglm_cli.terms.columns import GIVEN
 from bglm_cli.terms.parameters import State

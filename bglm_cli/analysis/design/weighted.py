@@ -11,11 +11,11 @@ from math import lgamma, log, pi
 import numpy as np
 
 from bglm_cli.analysis.hypotheses.point import Baseline
-from bglm_cli.analysis.importance import smooth_ratios, weights_are_sound
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.estimate import Estimate
 from bglm_cli.posterior.fit import STATISTICS, Draws, Fit, Transitions
+from bglm_cli.posterior.importance import resample, smooth_ratios, weights_are_sound
 from bglm_cli.program.modes import find_modes
 from bglm_cli.program.program import Program
 from bglm_cli.spec.schema import SamplerSpec
@@ -89,10 +89,7 @@ def _resampled(
 ) -> Fit:
     """Systematic resampling. Copies stay side by side, so Monte Carlo errors see them as autocorrelation."""
     model, shape = program.model, (_CHAINS, len(z) // _CHAINS)
-    chosen = np.minimum(
-        np.cumsum(weights).searchsorted((rng.random() + np.arange(len(z))) / len(z)), len(z) - 1
-    )
-    states = [state for _, state in program.states(z[chosen], rng)]
+    states = [state for _, state in program.states(z[resample(weights, rng)], rng)]
     draws = Draws(
         np.vstack([each.values for each in states]).reshape(*shape, -1),
         np.vstack([each.effects for each in states]).T.reshape(model.n_effects, *shape),

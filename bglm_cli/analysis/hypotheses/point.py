@@ -14,7 +14,6 @@ import numpy as np
 
 from bglm_cli.analysis.hypotheses.conditional import Ordinates, conditional_densities
 from bglm_cli.analysis.hypotheses.null import NoBayesFactor, Null
-from bglm_cli.analysis.importance import LARGEST_ERROR, importance_evidence, reweighted_mean
 from bglm_cli.analysis.summary.diagnostics import sampling_problems
 from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError
@@ -22,6 +21,7 @@ from bglm_cli.model.model import Model
 from bglm_cli.posterior.bridge import ERROR_LIMIT, log_marginal_likelihood
 from bglm_cli.posterior.estimate import Estimate, Unreliable
 from bglm_cli.posterior.fit import Fit, Refit
+from bglm_cli.posterior.importance import LARGEST_ERROR, importance_evidence, reweighted_mean
 from bglm_cli.posterior.prediction import row_blocks
 from bglm_cli.priors.distributions import widened
 from bglm_cli.program.modes import find_modes, is_log_concave

@@ -9,12 +9,12 @@ import numpy as np
 from scipy import special
 
 from bglm_cli.analysis.comparison.moment_matching import mended_rows
-from bglm_cli.analysis.importance import pareto_k_limit, smooth_ratios
 from bglm_cli.analysis.ppcheck.probes import Numbers, coverage_row
 from bglm_cli.analysis.ppcheck.replicates import Observations
 from bglm_cli.arrays import Array
 from bglm_cli.families.outcome import INTERVAL, LEFT, OBSERVED, RIGHT
 from bglm_cli.model.submodel import Submodel
+from bglm_cli.posterior.importance import pareto_k_limit, smooth_ratios
 from bglm_cli.posterior.prediction import Block, leave_one_out_given, row_blocks, spaced_draws
 
 _KEPT_DRAWS, _KEPT_CELLS = 400, 10_000_000

@@ -12,7 +12,6 @@ from scipy import special
 
 from bglm_cli.analysis.comparison.matching import has_several_modes
 from bglm_cli.analysis.comparison.moment_matching import mended_rows
-from bglm_cli.analysis.importance import pareto_k_limit, smooth_ratios
 from bglm_cli.analysis.ppcheck.loo_pit import randomised_pit
 from bglm_cli.analysis.predict.request import Request, make_query
 from bglm_cli.analysis.predict.result import NamedArrays, PredictionSummary, Predictor
@@ -23,6 +22,7 @@ from bglm_cli.errors import InputError, listing, numbered
 from bglm_cli.model.model import Model
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.importance import pareto_k_limit, smooth_ratios
 from bglm_cli.posterior.prediction import Block, leave_one_out_given, row_blocks
 
 _EXTREME = 1e-15  # a distribution function this near 0 or 1 has no digits left: 7.9 on the normal scale

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import xlogy
 
-from bglm_cli.analysis.importance import smooth_ratios, weights_are_sound
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.posterior.importance import smooth_ratios, weights_are_sound
 from bglm_cli.posterior.prediction import row_blocks
 from bglm_cli.program.evaluation import collapse
 

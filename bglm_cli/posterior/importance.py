@@ -111,6 +111,12 @@ def weights_are_sound(smoothed: Smoothed, limit: float = 0.7) -> Array:
     return is_even | (smoothed.pareto_k <= min(limit, pareto_k_limit(count)))
 
 
+def resample(weights: Array, rng: np.random.Generator) -> Array:
+    """As many indices as weights, by systematic resampling (Kitagawa, 1996). Copies stand side by side."""
+    count = len(weights)
+    return np.minimum(np.cumsum(weights).searchsorted((rng.random() + np.arange(count)) / count), count - 1)
+
+
 def reweighted_mean(log_ratios: Array, chains: int, tolerance: float = LARGEST_ERROR) -> Estimate | None:
     """The log of the mean of (S,) ratios, or None if their tail or their error forbids trusting it."""
     smoothed = smooth_ratios(log_ratios)

@@ -57,7 +57,7 @@ modes: $(INSTALLED) ## fit random multimodal problems, and hold the answers to q
 verify: $(INSTALLED) ## verify every spec of the gallery, or of SPECS=folder; CASE=name verifies one
 	$(BIN)/python -m benchmarks.verify $(SPECS) $(CASE)
 
-bench: $(INSTALLED) ## time bglm beside brms, rstanarm and Bambi; CASE=name runs one case
+bench: $(INSTALLED) ## time bglm beside its peers; CASE=name runs one case, or one set such as held-out
 	$(BIN)/python -m benchmarks.run $(BENCH_OPTIONS) $(CASE)
 	$(if $(CASE)$(BENCH_OPTIONS),,$(BIN)/python -m benchmarks.power)
 	$(if $(CASE)$(BENCH_OPTIONS),,$(BIN)/python -m benchmarks.selection)

@@ -110,9 +110,6 @@ _CASES = (
         peers_analyse=False,
     ),
     Case("groups", "Gaussian, 30,000 groups", "groups", ("y ~ x + (1 | g)",), focus="x", peers_analyse=False),
-)
-# Real tables of other kinds, as a guard against tuning to the cases above.
-FURTHER = (
     Case(
         "epilepsy",
         "epilepsy, Poisson with an effect for each row",
@@ -164,7 +161,7 @@ def _disease_map(size: str) -> Case:
     return Case(name, "a disease map (BYM2)", name, (own,), "poisson", peers=(), for_brms=for_brms)
 
 
-STRUCTURED: tuple[Case, ...] = (
+_STRUCTURED: tuple[Case, ...] = (
     *map(_disease_map, ("small", "large")),
     *_pair(
         "nonlinear",
@@ -255,7 +252,7 @@ SETS: dict[str, tuple[Case, ...]] = {
     "held-out": tuple(map(_published, pool.HELD_OUT)),
     "tuning": tuple(map(_published, pool.TUNING)),
     "hard": (*map(_published, pool.ONCE_SLOW), _NOISY, _MISSING),
-    "structured": STRUCTURED,
-    "common": (*_CASES, *FURTHER),
+    "structured": _STRUCTURED,
+    "common": _CASES,
 }
 CASES = {case.name: case for cases in SETS.values() for case in cases}

@@ -13,6 +13,8 @@ Record = Mapping[str, Any]
 # The estimator's ceiling, S log10 S: no capped run could have had more.
 MOST_EFFECTIVE_DRAWS = 4000 * math.log10(4000)
 AGREEING_ERRORS = 4.5
+OUTRUN = 2  # times brms's time; another peer is stopped there, and is not counted
+_SOUND_RHAT, _SOUND_DIVERGENCES = 1.05, 40  # of 4,000 draws
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,22 @@ class Ratio:
 
     value: float
     at_least: bool  # the best peer was stopped at the cap
+
+
+def is_sound(record: Record) -> bool:
+    """Whether a run mixed well enough for its posterior to be held against another."""
+    return "rhat" in record and record["rhat"] <= _SOUND_RHAT and record["divergences"] <= _SOUND_DIVERGENCES
+
+
+def rivals(peers: Mapping[str, Record]) -> list[Record]:
+    """The peers that count: all, sound or not, but those that were stopped far behind brms."""
+    brms = peers.get("brms", {}).get("warm", {})
+    behind = OUTRUN * brms["seconds"] if brms.get("outcome") == FINISHED else math.inf
+    return [
+        peer
+        for peer in peers.values()
+        if peer["warm"]["outcome"] != CAPPED or peer["warm"]["seconds"] < behind
+    ]
 
 
 def time_ratio(ours: Record, peers: Iterable[Record]) -> Ratio | None:

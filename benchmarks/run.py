@@ -13,21 +13,22 @@ import click
 import psutil
 
 from benchmarks.analyses import measure_analyses
-from benchmarks.cases import CASES, Case
+from benchmarks.cases import CASES, SETS, Case
 from benchmarks.datasets import is_simulated, table_path
 from benchmarks.fits import TOOLS, measure_fit, prime
 from benchmarks.places import PAGE, RESULTS, WORK
-from benchmarks.ratios import agreement
-from benchmarks.tables import Results, render
-from benchmarks.timing import FAILED, OUT_OF_MEMORY
+from benchmarks.ratios import OUTRUN, agreement, is_sound
+from benchmarks.tables import Results, render, render_details
+from benchmarks.timing import FAILED, FINISHED, OUT_OF_MEMORY
 from benchmarks.tools import CORES
 from bglm_cli.engine.build import set_up
 
 _START, _END = "<!-- results: written by make bench -->", "<!-- end of results -->"
+_LEAST_CAP = 10.0
 
 
 @click.command()
-@click.argument("cases", nargs=-1, type=click.Choice(list(CASES)), metavar="[CASE]...")
+@click.argument("cases", nargs=-1, type=click.Choice([*SETS, *CASES]), metavar="[CASE or SET]...")
 @click.option("--tool", "tools", multiple=True, type=click.Choice(TOOLS), help="Run only this tool.")
 @click.option("--cap", default=600.0, show_default=True, help="Seconds after which a run is stopped.")
 @click.option("--repeats", default=3, show_default=True, help="Runs of whatever takes under 20 s.")
@@ -38,20 +39,23 @@ _START, _END = "<!-- results: written by make bench -->", "<!-- end of results -
 def main(
     cases: tuple[str, ...], tools: tuple[str, ...], publish: bool, tables_only: bool, **how: Any
 ) -> None:
-    """Time bglm beside brms, rstanarm and Bambi on these cases, or on all."""
+    """Time bglm beside its peers on these cases or sets of cases, or on all."""
     if not tables_only:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
         set_up()
-        for case in map(CASES.__getitem__, cases or CASES):
+        for case in (case for name in cases or CASES for case in SETS.get(name) or [CASES[name]]):
+            cap = how["cap"]
             for tool in tools or TOOLS:
                 if tool in case.tools:
-                    prime(tool, case, how["cap"])
-                    _measure(tool, case, **how)
+                    prime(tool, case, cap)
+                    warm = _measure(tool, case, **how | {"cap": cap})["warm"]
+                    if tool == "brms" and warm["outcome"] == FINISHED:
+                        cap = min(cap, max(_LEAST_CAP, OUTRUN * warm["seconds"]))
     results = _saved()
     if not results:
         sys.exit("There is no result of bglm's to compare with.")
     tables = render(results)
-    click.echo(tables)
+    click.echo(f"{tables}\n\n{render_details(results)}")
     if publish or len(results) == len(CASES):
         before, _, rest = PAGE.read_text().partition(_START)
         PAGE.write_text(f"{before}{_START}\n\n{tables}\n\n{_END}{rest.partition(_END)[2]}")
@@ -59,7 +63,7 @@ def main(
         sys.exit("\n".join(faults))
 
 
-def _measure(tool: str, case: Case, cap: float, repeats: int, cold: bool, analyses: bool) -> None:
+def _measure(tool: str, case: Case, cap: float, repeats: int, cold: bool, analyses: bool) -> dict[str, Any]:
     click.echo(f"{case.name}, {tool}: ", nl=False, err=True)
     record = measure_fit(tool, case, cap, repeats, cold)
     click.echo(f"{record['warm']['outcome']}, {record['warm']['seconds']:.1f} s", err=True)
@@ -73,6 +77,7 @@ def _measure(tool: str, case: Case, cap: float, repeats: int, cold: bool, analys
     }
     (RESULTS / case.name).mkdir(parents=True, exist_ok=True)
     (RESULTS / case.name / f"{tool}.json").write_text(json.dumps(record, indent=1))
+    return record
 
 
 def _machine() -> str:
@@ -103,8 +108,8 @@ def _faults(results: Results) -> list[str]:
             fatal = (FAILED, OUT_OF_MEMORY) if tool == "bglm" else (FAILED,)
             if record.get("analyses") == {} or any(timing.get("outcome") in fatal for timing in timings):
                 faults.append(f"{tool} failed on {name}: see the logs in {WORK / 'runs' / name}")
-        both = [tools.get(tool, {}) for tool in ("bglm", "brms")]
-        if all("parameters" in record for record in both) and not agreement(*both).holds:
+        ours, brms = tools["bglm"], tools.get("brms", {})
+        if "parameters" in ours and is_sound(brms) and not agreement(ours, brms).holds:
             faults.append(f"bglm and brms disagree on {name}")
     return faults
 

@@ -3,14 +3,19 @@ import sys
 
 import pytest
 
-from benchmarks.ratios import Ratio, agreement, geometric_mean, rate_ratio, time_ratio
-from benchmarks.tables import render
+from benchmarks.cases import CASES, SETS
+from benchmarks.ratios import Ratio, agreement, geometric_mean, rate_ratio, rivals, time_ratio
+from benchmarks.tables import render, render_details
 from benchmarks.timing import timed
 
 
 def record(seconds, outcome="finished", **found):
     origin = {"rows": 150, "simulated": False, "machine": "a machine", "when": "today"}
     return {"warm": {"outcome": outcome, "seconds": seconds, "megabytes": 1}, **origin, **found}
+
+
+def sampled(seconds, ess, rhat=1.0):
+    return record(seconds, ess=ess, rhat=rhat, divergences=0)
 
 
 def posterior(mean, sd=1.0, name="b_x"):
@@ -25,9 +30,29 @@ def test_the_best_peer_may_differ_between_time_and_rate():
 
 
 def test_a_capped_peer_gives_bounds_that_favour_it():
-    tables = render({"iris": {"bglm": record(2, ess=4000), "brms": record(600, "capped")}})
-    assert "| 2.0 (4,000) | > 600 | not run | not run | > 300 | > 83.3 |" in tables
-    assert "not checked" in tables
+    results = {"swiss": {"bglm": sampled(2, 4000), "brms": record(600, "capped")}}
+    assert "| 2.0 (4,000) | > 600 | > 300 | > 83.3 |" in render(results)
+    assert "not checked" in render_details(results)
+
+
+def test_a_peer_that_was_stopped_far_behind_brms_is_not_counted():
+    brms, stopped = sampled(10, 1000), record(20, "capped")
+    assert rivals({"brms": brms, "rstanarm": stopped}) == [brms]
+    assert stopped in rivals({"brms": sampled(15, 1000), "rstanarm": stopped})
+
+
+def test_maximum_likelihood_has_its_own_ratio_and_an_unsound_peer_is_marked_but_counted():
+    peers = {"brms": sampled(3, 10, rhat=1.5), "lme4": record(1), "glmmtmb": record(4)}
+    tables = render({"oats": {"bglm": sampled(2, 4000), **peers}})
+    assert "| 0 of 1 | 1.5 (1.5) | 600 (600) | 0.50 (0.50) |" in tables
+    assert "| 3.0 (10) † |" in tables
+
+
+def test_one_model_of_each_pair_is_held_out():
+    held_out, tuning = ({case.title for case in SETS[name]} for name in ("held-out", "tuning"))
+    assert held_out == tuning
+    assert len(SETS["held-out"]) == len(SETS["tuning"]) == len(tuning) >= 30
+    assert sum(map(len, SETS.values())) == len(CASES)  # no name is used twice
 
 
 def test_no_ratio_is_claimed_when_bglm_did_not_finish():

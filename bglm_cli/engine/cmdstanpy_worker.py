@@ -25,12 +25,30 @@ def _log_prob(model: Any, options: dict[str, Any]) -> dict[str, Any]:
     return {"table": model.log_prob(**options).to_numpy(dtype=np.float64)}
 
 
+def _laplace(model: Any, options: dict[str, Any]) -> dict[str, Any]:
+    search = {key: options.pop(key) for key in ("inits", "iter")}
+    shared = {**options, "jacobian": True, "output_dir": ".", "show_console": True}
+    # Output files are named by the time, and the two runs may start within a second.
+    mode = model.optimize(**shared, **search, require_converged=False, time_fmt="mode")
+    fit = model.laplace_sample(**shared, mode=mode, draws=1, save_diagnostics=True)
+    # Not the draw, which CmdStan fails to write if the density rejects it.
+    found = json.loads(Path(fit.diagnostic_file).read_bytes())
+    hessian = np.array(found["Hessian"], dtype=float)
+    return {"z": mode.stan_variable("z"), "lp__": float(found["lp_mode"]), "hessian": hessian}
+
+
+def _pathfinder(model: Any, options: dict[str, Any]) -> dict[str, Any]:
+    fit = model.pathfinder(**options, output_dir=".", show_console=True)
+    return {"z": fit.stan_variable("z"), **fit.method_variables()}
+
+
 def _main() -> None:
     from cmdstanpy import CmdStanModel
 
     os.chdir(sys.argv[1])
     request = json.loads(Path("request.json").read_bytes())
-    method = {"sample": _sample, "log_prob": _log_prob}[request["method"]]
+    methods = {"sample": _sample, "log_prob": _log_prob, "laplace": _laplace, "pathfinder": _pathfinder}
+    method = methods[request["method"]]
     try:
         np.savez("answer.npz", **method(CmdStanModel(exe_file=request["executable"]), request["options"]))
     except (RuntimeError, ValueError, OSError) as error:

@@ -1,4 +1,4 @@
-"""Sample or evaluate any Stan program through cmdstanpy, with the executable from bglm's build cache."""
+"""Sample, approximate or evaluate any Stan program through cmdstanpy, with the executable from bglm's build cache."""
 
 import re
 import shutil
@@ -28,6 +28,8 @@ _ITERATION = re.compile(rb"Chain \[(\d+)\] Iteration: +(\d+)")
 _CMDSTANPY_MARKS = re.compile(r"^Chain \[\d+\] |^[\d:]+ - cmdstanpy - .*\n", re.MULTILINE)
 _DIGITS = 17  # enough to bring back every double exactly
 _REPORTS = 25  # of progress, in a chain
+_ELBO_DRAWS = 25  # at each of Pathfinder's iterations
+_MOST_ITERATIONS = 200  # of L-BFGS; a posterior that needs more is far from normal
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,14 @@ def sample_program(
     return StanDraws(variables, log_density, statistics, inverse_metrics)
 
 
+def _stan_seed(*identity: int) -> int:
+    return int.from_bytes(seed_bytes(*identity)[:4]) >> 1
+
+
 def _sampling_options(settings: Settings) -> dict[str, Any]:
     return {
         "chains": settings.chains,
-        "seed": int.from_bytes(seed_bytes(settings.seed, *settings.stream)[:4]) >> 1,
+        "seed": _stan_seed(settings.seed, *settings.stream),
         "iter_warmup": settings.warmup,
         "iter_sampling": settings.draws * settings.thin,
         "thin": settings.thin,
@@ -152,6 +158,50 @@ def log_prob(
     if len(table) != len(next(iter(points.values()))):  # CmdStan does not report a failed last write
         raise disk_full(scratch_folder(), SCRATCH_REMEDY)
     return table[:, 0], table[:, 1:]
+
+
+def laplace_mode(code: str, data: Mapping[str, Any], start: Array) -> tuple[Array, float, Array]:
+    """The mode of a program over `z`, its log density as NUTS has it, and the (D, D) Hessian there.
+
+    The Hessian takes 2 D gradients. CmdStan's own draws from it are of no use: it does not check that the
+    Hessian is negative definite, and without that its `log_q__` is not their density.
+    """
+    files = {DATA_FILE: stan_json(data), "init.json": stan_json({"z": start})}
+    options = {"inits": "init.json", "iter": _MOST_ITERATIONS, "seed": 1}
+    found = _Request("laplace", options, files, "The Laplace approximation").run_alone(code)
+    return found["z"].reshape(-1), float(found["lp__"]), found["hessian"]
+
+
+@dataclass(frozen=True)
+class PathfinderDraws:
+    """Independent draws from the normal that one path of Pathfinder chose (Zhang et al., 2022)."""
+
+    z: Array  # (S, D)
+    log_q: Array  # (S,) that normal's log density
+    # Those by whose ELBO it was chosen, which flatter it and so are kept apart.
+    trial_z: Array
+    trial_log_p: Array  # up to a constant, since Pathfinder keeps terms that NUTS drops
+
+
+def pathfinder_draws(
+    code: str, data: Mapping[str, Any], start: Array, count: int, seed: Sequence[int]
+) -> PathfinderDraws:
+    """Of a program over `z`. With a single path, CmdStan neither weights its draws nor resamples them."""
+    files = {DATA_FILE: stan_json(data), "init.json": stan_json({"z": start})}
+    options = {
+        "inits": "init.json",
+        "seed": _stan_seed(*seed),
+        "num_paths": 1,
+        "draws": _ELBO_DRAWS + count,
+        "num_elbo_draws": _ELBO_DRAWS,
+        "max_lbfgs_iters": _MOST_ITERATIONS,
+        "calculate_lp": False,
+    }
+    found = _Request("pathfinder", options, files, "Pathfinder").run_alone(code)
+    z, trial = found["z"].reshape(-1, len(start)), slice(_ELBO_DRAWS)
+    if len(z) != _ELBO_DRAWS + count:  # CmdStan does not report a failed last write
+        raise disk_full(scratch_folder(), SCRATCH_REMEDY)
+    return PathfinderDraws(z[trial.stop :], found["lp_approx__"][trial.stop :], z[trial], found["lp__"][trial])
 
 
 def _stan_csv(points: Mapping[str, Any]) -> bytes:

@@ -52,8 +52,7 @@ def inference_data(variables: Iterable["ExportedVariable"]) -> Any:
     """The installed ArviZ's container: an `InferenceData` in 0.x, and an `xarray.DataTree` in 1.x."""
     import xarray as xr
 
-    from bglm_cli.analysis.export import GROUP_ATTRIBUTES
-
+    attributes = {}
     groups: dict[str, dict[str, xr.DataArray]] = {}
     for variable in (each.with_legal_names() for each in variables):
         axes = {name: np.array(labels) for name, labels in variable.axes.items()}
@@ -61,7 +60,8 @@ def inference_data(variables: Iterable["ExportedVariable"]) -> Any:
         for index, piece in variable.pieces:
             values[index] = piece
         groups.setdefault(variable.group, {})[variable.name] = xr.DataArray(values, axes, tuple(axes))
-    datasets: Any = {name: xr.Dataset(arrays, attrs=GROUP_ATTRIBUTES) for name, arrays in groups.items()}
+        attributes[variable.group] = dict(variable.attributes)
+    datasets: Any = {name: xr.Dataset(arrays, attrs=attributes[name]) for name, arrays in groups.items()}
     arviz = _arviz()
     is_old = arviz.__version__.startswith("0.")
     return arviz.InferenceData(**datasets) if is_old else xr.DataTree.from_dict(datasets)

@@ -1,7 +1,7 @@
 """A fit's draws, laid out as R's posterior package and ArviZ expect them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,6 @@ from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.version import __version__
 
 TABLE_CELLS = 10_000_000
-GROUP_ATTRIBUTES = {"inference_library": "bglm", "inference_library_version": __version__}
 _SAMPLE_STATS = {
     "lp": ("lp", float),
     "divergent": ("diverging", bool),
@@ -38,6 +37,7 @@ class ExportedVariable:
     axes: Mapping[str, Sequence[Any] | Array]  # the coordinates of each dimension
     pieces: Iterable[VariablePiece]
     dtype: type = float
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # of its group
 
     def with_legal_names(self) -> "ExportedVariable":
         """A slash would be read as a path, so it becomes a division sign. No name may be an axis's."""
@@ -53,7 +53,7 @@ def draw_tables(fit: Fit) -> Iterator[TableColumns]:
     for first in range(0, len(state), size):
         own = state.take(slice(first, first + size))
         draw = first + np.arange(len(own))
-        columns = {".chain": draw // fit.n_draws + 1, ".iteration": draw % fit.n_draws + 1, ".draw": draw + 1}
+        columns = fit.draw_labels(draw)
         if fit.is_pooled:
             columns[".mode"] = fit.mode_of_draw.ravel()[draw] + 1
         columns |= {name: quantity.evaluate(own.values) for name, quantity in fit.quantities.items()}
@@ -68,6 +68,14 @@ def pointwise_bytes(fit: Fit) -> int:
 
 def netcdf_variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[ExportedVariable]:
     """The groups of ArviZ's InferenceData. `copies` has the fit to each imputed copy of the data."""
+    attributes: dict[str, Any] = {"inference_library": "bglm", "inference_library_version": __version__}
+    if fit.approximations:
+        attributes |= {"approximate": 1, "algorithm": fit.algorithm}  # netCDF has no logical type
+        attributes["pareto_k"] = max(own.pareto_k for own in fit.approximations)
+    return (replace(variable, attributes=attributes) for variable in _variables(fit, copies))
+
+
+def _variables(fit: Fit, copies: Sequence[Fit]) -> Iterator[ExportedVariable]:
     model, group = fit.model, fit.stage
     draws = {"chain": np.arange(fit.n_chains), "draw": np.arange(fit.n_draws)}
     for name in fit.names:

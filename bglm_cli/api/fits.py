@@ -16,13 +16,14 @@ from bglm_cli.api.results import PAINTING, ByRow, Estimates, Predictions, Report
 from bglm_cli.data.files.typed import frame_to_arrow
 from bglm_cli.data.prepare import FRAME, with_frames
 from bglm_cli.errors import InputError, Where, suggest
+from bglm_cli.report.approximate import figures_like
 from bglm_cli.report.finding import Figure, Finding, ReportPart
 from bglm_cli.report.labels import Labels
 from bglm_cli.report.presentation import presented, styled
 from bglm_cli.spec.data import DataSpec
 from bglm_cli.spec.effects import Contrast, Quantity
 from bglm_cli.spec.load import load_spec, spec_from_mapping, with_sections
-from bglm_cli.spec.schema import Spec
+from bglm_cli.spec.schema import Algorithm, Spec
 from bglm_cli.store.folder import saved_fits as fits_in
 from bglm_cli.store.results import read_result
 from bglm_cli.workflow import analyses, saved_fits
@@ -156,6 +157,11 @@ class Fit(_Declared):
     def passed(self) -> bool:
         """Whether the chains passed every check of convergence."""
         return not self.failures
+
+    @property
+    def approximate(self) -> bool:
+        """Whether the draws are from `laplace` or `pathfinder`. The checks are then of their weights."""
+        return bool(self._fitted.fit.approximations)
 
     @property
     def failures(self) -> tuple[str, ...]:
@@ -463,6 +469,7 @@ def fit(
     priors: Keywords | None = None,
     name: str | None = None,
     sampler: Keywords | None = None,
+    algorithm: Algorithm | None = None,
     draws: int | None = None,
     chains: int | None = None,
     seed: int | None = None,
@@ -474,12 +481,14 @@ def fit(
 
     `spec` is a YAML file or a dict. Every key of a spec is also a keyword, which is laid over `spec`.
     `data` is a pandas or Polars DataFrame or a file; a list of them for imputed copies; or the spec's `data`
-    section, whose `path` may be any of those. `draws`, `chains` and `seed` set those keys of `sampler`.
-    `prior` draws from the prior instead. `cores` limits this fit and its analyses, and changes no number.
+    section, whose `path` may be any of those. `algorithm`, `draws`, `chains` and `seed` set those keys of
+    `sampler`. `prior` draws from the prior instead. `cores` limits this fit and its analyses, and changes no
+    number.
 
     A wrong spec or table raises `InputError`. A failed check gives a `CheckFailedWarning`.
     """
     keys |= {"sampler.draws": draws, "sampler.chains": chains, "sampler.seed": seed}
+    keys |= _given(**{"sampler.algorithm": algorithm})
     model = Model(
         spec,
         data=data,
@@ -594,8 +603,8 @@ def side_by_side(*fits: Fit, names: Sequence[str] | None = None, digits: int | N
 
 def _more_figures(
     figures: Callable[[Any], Iterable[Figure]], found: Finding, model: "BuiltModel"
-) -> Callable[[], list[Figure]]:
-    return partial(styled, partial(figures, found.result), model)
+) -> Callable[[], Iterable[Figure]]:
+    return figures_like(found, partial(styled, partial(figures, found.result), model))
 
 
 def _named(fits: list[FittedModel], names: Sequence[str] | None) -> list[FittedModel]:

@@ -28,6 +28,7 @@ _IN_PYTHON = {
     r"`bglm compare`": r"`bglm.compare`",
     r"`bglm (hypothesis|effects|predict|ppcheck|sensitivity|verify)`": r"`fit.\1`",
     r"--(method|type) (loo|waic|kfold|lfo|bridge|expected|linear|new)\b": r'\1="\2"',
+    r"--algorithm (\w+)": r'algorithm="\1"',
     r"--new-levels draw\b": 'new_levels="draw"',
     r"--no-moment-match\b": "moment_match=False",
     r"--common-rows\b": "common_rows=True",

@@ -15,6 +15,7 @@ import pandas as pd
 from bglm_cli.analysis.result import record
 from bglm_cli.api.process import in_python, require_count, working
 from bglm_cli.errors import InputError, suggest
+from bglm_cli.report.approximate import marked
 from bglm_cli.report.finding import Figure, Finding
 from bglm_cli.report.formats import json_bytes
 from bglm_cli.report.presentation import restyled
@@ -55,8 +56,12 @@ class Result(Generic[T]):
     @property
     def table(self) -> pd.DataFrame:
         """The main table, with the columns of the command's CSV file."""
-        result = self._finding.result
-        return pd.DataFrame(result.records()) if result else next(iter(self.tables.values()), pd.DataFrame())
+        if result := self._finding.result:
+            return self._marked(pd.DataFrame(result.records()))
+        return next(iter(self.tables.values()), pd.DataFrame())
+
+    def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame(marked(dict(table)), table.index) if self._finding.is_approximate else table
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -197,7 +202,7 @@ class Estimates(Result[Named]):
         from bglm_cli.report.draw_files import named_draw_tables
 
         with working():
-            tables = named_draw_tables(self.value.named_draws(), self._fits[0].fit.n_draws)
+            tables = named_draw_tables(self.value.named_draws(), self._fits[0].fit)
             parts = [
                 pd.DataFrame(dict(labels)).iloc[picks].assign(**lines) for labels, picks, lines in tables
             ]
@@ -213,7 +218,7 @@ class ByRow(Result[OfRows]):
     def table(self) -> pd.DataFrame:
         """The input's columns and the summaries. Rows of a pandas DataFrame keep their index."""
         table = self._as_given(self.value.columns)
-        return table.drop(columns=[name for name in table.index.names if name in table])
+        return self._marked(table.drop(columns=[name for name in table.index.names if name in table]))
 
     def _as_given(self, columns: Mapping[str, Any]) -> pd.DataFrame:
         """A CSV file repeats the input's cells as text. Here they get their types back."""

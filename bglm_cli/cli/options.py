@@ -90,6 +90,11 @@ def each_option(action: str) -> Callable[[Callback], Callback]:
 _FIT_OPTIONS = (
     click.option("--out", type=PATH, metavar="DIR", help="Results go to DIR/NAME/ (results)."),
     click.option("--name", metavar="NAME", help="The model's folder (the spec's name)."),
+    click.option(
+        "--algorithm",
+        type=click.Choice(["nuts", "laplace", "pathfinder"]),
+        help="NUTS, or a quick approximation (nuts).",
+    ),
     click.option("--draws", type=POSITIVE, metavar="N", help="Draws per chain."),
     click.option("--chains", type=POSITIVE, metavar="N", help="The number of chains."),
     click.option(

@@ -1,4 +1,4 @@
-"""Sample, approximate or evaluate any Stan program through cmdstanpy, with the executable from bglm's build cache."""
+"""Sample, approximate or evaluate any Stan program through cmdstanpy, with a cached executable."""
 
 import re
 import shutil
@@ -201,7 +201,9 @@ def pathfinder_draws(
     z, trial = found["z"].reshape(-1, len(start)), slice(_ELBO_DRAWS)
     if len(z) != _ELBO_DRAWS + count:  # CmdStan does not report a failed last write
         raise disk_full(scratch_folder(), SCRATCH_REMEDY)
-    return PathfinderDraws(z[trial.stop :], found["lp_approx__"][trial.stop :], z[trial], found["lp__"][trial])
+    return PathfinderDraws(
+        z[trial.stop :], found["lp_approx__"][trial.stop :], z[trial], found["lp__"][trial]
+    )
 
 
 def _stan_csv(points: Mapping[str, Any]) -> bytes:

@@ -49,7 +49,7 @@ def approximate(
         _refuse(
             model,
             f"{count:,} draws in {program.geometry.size:,} dimensions are too many to approximate: the "
-            f"limit is {MOST_PROPOSED:,} numbers, and importance sampling seldom works in so many dimensions.",
+            f"limit is {MOST_PROPOSED:,} numbers, and importance sampling seldom works in so many.",
         )
     rng = np.random.default_rng(seed)
     if sampler.algorithm == "laplace":

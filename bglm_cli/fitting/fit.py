@@ -6,10 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from bglm_cli.engine.settings import Resources
+from bglm_cli.errors import InputError
+from bglm_cli.fitting.approximations import approximate
 from bglm_cli.fitting.pooling import ModeSampler, cells_of, confine, disagreement, pool
 from bglm_cli.fitting.prior_draws import draw_prior
 from bglm_cli.fitting.runs import ModeAttempts, extend_run, sample_mode
 from bglm_cli.model.model import Model
+from bglm_cli.posterior.approximation import check_algorithm, require_nuts
 from bglm_cli.posterior.fit import Draws, Fit, Part, Refit, stack_chains
 from bglm_cli.program.components import label_failures
 from bglm_cli.program.modes import find_modes, plan_at
@@ -17,6 +20,9 @@ from bglm_cli.program.plan import Path as SamplerPath
 from bglm_cli.spec.schema import SamplerSpec
 
 Sampled = tuple[Draws, Part]  # of one copy of the data
+_ONE_PROCESS = (
+    "An approximation has no chains to spread over a cluster. Run it without --executor, inside one job."
+)
 
 
 def fit_model(
@@ -30,6 +36,9 @@ def fit_model(
     `copies` has the model on each copy, if there are several.
     """
     copies = copies or [model]
+    check_algorithm(model.spec)
+    if resources and resources.spread:
+        require_nuts(model.spec, _ONE_PROCESS)
     if resources and resources.spread and len(copies) > 1:
         folder = resources.checkpoints
         resources.spread([partial(_checkpoint, m, sampler, folder, (0, k)) for k, m in enumerate(copies)])
@@ -53,6 +62,8 @@ def refitter(sampler: SamplerSpec, resources: Resources | None = None) -> Refit:
 
 def extend_fit(fit: Fit, more: int, resources: Resources | None = None, copies: Sequence[Model] = ()) -> Fit:
     """`more` draws for each chain, after those it has. Modes are weighed and pooled again."""
+    if fit.approximations:
+        raise InputError("An approximate fit has no chains to extend.", remedy="Fit again with more --draws.")
     sampler = fit.sampler.model_copy(update={"draws": fit.n_draws + more})
     if fit.stage == "prior":
         return draw_prior(fit.model, sampler)
@@ -72,6 +83,8 @@ def _sample(
     stream: tuple[int, ...],
     if_plain: SamplerPath = "plain",
 ) -> Sampled:
+    if sampler.algorithm != "nuts":
+        return approximate(model, sampler, resources or Resources(), stream)
     search = find_modes(model, if_plain if sampler.path == "plain" else "fast")
     mode, *others = search.modes
     if others:

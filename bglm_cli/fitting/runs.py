@@ -162,6 +162,11 @@ def _verify(rung: Rung, chains: Chains) -> None:
         sampled, computed = PlainProgram(rung.program).densities(chains.z[:, -1])
     else:
         sampled, computed = chains.lp[:, -1], rung.program.log_density(chains.z[:, -1])
+    require_same_densities(sampled, computed)
+
+
+def require_same_densities(sampled: Array, computed: Array) -> None:
+    """Raise ToolchainError unless Stan's log densities are NumPy's."""
     if not np.allclose(computed, sampled, rtol=1e-6, atol=0.05):
         raise ToolchainError(
             f"Stan's log density ({sampled}) differs from bglm's own ({computed}), so no result is given",

@@ -21,7 +21,9 @@ def require_nuts(spec: Spec, reason: str) -> None:
 def check_algorithm(spec: Spec) -> None:
     """Refuse an approximation on the plain path."""
     if spec.sampler.path == "plain":
-        require_nuts(spec, "An approximation needs the fast path's coordinates, which `path: plain` turns off.")
+        require_nuts(
+            spec, "An approximation needs the fast path's coordinates, which `path: plain` turns off."
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,6 +67,8 @@ def log_marginal_likelihood(fit: Fit) -> Bridged:
     A flat prior counts as a density of 1, which only cancels against the same prior in another model.
     """
     (part,) = fit.parts
+    if part.approximation:
+        raise Unreliable("bridge sampling needs exact draws, and the fit is approximate")
     if part.failures:
         raise Unreliable("some of the posterior's modes could not be weighed")
     return total([bridge_run(fit.model, run, part.partition, fit.seed) for run in part.runs])

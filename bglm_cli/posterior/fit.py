@@ -1,7 +1,8 @@
 """A fit: a model with draws from its posterior, or from its prior.
 
 A fit has a `Part` for each imputed copy of its data, and a part has a `Run` of the sampler for each mode.
-Usually there is one of each. Analyses read the fit's own draws, which always weigh equally.
+Usually there is one of each. An approximate fit's part has an `Approximation` in place of runs, and its draws
+stand in one row, as if one chain. Analyses read the fit's own draws, which always weigh equally.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,9 +16,10 @@ from scipy.special import softmax
 from bglm_cli.arrays import Array
 from bglm_cli.engine.settings import Settings
 from bglm_cli.model.model import Model
+from bglm_cli.posterior.approximation import Approximation
 from bglm_cli.posterior.convergence import mcse_mean
 from bglm_cli.posterior.estimate import Estimate, share_covariance
-from bglm_cli.spec.schema import SamplerSpec
+from bglm_cli.spec.schema import Algorithm, SamplerSpec
 from bglm_cli.terms.parameters import Quantity, State
 
 if TYPE_CHECKING:
@@ -49,7 +51,7 @@ class Draws:
 
     values: Array  # (chains, draws, P)
     effects: Array  # (U, chains, draws)
-    transitions: Transitions | None = None  # None for draws from the prior, which need no sampler
+    transitions: Transitions | None = None  # None for draws from the prior or from an approximation
 
     @cached_property
     def state(self) -> State:
@@ -74,7 +76,8 @@ def stack_chains(each: Sequence[Draws]) -> Draws:
     return Draws(
         np.concatenate([own.values for own in each]),
         np.concatenate([own.effects for own in each], axis=1),
-        Transitions(*(np.concatenate([getattr(own.transitions, n) for own in each]) for n in STATISTICS)),
+        each[0].transitions
+        and Transitions(*(np.concatenate([getattr(own.transitions, n) for own in each]) for n in STATISTICS)),
     )
 
 
@@ -132,6 +135,7 @@ class Part:
     run_of_draw: Array | None = None  # (chains, draws), if there are several runs
     failures: tuple[str, ...] = ()  # what more draws cannot mend, such as chains in modes of unknown mass
     light: tuple[Run, ...] = ()  # of modes too light for one draw, which may yet matter with a row left out
+    approximation: Approximation | None = None  # in place of any runs
 
     @property
     def weights(self) -> Array:
@@ -149,6 +153,8 @@ class Part:
         Pooling fixes the number of draws from each mode, so the spread between modes is no sampling noise.
         It enters through the error of the weights instead, and their rounding to whole draws.
         """
+        if self.approximation:
+            return self.approximation.mcse_mean(draws)
         if self.run_of_draw is None:
             return mcse_mean(draws)
         members = self.run_of_draw.reshape(-1, 1) == np.arange(len(self.runs))
@@ -172,7 +178,17 @@ class Fit:
     @property
     def stage(self) -> Stage:
         """What the draws are from. Those from the prior are exact and independent, and met no data."""
-        return "prior" if self.sample.transitions is None else "posterior"
+        return "prior" if self.sample.transitions is None and not self.parts else "posterior"
+
+    @property
+    def algorithm(self) -> Algorithm | None:
+        """What made the draws. Those from the prior need none, whatever the spec asks for."""
+        return None if self.stage == "prior" else self.sampler.algorithm
+
+    @property
+    def approximations(self) -> list[Approximation]:
+        """One for each copy if the fit is approximate, and otherwise none."""
+        return [part.approximation for part in self.parts if part.approximation]
 
     @property
     def seed(self) -> int:
@@ -196,7 +212,7 @@ class Fit:
 
     @property
     def runs(self) -> list[Run]:
-        """Of every copy and mode; none for draws from the prior."""
+        """Of every copy and mode; none for draws from the prior or from an approximation."""
         return [run for part in self.parts for run in part.runs]
 
     @property
@@ -215,7 +231,7 @@ class Fit:
     @property
     def code(self) -> str:
         """The Stan program that was sampled, if any was."""
-        return self.runs[0].code if self.parts else ""
+        return (self.parts[0].approximation or self.runs[0]).code if self.parts else ""
 
     @property
     def state(self) -> State:
@@ -262,6 +278,12 @@ class Fit:
             return mcse_mean(draws)
         by_copy = zip(self.parts, np.split(draws, len(self.parts), axis=1), strict=True)
         return np.linalg.norm([part.mcse_mean(own) for part, own in by_copy], axis=0) / len(self.parts)
+
+    def draw_labels(self, positions: Array) -> dict[str, Array]:
+        """The columns that identify draws in a table, as R's posterior package names them."""
+        chain, iteration = np.divmod(positions, self.n_draws)
+        labels = {".chain": chain + 1, ".iteration": iteration + 1, ".draw": positions + 1}
+        return labels | ({".approximate": np.ones_like(positions)} if self.approximations else {})
 
     def is_constant(self, name: str) -> bool:
         """Whether the model fixes this quantity, so that it has no convergence to check."""

@@ -9,6 +9,7 @@ record:
 That is all of format 1. Format 2 adds `trusted` and `failures` to a part. If its search found several modes
 it adds `modes`, a record for each run (the last `light` of them give no draws), and the arrays
 part0.partition.* and part0.run_of_draw. A run's arrays, with draws of its own, are then under part0.mode0.
+An approximate fit's part has no run, but the record `approximation` and the array part0.origins.
 """
 
 from collections.abc import Mapping
@@ -20,6 +21,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.engine.settings import Settings
 from bglm_cli.model.model import Model
+from bglm_cli.posterior.approximation import Approximation
 from bglm_cli.posterior.estimate import Estimate
 from bglm_cli.posterior.fit import STATISTICS, Attempt, Draws, Fit, Part, Run, Transitions
 from bglm_cli.posterior.partition import Partition
@@ -34,6 +36,9 @@ def fit_arrays(fit: Fit) -> dict[str, Array]:
     """Every array of a fit, by name."""
     arrays = _draw_arrays(fit.sample)
     for copy, part in enumerate(fit.parts):
+        if part.approximation:
+            arrays[f"part{copy}.origins"] = part.approximation.origins
+            continue
         if part.partition is None:
             arrays |= _prefixed(f"part{copy}.", _run_arrays(part.runs[0]))
             continue
@@ -55,11 +60,11 @@ def fit_record(fit: Fit) -> dict[str, Any]:
             | {"cells": run.cells, "log_mass": asdict(run.log_mass), "unweighed": run.unweighed}
             for run in part.runs + part.light
         ]
-        own = (
-            _run_record(part.runs[0])
-            if part.partition is None
-            else {"modes": modes, "light": len(part.light)}
-        )
+        own: dict[str, Any] = {"modes": modes, "light": len(part.light)}
+        if found := part.approximation:
+            own = {"approximation": {"code": found.code, "pareto_k": found.pareto_k}}
+        elif part.partition is None:
+            own = _run_record(part.runs[0])
         parts.append(own | {"trusted": part.trusted, "failures": part.failures})
     return {"prior_only": fit.stage == "prior", "sampler": fit.sampler.model_dump(), "parts": parts}
 
@@ -69,6 +74,10 @@ def open_fit(model: Model, arrays: Arrays, record: Record) -> Fit:
     sample, parts = _open_draws(arrays), []
     for copy, saved in enumerate(record["parts"]):
         own, partition = _under(f"part{copy}.", arrays), None
+        if "approximation" in saved:
+            found = Approximation(**saved["approximation"], origins=own["origins"])
+            parts.append(Part((), saved["trusted"], failures=tuple(saved["failures"]), approximation=found))
+            continue
         if "trusted" not in saved and saved["path"] == "plain":  # in format 1, it sampled z as `rough` does
             saved = saved | {"path": "rough"}
         if "modes" in saved:

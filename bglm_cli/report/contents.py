@@ -12,6 +12,7 @@ from bglm_cli.errors import listing
 from bglm_cli.model.model import Model
 from bglm_cli.model.readable import ReadableProgram
 from bglm_cli.posterior.fit import Fit
+from bglm_cli.report.approximate import FACT, figures_like, labelled_approximate
 from bglm_cli.report.document import (
     Document,
     Element,
@@ -34,7 +35,12 @@ from bglm_cli.report.plots.batch import paint_all
 from bglm_cli.report.presentation import presented, relabelled, styled
 from bglm_cli.report.prose.equations import equation_notes, model_equations
 from bglm_cli.report.prose.guidelines import guideline_blocks, guideline_points
-from bglm_cli.report.prose.methods import comparison_methods, convergence_words, methods_paragraphs
+from bglm_cli.report.prose.methods import (
+    comparison_methods,
+    convergence_words,
+    failure_words,
+    methods_paragraphs,
+)
 from bglm_cli.report.prose.references import Reference, bibtex, cited_in
 from bglm_cli.report.prose.results import results_paragraphs
 from bglm_cli.report.prose.wording import counted
@@ -115,11 +121,11 @@ def model_report(
     summary: FitSummary = finding.result
     fit, model = summary.fit, summary.fit.model
     sources = [(part.finding.figures, "prior-" * part.on_prior) for part in parts]
-    pictures = _paint(
-        [*sources, (partial(styled, partial(further_figures, summary), model), "")], formats, cores
-    )
+    further = figures_like(finding, partial(styled, partial(further_figures, summary), model))
+    pictures = _paint([*sources, (further, "")], formats, cores)
     own = {**pictures[0], **pictures[-1]}
     pooling = presented(meta_analysis_finding(summary.pooling), model) if summary.pooling else None
+    pooling = pooling and labelled_approximate(pooling, {model.spec.name: fit.algorithm})
     priors = presented(priors_finding(summarise_priors(model)), model)
     analyses = [each.result for each in (finding, *([pooling] if pooling else []), *others) if each.result]
     methods, results = (
@@ -130,9 +136,9 @@ def model_report(
     failures = tuple(dict.fromkeys(text for each in findings for text in each.failures))
     warnings = tuple(dict.fromkeys(text for each in findings for text in each.warnings))
 
-    data_facts = [pair for pair in finding.facts if pair[0] not in (*_MODEL_FACTS, "Draws")]
+    data_facts = [pair for pair in finding.facts if pair[0] not in (*_MODEL_FACTS, "Draws", FACT)]
     sections: dict[str, list[Element]] = {
-        "Verdict": list(_verdict(summary, failures, warnings, verified)),
+        "Verdict": [*_approximate(finding), *_verdict(summary, failures, warnings, verified)],
         "Data": [Facts([*data_facts, *_preparation(model.spec.data, subset), *_labelled(model.spec)])],
         "Model": [
             Facts([pair for pair in finding.facts if pair[0] in _MODEL_FACTS]),
@@ -235,12 +241,18 @@ def _named(pictures: Pictures, *stems: str) -> Pictures:
     return {name: pictures[name] for stem in stems for name in pictures if name.rstrip("_0123456789") == stem}
 
 
+def _approximate(finding: Finding) -> list[Message]:
+    return [
+        Message("warning", FACT, f"These results are {text}") for key, text in finding.facts if key == FACT
+    ]
+
+
 def _verdict(
     summary: FitSummary, failures: Sequence[str], warnings: Sequence[str], verified: Verified | None
 ) -> Iterator[Element]:
     chains = _convergence(summary)
     if summary.diagnosis.failures:
-        yield Message("bad", "Do not use these results", "The chains failed their convergence checks.")
+        yield Message("bad", "Do not use these results", failure_words(summary.fit))
     elif verified and verified.failures:
         yield Message("bad", "Do not use these results", "The fit failed its verification.")
     elif failures:
@@ -252,7 +264,7 @@ def _verdict(
     yield from messages(failures, warnings)
     if verified:
         yield Message(*_VERIFICATION_LABELS[verified.verdict], verified.statement)
-    elif summary.fit.runs:
+    elif summary.fit.parts:
         yield Paragraph(
             "This fit had not been verified when the report was written. bglm verify checks it against an "
             "independent sample from the readable Stan program.",
@@ -261,6 +273,8 @@ def _verdict(
 
 
 def _convergence(summary: FitSummary) -> str:
+    if summary.fit.approximations:
+        return f"Importance sampling met its limits, with {convergence_words(summary.diagnosis)}."
     if not summary.fit.runs:
         return "These are draws from the prior: the response played no part in them."
     return f"The chains met the limits for convergence, with {convergence_words(summary.diagnosis)}."
@@ -333,6 +347,7 @@ def comparison_report(
     if result := finding.json["verdict"]:
         tone: Tone = "bad" if finding.failures else "warning" if finding.warnings else "good"
         verdict.insert(0, Message(tone, "Result", result))
+    verdict = _approximate(finding) + verdict
     rest = replace(finding, facts=tuple(fact for fact in finding.facts if fact[1] != result))
     methods = comparison_methods(finding.result)
     described: list[Element] = []

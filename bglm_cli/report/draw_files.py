@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bglm_cli.analysis.export import GROUP_ATTRIBUTES, ExportedVariable
+from bglm_cli.analysis.export import ExportedVariable
 from bglm_cli.arrays import Array
+from bglm_cli.posterior.fit import Fit
 from bglm_cli.report.finding import TableColumns, columns_of
 from bglm_cli.report.formats import arrow_table
 
@@ -35,7 +36,7 @@ def long_table(labels: TableColumns, picks: Array, lines: TableColumns) -> pa.Ta
 
 
 def named_draw_tables(
-    named: Iterable[tuple[Mapping[str, Any], Array]], per_chain: int
+    named: Iterable[tuple[Mapping[str, Any], Array]], fit: Fit
 ) -> Iterator[tuple[TableColumns, Array, TableColumns]]:
     """The arguments of `long_table`, for quantities that each have labels and (S,) draws."""
     rows = list(named)
@@ -47,9 +48,7 @@ def named_draw_tables(
     for first in range(0, len(rows), CHUNK_ROWS):
         draws = np.array([own for _, own in rows[first : first + CHUNK_ROWS]])
         picks, positions = np.divmod(np.arange(draws.size), draws.shape[1])
-        chain, iteration = np.divmod(positions, per_chain)
-        numbers = {".chain": chain + 1, ".iteration": iteration + 1, ".draw": positions + 1}
-        yield labels, first + picks, numbers | {"value": draws.ravel()}
+        yield labels, first + picks, fit.draw_labels(positions) | {"value": draws.ravel()}
 
 
 def stream_parquet(tables: Iterable[TableColumns], path: Path) -> None:
@@ -115,7 +114,7 @@ def stream_netcdf(variables: Iterable[ExportedVariable], path: Path) -> None:
             group = file.groups.get(variable.group)
             if group is None:
                 group = file.create_group(variable.group)
-                group.attrs.update(GROUP_ATTRIBUTES)
+                group.attrs.update(variable.attributes)
             _write(group, replace(variable, pieces=takewhile(lambda _: not stream.failure, variable.pieces)))
     if stream.failure:
         raise stream.failure

@@ -12,6 +12,8 @@ from bglm_cli.report.prose.wording import percent
 from bglm_cli.spec.presentation import PlotsSpec
 from bglm_cli.spec.schema import SummarySpec
 
+APPROXIMATE = "approximate"  # the key in JSON and the column in tables: see `labelled_approximate`
+
 
 def columns_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
     """Rows as columns, in order of first appearance; a cell that a row lacks is None."""
@@ -59,6 +61,7 @@ class Figure:
     data: Mapping[str, Any]
     labels: Labels = field(default_factory=Labels)  # this and the next are the spec's: see `presented`
     look: PlotsSpec = field(default_factory=PlotsSpec)
+    is_approximate: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,11 @@ class Finding:
     def passed(self) -> bool:
         """Whether no check failed."""
         return not self.failures
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether it is labelled as resting on an approximate fit."""
+        return self.json.get(APPROXIMATE) is True
 
     def document(self) -> dict[str, Any]:
         """The object that is saved and that `--json` prints: batch jobs must not lose the messages."""

@@ -7,8 +7,9 @@ from typing import Any
 
 from bglm_cli.analysis.effects.grid import short_label
 from bglm_cli.errors import BROKEN, CHECK_FAILED, DONE, WRONG_INPUT
+from bglm_cli.report.approximate import labelled_approximate
 from bglm_cli.report.document import Cell, Document, Element, Message, TableElement, Tone
-from bglm_cli.report.finding import Finding, Table
+from bglm_cli.report.finding import APPROXIMATE, Finding, Table
 from bglm_cli.report.formats import is_missing
 from bglm_cli.report.labels import Labels
 from bglm_cli.report.prose.wording import counted, in_words, percent, with_interval
@@ -60,6 +61,8 @@ def _row(entry: Listed) -> list[Cell]:
     outcome, tone = _OUTCOMES[entry.status]
     if entry.status == DONE and entry.warnings:
         outcome, tone = f"passed, with {counted(entry.warnings, 'warning')}", "warning"
+    if entry.fit and entry.fit.get(APPROXIMATE):
+        outcome += " (approximate)"
     model = entry.fit["model"] if entry.fit else None
     described = ("\n".join(model["formula"]), f"{model['data']['rows_used']:,}") if model else ("", "")
     return [Cell(entry.label, entry.link), Cell(outcome, tone=tone), *map(Cell, described)]
@@ -119,7 +122,8 @@ def side_by_side(models: Mapping[str, Documents], labels: Labels, digits: int | 
         layout.table("Ratios", "", list(fits), ratios),
         layout.table("Effects", "", list(fits), effects),
     )
-    return Finding("", "Models side by side", {"models": list(fits), "coefficients": columns}, tables)
+    finding = Finding("", "Models side by side", {"models": list(fits), "coefficients": columns}, tables)
+    return labelled_approximate(finding, {name: fit["sampler"]["algorithm"] for name, fit in fits.items()})
 
 
 def _gathered(cells: Iterable[tuple[str, str, Mapping[str, Any]]]) -> Rows:
@@ -150,7 +154,8 @@ def _foot(fits: Sequence[Mapping[str, Any]], labels: Labels) -> list[list[str]]:
         ["Response", *("\n".join(labels(each["name"]) for each in own) for own in responses)],
         ["Family", *("\n".join(f"{r['family']} ({r['links']['mu']})" for r in own) for own in responses)],
         ["Rows", *(f"{fit['model']['data']['rows_used']:,}" for fit in fits)],
-        *[["Converged", *verdicts]] * ("NO" in verdicts),
+        *[["Passed its checks" if any(APPROXIMATE in fit for fit in fits) else "Converged", *verdicts]]
+        * ("NO" in verdicts),
     ]
 
 

@@ -51,7 +51,8 @@ def relabelled(figure: Figure) -> Figure:
             data[key] = [labels.level(figure.data[column], level) for level in data[key]]
     if labels and isinstance(data.get("columns"), Mapping):
         data["columns"] = {labels(name): column for name, column in data["columns"].items()}
-    return replace(figure, title=title or labels.within(figure.title), data=data, labels=Labels())
+    title = (title or labels.within(figure.title)) + " (approximate)" * figure.is_approximate
+    return replace(figure, title=title, data=data, labels=Labels())
 
 
 def _relabelled(value: Any, labels: Labels, is_naming: bool = False) -> Any:

@@ -16,6 +16,7 @@ from bglm_cli.spec.fields import NOT_LOGICAL, Count, OneOrMore, Real, Section, S
 from bglm_cli.spec.presentation import LabelSpec, PlotsSpec, ReportSpec, TablesSpec
 
 Keys = tuple[str | int, ...]
+Algorithm = Literal["nuts", "laplace", "pathfinder"]
 IntervalType = Literal["eti", "hdi"]
 INTERVAL_NAMES = {"eti": "equal-tailed", "hdi": "highest-density"}
 
@@ -108,6 +109,10 @@ LARGEST_SEED = 2**64 - 1
 class SamplerSpec(Section):
     """How to sample."""
 
+    algorithm: Algorithm = Field(
+        "nuts",
+        description="`laplace` and `pathfinder` are quick approximations, with `chains` times `draws` draws.",
+    )
     chains: Annotated[Count, Field(le=1000)] = Field(4, description="The number of chains.")
     draws: Annotated[Count, Field(le=10**8)] = Field(1000, description="Draws per chain, after warm-up.")
     warmup: Literal["auto"] | Annotated[int, Field(ge=0, le=10**8), NOT_LOGICAL] = Field(

@@ -14,7 +14,9 @@ from bglm_cli.errors import InputError, Where, listing
 from bglm_cli.fitting.prior_draws import refuse_flat_priors
 from bglm_cli.model.model import Model
 from bglm_cli.model.propriety import prior_example
+from bglm_cli.posterior.approximation import check_algorithm, require_nuts
 from bglm_cli.posterior.fit import Stage
+from bglm_cli.report.approximate import labelled_approximate
 from bglm_cli.report.finding import Finding, ReportPart, Table, columns_of
 from bglm_cli.report.presentation import check_presentation, presented
 from bglm_cli.spec.checks import PredictiveSpec
@@ -110,7 +112,7 @@ def _with_draws(finding: Finding, fitted: FittedModel, save: Saver) -> Finding:
 
     name, tables = (
         f"{finding.name}-draws.csv",
-        named_draw_tables(finding.result.named_draws(), fitted.fit.n_draws),
+        named_draw_tables(finding.result.named_draws(), fitted.fit),
     )
     save(name, partial(stream_csv, (long_table(*parts) for parts in tables)))
     return replace(finding, notes=(*finding.notes, f"The draws are in {name}."))
@@ -146,6 +148,9 @@ def forewarnings(
 ) -> Iterator[str]:
     """To say before sampling: that a prior will give these hypotheses, or the spec's, no Bayes factor."""
     statements = _statements(model, tests, everything) if tests or everything or model.spec.hypotheses else []
+    has_null = any(each.kind == "point" or each.against or each.support for each in statements)
+    if has_null and model.spec.sampler.algorithm != "nuts":
+        yield "Bayes factors against a null and support intervals need NUTS: an approximate fit gives none."
     statements += [statement.against for statement in statements if statement.against]
     named = {name for statement in statements if statement.kind == "point" for name in statement.names}
     if flat := [parameter for parameter in model.prior.flat if parameter.name in named]:
@@ -256,6 +261,7 @@ def plan_select(model: Model, **asked: Any) -> Step:
     """A cross-validated forward search over the terms, by projection. `asked` holds the command's flags."""
     from bglm_cli.workflow.selection import check_selection, select_terms
 
+    require_nuts(model.spec, "Terms are selected by projecting an exact posterior, not an approximate one.")
     return partial(select_terms, check_selection(model, **asked), **asked)
 
 
@@ -310,7 +316,14 @@ def plan_export(model: Model, *, save: Saver, formats: Sequence[str] = ()) -> St
         for name in chosen:
             path = save(*writers[name])
             files.append({"format": name, "file": path.name, "bytes": path.stat().st_size})
-        if fit.n_imputations > 1:
+        size_words = f"{fit.n_chains} chains of {fit.n_draws:,}"
+        if fit.approximations:
+            size_words = f"{len(fit.state):,}"
+            notes.append(
+                "The draws were resampled, so some repeat. They are laid out as one chain"
+                f"{' for each imputed copy' * (fit.n_imputations > 1)}, but R-hat means nothing for them."
+            )
+        elif fit.n_imputations > 1:
             each = fit.n_chains // fit.n_imputations
             notes.append(
                 f"Each {each} chains belong to one imputed copy, so R-hat over all of them means nothing."
@@ -321,7 +334,7 @@ def plan_export(model: Model, *, save: Saver, formats: Sequence[str] = ()) -> St
             f"Draws from the {fit.stage}",
             {"chains": fit.n_chains, "draws": fit.n_draws, "parameters": count, "files": files},
             (Table("", "Files", columns_of(files)),),
-            (("Draws", f"{fit.n_chains} chains of {fit.n_draws:,}, of {count:,} parameters"),),
+            (("Draws", f"{size_words}, of {count:,} parameters"),),
             tuple(notes),
         )
 
@@ -386,7 +399,7 @@ def plan_analysis(command: str, model: Model, stage: Stage, **request: Any) -> S
         check_presentation(model)
     plan = analysis.on_prior if stage == "prior" and analysis.on_prior else analysis.plan
     step = plan(model, **request)
-    return lambda fitted, runner: presented(step(fitted, runner), model)
+    return lambda fitted, runner: _labelled(presented(step(fitted, runner), model), [fitted])
 
 
 @dataclass(frozen=True)
@@ -420,6 +433,8 @@ def check_declared(model: Model, stage: Stage = "posterior") -> None:
     from bglm_cli.analysis.summary.coefficients import declared_ropes, ratio_coefficients
     from bglm_cli.analysis.summary.studies import read_studies
 
+    if stage == "posterior":
+        check_algorithm(model.spec)
     check_presentation(model)
     declared_ropes(model)
     ratio_coefficients(model)
@@ -447,11 +462,18 @@ def declared_parts(fitted: FittedModel, runner: Runner) -> Iterator[ReportPart]:
         yield ReportPart(each.command, finding, each.on_prior)
 
 
+def _labelled(finding: Finding, fits: Sequence[FittedModel]) -> Finding:
+    return labelled_approximate(finding, {fitted.inputs.label: fitted.fit.algorithm for fitted in fits})
+
+
 def with_convergence(finding: Finding, fits: Sequence[FittedModel]) -> Finding:
-    """The finding with the failures of the fits under it: no result is sound if one has not converged."""
+    """The finding with the failures of the fits under it: no result is sound if one has not converged.
+
+    It is labelled as approximate if one of them is.
+    """
     failures = [
         f"{fitted.inputs.label}: {failure}" if len(fits) > 1 else failure
         for fitted in fits
         for failure in fitted.diagnosis.failures
     ]
-    return replace(finding, failures=tuple(dict.fromkeys((*failures, *finding.failures))))
+    return replace(_labelled(finding, fits), failures=tuple(dict.fromkeys((*failures, *finding.failures))))

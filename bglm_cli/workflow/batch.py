@@ -17,7 +17,7 @@ from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.levels import as_factor
 from bglm_cli.errors import CHECK_FAILED, DONE, InputError, Where, explain, gravest
 from bglm_cli.model.build import load_dataset
-from bglm_cli.report.finding import Finding, ReportPart, Table, columns_of, summary_headings
+from bglm_cli.report.finding import APPROXIMATE, Finding, ReportPart, Table, columns_of, summary_headings
 from bglm_cli.report.formats import json_bytes
 from bglm_cli.report.labels import Labels
 from bglm_cli.spec.load import load_spec
@@ -348,6 +348,7 @@ def _stack(labels: Sequence[Mapping[str, str]], outcomes: Sequence[RunOutcome]) 
         ending: [
             {**label, "status": outcome.status}
             | {key: cell for key, cell in row.items() if not isinstance(cell, dict | list | tuple)}
+            | ({APPROXIMATE: True} if APPROXIMATE in outcome.documents.get(finding, {}) else {})
             for label, outcome in zip(labels, outcomes, strict=True)
             for row in outcome.documents.get(finding, {}).get(listed, [{}])
         ]
@@ -371,7 +372,8 @@ def _save_stacked(
     if all(outcome.status == DONE for outcome in outcomes):
         writer.mark()
     columns = columns_of(stacked[""])
-    headings = {**headings, "name": "", **summary_headings(spec.summary), "rhat": "R-hat"}
+    headings = {**headings, "name": "", **summary_headings(spec.summary)}
+    headings |= {APPROXIMATE: "Approximate"} if APPROXIMATE in columns else {"rhat": "R-hat"}
     printed = {key: heading for key, heading in headings.items() if key in columns}
     labelled = Labels.merged(outcome.findings[0].tables[0].labels for outcome in outcomes if outcome.fit)
     return Table(writer.question, title, columns, printed, labels=labelled)

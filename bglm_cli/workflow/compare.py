@@ -38,6 +38,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, Where, listing
 from bglm_cli.model.model import Model
 from bglm_cli.model.series import Given
+from bglm_cli.posterior.approximation import USE_NUTS, require_nuts
 from bglm_cli.posterior.fit import Stage
 from bglm_cli.posterior.importance import pareto_k_limit
 from bglm_cli.posterior.prediction import leave_one_out_given
@@ -243,6 +244,11 @@ class ComparisonPlan:
             raise InputError(
                 "--history is for leave-future-out.", remedy="Add --method lfo, or leave it out."
             )
+        for name, model in self.models.items():
+            if "bridge" in self.methods:
+                require_nuts(model.spec, f"Bridge sampling needs exact draws, and {name} is approximate.")
+            if request.reloo:  # it may have to bridge, for a row far from the others
+                require_nuts(model.spec, f"--reloo needs exact refits, and {name} is approximate.")
         if "bridge" in self.methods:
             check_marginal_likelihoods(self.models)
         for name, model in self.models.items():
@@ -268,7 +274,7 @@ class ComparisonPlan:
                 refit(restricted_to(m, shared), _COMMON_ROWS_STREAM + copy) for copy, m in enumerate(models)
             ]
             problems = filter(None, map(sampling_problems, fits))
-            failures = [_refit_failure(name, "on the common rows", p) for p in problems]
+            failures = [_refit_failure(name, fits[0].sampler, "on the common rows", p) for p in problems]
         return ComparedModel(name, models, fits, shared, log_jacobian, self.given), failures
 
     def _predict(
@@ -359,7 +365,11 @@ def _score_by_future(runner: Runner, compared: ComparedModel, future: Future) ->
         )
         within = score_fit(model, fit, compared.shared[future.is_scored], "plain", runner.cores)
         each.append(scores | {"lpd": within["elpd"]})
-        failures += [_refit_failure(compared.name, f"without {k}", own) for k, own in problems.items() if own]
+        failures += [
+            _refit_failure(compared.name, fit.sampler, f"without {k}", own)
+            for k, own in problems.items()
+            if own
+        ]
         runner.say(f"{compared.name}: {len(problems)} refit{'s' * (len(problems) > 1)}")
     return over_imputations(each), failures
 
@@ -396,7 +406,7 @@ def _overwrite(
         for key in exact.keys() & each[fold.copy].keys():
             each[fold.copy][key][place[fold.held_out]] = exact[key]
         if problems:
-            failures.append(_refit_failure(compared.name, f"without {fold.label}", problems))
+            failures.append(_refit_failure(compared.name, sampler, f"without {fold.label}", problems))
     return failures
 
 
@@ -413,7 +423,6 @@ def _score_fold(
     return score_fold(models[fold.copy], fold, refit, whole[fold.copy, len(fold.kept)])
 
 
-def _refit_failure(name: str, which: str, problems: str) -> str:
-    return (
-        f"{name}: the refit {which} had {problems}. Try more draws, a higher adapt_delta or tighter priors."
-    )
+def _refit_failure(name: str, sampler: SamplerSpec, which: str, problems: str) -> str:
+    remedy = "Try more draws, a higher adapt_delta or tighter priors."
+    return f"{name}: the refit {which} had {problems}. {remedy if sampler.algorithm == 'nuts' else USE_NUTS}"

@@ -158,7 +158,9 @@ def withdraw_marks(command: str, paths: Sequence[Path], options: Options) -> lis
 def _places(path: Path, options: Options) -> list[tuple[str, Path]]:
     """The label and the folder that a spec has, or had when it could last be read."""
     with suppress(BglmError, OSError):
-        job = open_job(path, replace(options, draws=None, chains=None, seed=None, force=False))
+        job = open_job(
+            path, replace(options, algorithm=None, draws=None, chains=None, seed=None, force=False)
+        )
         return [(job.label, job.folder)]
     if saved_fits(path):
         homes = [home_of(path, options)]

@@ -18,6 +18,7 @@ from bglm_cli.analysis.effects.plan import check_effects
 from bglm_cli.analysis.predict.request import Query, make_query
 from bglm_cli.analysis.summary.diagnostics import sampling_problems
 from bglm_cli.errors import InputError, Where, listing
+from bglm_cli.posterior.approximation import require_nuts
 from bglm_cli.posterior.bridge import log_marginal_likelihood
 from bglm_cli.posterior.estimate import Estimate, Unreliable
 from bglm_cli.posterior.fit import Fit
@@ -73,6 +74,7 @@ def plan_inclusion(inputs: Inputs, request: CompareRequest) -> InclusionPlan:
     """Refuse whatever can be refused before any sampling."""
     request.check()
     model = inputs.model
+    require_nuts(model.spec, "--terms weighs sub-models by bridge sampling, which no approximate fit allows.")
     check_presentation(model)
     space = plan_sub_models(model, request.keep)
     if request.average:

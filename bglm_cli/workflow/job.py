@@ -22,7 +22,7 @@ from bglm_cli.store.folder import Flags, merge_flags, require_unclaimed, saved_f
 from bglm_cli.store.results import FolderState, read_record, read_result, read_state
 from bglm_cli.store.saved import SavedFit, checksum, read_fit
 from bglm_cli.workflow.dependencies import relation_files
-from bglm_cli.workflow.options import Options, Subset, label_of
+from bglm_cli.workflow.options import SAMPLER_FLAGS, Options, Subset, label_of
 
 # The sections of a spec that only some results depend on. All results depend on the others, but for the
 # keys of the model, which act through the fit.
@@ -102,7 +102,7 @@ def _checksums(tables: Sequence[Path]) -> list[str]:
 
 
 def _flag_overrides(options: Options) -> list[str]:
-    flags = {"draws": options.draws, "chains": options.chains, "seed": options.seed}
+    flags = {key: getattr(options, key) for key in SAMPLER_FLAGS}
     settings = [f"sampler.{key}={value}" for key, value in flags.items() if value is not None]
     if options.name is not None:
         settings.append("name='{}'".format(options.name.replace("'", "''")))
@@ -113,7 +113,8 @@ def _open_folder(folder: Path, options: Options) -> Job:
     if options.force or options.overrides or _flag_overrides(options):
         raise InputError(
             f"{shown(folder)} is a saved fit, which is analysed as it stands.",
-            remedy="Give its spec, or leave out --force, --set, --name, --draws, --chains and --seed.",
+            remedy="Give its spec, or leave out --force, --set, --name, --algorithm, --draws, --chains and "
+            "--seed.",
         )
     saved, state = read_fit(saved_fits(folder)[0]), read_state(folder)
     spec = saved.with_tables(latest_spec(folder, saved))

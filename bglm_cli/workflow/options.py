@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bglm_cli.spec.schema import Spec
 
 Subset = tuple[str, str]  # a column and one of its levels
+SAMPLER_FLAGS = ("algorithm", "draws", "chains", "seed")  # the options that set keys of `sampler`
 
 
 class ShardEnded(Exception):
@@ -37,6 +38,7 @@ class Options:
 
     out: Path | None = None  # None is `results`, or a saved fit's own folder
     name: str | None = None
+    algorithm: str | None = None
     draws: int | None = None
     chains: int | None = None
     seed: int | None = None

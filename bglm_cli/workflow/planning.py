@@ -17,6 +17,7 @@ from bglm_cli.analysis.design.truth import Pilot
 from bglm_cli.analysis.result import Row
 from bglm_cli.errors import InputError, setting
 from bglm_cli.model.model import Model
+from bglm_cli.posterior.approximation import require_nuts
 from bglm_cli.report.finding import Finding
 from bglm_cli.report.findings.power import power_finding, simulation_finding
 from bglm_cli.report.presentation import check_presentation, presented
@@ -47,6 +48,9 @@ def simulators(spec: Spec, pilot: FittedModel | None = None) -> list[Simulator]:
                 f"There is no fit in {shown(Path(folder))}.", spec.where("design", "truth"), remedy
             )
         pilot = load(folder)
+    if pilot and pilot.fit.approximations:
+        problem = "The pilot fit is approximate, so its draws are no truth."
+        raise InputError(problem, spec.where("design", "truth"), "Fit the pilot by NUTS.")
     if pilot and pilot.diagnosis.failures:
         problem = f"The pilot fit failed its checks, so its draws are no truth. {pilot.diagnosis.failures[0]}"
         raise InputError(problem, spec.where("design", "truth"))
@@ -75,6 +79,7 @@ def studies(made: list[Simulator], count: int) -> Iterator[tuple[Row, Study]]:
 
 def analyse_power(made: list[Simulator], runner: Runner, count: int | None = None) -> Finding:
     """Fit the studies that the runner's journals lack, and tally them all."""
+    require_nuts(made[0].spec, "`design.method` chooses how studies are fitted, so no approximation applies.")
     trials = [Trial.of(simulator) for simulator in made]
     check_presentation(made[0].typical_study().model_for_checks())
     numbers = range(count or made[0].design.simulations)

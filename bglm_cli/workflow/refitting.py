@@ -18,6 +18,8 @@ from bglm_cli.analysis.updating import Look, Schedule, look_at, updates
 from bglm_cli.engine.notices import notices_to, silent
 from bglm_cli.errors import InputError
 from bglm_cli.fitting.fit import fit_model
+from bglm_cli.posterior.approximation import check_algorithm, require_nuts
+from bglm_cli.report.approximate import labelled_approximate
 from bglm_cli.report.finding import Finding
 from bglm_cli.report.findings.calibration import calibration_finding
 from bglm_cli.report.findings.updating import update_finding
@@ -41,6 +43,7 @@ Plan = Callable[[Runner], Finding]  # made only of input that has passed its che
 
 def plan_calibration(spec: Spec, count: int | None = None, false_alarm: float = FALSE_ALARM) -> Plan:
     """Simulation-based calibration. The plan fits the simulations that its runner's journals lack."""
+    check_algorithm(spec)
     ranker, count = Ranker.of(spec), count or SIMULATIONS
     simulator = ranker.simulator
     check_presentation(simulator.typical_study().model_for_checks())
@@ -55,7 +58,8 @@ def plan_calibration(spec: Spec, count: int | None = None, false_alarm: float = 
     def run(runner: Runner) -> Finding:
         tasks = Tasks(identity, range(count), partial(_rank, ranker), per_job=_SIMULATIONS_PER_JOB)
         found = calibration(ranker, run_tasks(runner, "Simulations", tasks)[0], count, false_alarm)
-        return presented(calibration_finding(found), found.model)
+        finding = presented(calibration_finding(found), found.model)
+        return labelled_approximate(finding, {spec.name: spec.sampler.algorithm})
 
     return run
 
@@ -67,6 +71,7 @@ def _rank(ranker: Ranker, number: int, runner: Runner) -> dict[str, Any]:
 
 def plan_update(inputs: Inputs, every: int | None, by: str | None, first: int | None) -> Plan:
     """A fit at each look. A look's task is numbered by its rows, so that it still serves a longer table."""
+    require_nuts(inputs.model.spec, "The first looks have too few rows for a normal approximation.")
     schedule, spec = Schedule.of(inputs.model, every, by, first), inputs.model.spec
     statements = [replace(each, support=None) for each in declared_hypotheses(inputs.model)]
     check_presentation(inputs.model)

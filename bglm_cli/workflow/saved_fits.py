@@ -30,7 +30,7 @@ from bglm_cli.workflow.job import (
     spec_state,
     spec_with,
 )
-from bglm_cli.workflow.options import Options
+from bglm_cli.workflow.options import SAMPLER_FLAGS, Options
 
 MOST_CHANGES = 8
 MISSED_MODE = "an earlier bglm made it, and its chains missed a mode that holds part of the posterior"
@@ -134,7 +134,7 @@ def _fit_command(job: Job) -> str:
     """The command that makes this job's fit, quoted for a shell."""
     options = job.options
     words = ["bglm", "fit", shown(job.spec.path) if job.spec.path else "SPEC", *["--prior"] * options.prior]
-    for flag in ("out", "name", "draws", "chains", "seed"):
+    for flag in ("out", "name", *SAMPLER_FLAGS):
         if (value := getattr(options, flag)) is not None and not job.source:
             words += [f"--{flag}", str(value)]
     return shlex.join([*words, *(word for setting in options.overrides for word in ("--set", setting))])

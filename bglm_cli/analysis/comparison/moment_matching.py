@@ -68,7 +68,7 @@ def mend_scores(compared: ComparedModel, positions: Array, each: Sequence[Scores
     pareto_k, limit = over_imputations(each)["pareto_k"], pareto_k_limit(len(compared.fits[0].state))
     is_tried = np.zeros(len(positions), dtype=bool)
     # Leaving a row out can move mass between modes, which no affine map of one mode's draws would find.
-    if compared.has_several_modes:
+    if compared.has_several_modes or compared.fits[0].approximations:  # the latter keep no z to move
         return is_tried
     worst_first = np.argsort(-pareto_k, kind="stable")[: (pareto_k > limit).sum()]
     is_tried[worst_first[: _affordable_rows(compared.fits)]] = True

@@ -249,6 +249,8 @@ def _mending_notes(models: Sequence[ModelScore]) -> Iterator[str]:
 def _why_unmended(compared: ComparedModel, scores: Scores, limit: float) -> str:
     if "tried" not in scores:
         return ""
+    if compared.fits[0].approximations:
+        return " An approximate fit gets no moment matching."
     if compared.has_several_modes:
         return " Moment matching does not suit a posterior with several modes."
     if untried := int(((scores["pareto_k"] > limit) & ~scores["tried"]).sum()):
@@ -271,7 +273,9 @@ def _row_warnings(pointwise: Pointwise, models: Sequence[ModelScore]) -> Iterato
         if lines and score.pareto_k:
             limit = score.pareto_k.pareto_k_limit
             remedy = "add --reloo to refit without each of them, or use --method kfold if they are many"
-            if pointwise.is_joint:
+            if any(each.fits[0].approximations for each in pointwise.compared):
+                remedy = "use --method kfold, or compare fits by NUTS"
+            elif pointwise.is_joint:
                 remedy = "add --reloo to refit without each of their groups, or use --method kfold"
             elif compared.given == "earlier" and compared.model.rows.series is not None:
                 remedy = "try a family with heavier tails, --method lfo, or a --group of whole series"

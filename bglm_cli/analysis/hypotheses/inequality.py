@@ -27,17 +27,18 @@ def posterior_odds(statement: Statement, quantities: Quantities) -> Odds:
     if probability in (0, 1):
         # The rule of three: what never came up in n effective draws has, with 95% confidence, p < 3 / n.
         parts = np.array([np.resize(e.evaluate(draws), inside.shape[1:]) for e in statement.estimands])
-        least = max(_effective(ess_bulk(parts), inside.size) / 3, 1.0)
+        most = sum(own.ess for own in fit.approximations) or inside.size
+        least = max(_effective(ess_bulk(parts), most) / 3, 1.0)
         if probability:
             return Odds(probability, Estimate(math.log(least)), "_above")
         return Odds(probability, Estimate(-math.log(least)), "_below")
     effective = _effective(ess_mean(inside), inside.size)
-    if fit.is_pooled:  # the error is then partly that of the modes' weights
+    if fit.is_pooled or fit.approximations:  # the error is then partly that of the weights
         effective = probability * (1 - probability) / fit.mcse_mean(inside)[0] ** 2
     return Odds(probability, _log_odds(probability, effective))
 
 
-def _effective(sizes: Array, count: int) -> float:
+def _effective(sizes: Array, count: float) -> float:
     return float(np.fmin.reduce(sizes, initial=count))
 
 

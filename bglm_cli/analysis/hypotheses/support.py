@@ -35,6 +35,8 @@ def support_interval(
     fit, form = quantities.fit, quantities.linear(estimand)
     if fit.stage == "prior":
         raise NoBayesFactor("draws from the prior have seen no data")
+    if fit.approximations:
+        raise NoBayesFactor("it needs exact draws, and the fit is approximate")
     if not form:
         raise NoBayesFactor(
             "it needs a linear function of the parameters, such as an effect on the link scale"

@@ -173,6 +173,8 @@ class Tester:
         return replace(found, factor=factor, note=note)
 
     def _weigh(self, statement: Statement, odds: Odds | None) -> tuple[BayesFactor, str | None]:
+        if self.quantities.fit.approximations and (statement.against or not odds):
+            raise NoBayesFactor("against a null it needs exact draws, and the fit is approximate")
         if not odds:
             return weigh_equality(
                 statement, self.quantities, self.baselines, SCALES if self.with_scales else {}

@@ -174,10 +174,9 @@ class Predictor:
         """The draws in long form: labels, the label of each line, and the lines' own columns."""
         fit, kinds, used = self.copies[0], _outputs(self.query), _used_draws(self.copies, self.query)
         positions = (used + len(fit.state) * np.arange(len(self.copies))[:, None]).ravel()
-        chain, iteration = np.divmod(positions, fit.n_draws)
+        numbers = fit.draw_labels(positions)
         for block in predictions(self.copies, self.queries, every_row(len(self.query.rows))):
             rows, own = np.divmod(np.arange(len(block.draws) * len(kinds)), len(kinds))
-            numbers = {".chain": chain + 1, ".iteration": iteration + 1, ".draw": positions + 1}
             lines = {name: np.tile(values, len(rows)) for name, values in numbers.items()}
             picks = np.repeat(np.arange(len(rows)), len(positions))
             yield (

@@ -1,4 +1,4 @@
-"""Whether the chains can be trusted, and what to do when they cannot."""
+"""Whether the chains, or an approximation, can be trusted, and what to do when they cannot."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,9 +10,12 @@ from scipy.special import chdtri
 
 from bglm_cli.arrays import Array
 from bglm_cli.errors import listing, setting
+from bglm_cli.posterior.approximation import USE_NUTS
 from bglm_cli.posterior.convergence import FEWEST_DRAWS, convergence, energy_fraction, rhat, rough_rhat
 from bglm_cli.posterior.fit import Fit, Part, Transitions
+from bglm_cli.posterior.importance import pareto_k_limit
 from bglm_cli.spec.checks import ConvergenceSpec
+from bglm_cli.spec.schema import Spec
 
 LEAST_EBFMI = 0.3  # Betancourt (2016)
 _FALSE_ALARMS = 1e-4  # the chance that sound chains fail by any of their group effects
@@ -56,6 +59,8 @@ class Diagnosis:
 
 def mixing_by_run(fit: Fit, names: Sequence[str]) -> Array:
     """(3, runs, names). Chains of different modes or imputations differ by design, so are never compared."""
+    if fit.approximations:  # which has no chains
+        return np.full((3, 1, len(names)), np.nan)
     samples = [run.own_draws for run in fit.runs] or [fit.sample]
     return np.stack([convergence(fit.draws(names, sample)) for sample in samples], axis=1)
 
@@ -87,6 +92,8 @@ def diagnose(fit: Fit, limits: ConvergenceSpec) -> Diagnosis:
     mixing = mixing_by_run(fit, main)
     if fit.stage == "prior":  # exact, independent draws have nothing to converge
         return Diagnosis(main, mixing, (), {"divergences": 0})
+    if fit.approximations:
+        return Diagnosis(main, mixing, *_importance_checks(fit, limits))
     free = [index for index, name in enumerate(main) if not fit.is_constant(name)]
     names = [main[index] for index in free]
     runs: list[Transitions] = [own for run in fit.runs if (own := run.own_draws.transitions)]
@@ -117,9 +124,45 @@ def diagnose(fit: Fit, limits: ConvergenceSpec) -> Diagnosis:
     return Diagnosis(main, mixing, checks, details)
 
 
+def _importance_checks(
+    fit: Fit, limits: ConvergenceSpec
+) -> tuple[tuple[ConvergenceCheck, ...], dict[str, Any]]:
+    """The checks of Vehtari et al. (2024) in the worst imputed copy, and their details."""
+    each = [{"pareto_k": own.pareto_k, "importance_ess": own.ess} for own in fit.approximations]
+    k, ess = max(own["pareto_k"] for own in each), min(own["importance_ess"] for own in each)
+    limit = pareto_k_limit(fit.n_draws)
+    too_far = (
+        f"Pareto k is {k:.2f}, above {limit:.2g}: importance sampling cannot correct this approximation, so "
+        f"neither the estimates nor their Monte Carlo errors can be trusted. {USE_NUTS}"
+    )
+    too_few = (
+        f"Importance sampling left an ESS of {ess // 1:,.0f}, below {limits.ess:g}: the estimates are "
+        "imprecise." + " Fit again with more --draws." * (k <= limit)
+    )
+    checks = [
+        _judge("Pareto k", k, limit, k > limit, "failed", too_far),
+        _judge("Importance ESS", ess // 1, limits.ess, ess < limits.ess, "failed", too_few),
+    ]
+    if failures := list(dict.fromkeys(text for part in fit.parts for text in part.failures)):
+        checks.append(_judge("Modes of unknown mass", len(failures), 0, True, "failed", " ".join(failures)))
+    details = {"pareto_k": k, "importance_ess": ess}
+    return tuple(checks), details | ({"imputations": each} if len(each) > 1 else {})
+
+
+def unused_settings(spec: Spec) -> Iterator[str]:
+    """A warning of any keys that the spec sets and that an approximation does not read."""
+    sampler = spec.sampler.model_dump(exclude_defaults=True, exclude={"algorithm", "chains", "draws", "seed"})
+    limits = spec.checks.convergence.model_dump(exclude_defaults=True, exclude={"ess"})
+    if keys := [f"sampler.{key}" for key in sampler] + [f"checks.convergence.{key}" for key in limits]:
+        yield f"Only NUTS reads {listing(keys)}, which played no part in this approximate fit."
+
+
 def sampling_problems(refit: Fit) -> str:
     """What the sampler could not mend in a refit, unless the spec's limits allow it. Empty if nothing."""
     limits = refit.model.spec.checks.convergence
+    if refit.approximations:
+        failed = (check for check in _importance_checks(refit, limits)[0] if check.status == "failed")
+        return listing(f"a failed check ({check.check}: {check.value:.3g})" for check in failed)
     is_unweighed = any(check.status == "failed" for check in _mode_checks(refit, limits))
     problems = ["modes that could not be weighed"] * is_unweighed
     for attempt in (run.attempt for run in refit.runs):

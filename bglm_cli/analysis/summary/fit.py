@@ -21,6 +21,7 @@ from bglm_cli.analysis.summary.diagnostics import (
     group_effect_warnings,
     mixing_by_run,
     pooled,
+    unused_settings,
 )
 from bglm_cli.analysis.summary.meta_analysis import MetaAnalysis, meta_analysis
 from bglm_cli.analysis.summary.priors import ComponentWeight, component_weights
@@ -141,6 +142,7 @@ def summarise_fit(fit: Fit, diagnosis: Diagnosis, group_effects: bool = False, c
             *conflicts.values(),
             *basis_warnings(fit),
             *diagnosis.warnings,
+            *(unused_settings(model.spec) if fit.approximations else ()),
             *effect_warnings,
         ),
         failures=diagnosis.failures,

@@ -13,6 +13,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.engine.settings import Resources
 from bglm_cli.errors import listing
 from bglm_cli.fitting.runs import varies
+from bglm_cli.posterior.approximation import USE_NUTS
 from bglm_cli.posterior.convergence import mcse_mean
 from bglm_cli.posterior.estimate import Estimate, share_covariance
 from bglm_cli.posterior.fit import Fit
@@ -146,7 +147,7 @@ def verify(copies: Sequence[Fit], resources: Resources) -> Verification:
         notes=tuple(_notes(copies, modes, second.starts)),
         warnings=tuple(_inconclusive(problems, len(copies))),
     )
-    failures = tuple(_disagreements(found, len(copies)))
+    failures = tuple(_disagreements(found, len(copies), bool(copies[0].approximations)))
     return replace(found, verdict="disagrees", failures=failures) if failures else found
 
 
@@ -236,7 +237,7 @@ def _in_copy(number: int, copies: int) -> str:
     return f" in imputed copy {number}" * (copies > 1)
 
 
-def _disagreements(found: Verification, copies: int) -> Iterator[str]:
+def _disagreements(found: Verification, copies: int, is_approximate: bool) -> Iterator[str]:
     said = []
     for mode in found.modes:
         if found.status(mode.imputation, mode.z_weight) == "disagrees":
@@ -254,10 +255,13 @@ def _disagreements(found: Verification, copies: int) -> Iterator[str]:
             f"explains {found.limit:.1f}."
         )
     if said:
+        remedy = (
+            "Fit again with `sampler.path: plain`, and verify that; if this version of bglm made the fit, "
+            "please report the fault."
+        )
         yield (
             f"The fit disagrees with a second sample from the readable Stan program. {' '.join(said[:4])} "
-            "Do not use this fit. Fit again with `sampler.path: plain`, and verify that; if this version of "
-            "bglm made the fit, please report the fault."
+            f"Do not use this fit. {USE_NUTS if is_approximate else remedy}"
         )
 
 

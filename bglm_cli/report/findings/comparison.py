@@ -73,6 +73,7 @@ def _verdict(part: PredictiveComparison | MarginalComparison) -> str | None:
     )
     doubtful = listing(m.name for m in part.models if m.pareto_k and m.pareto_k.high_pareto_k_rows)
     how = " with --reloo" * (part.pointwise.is_joint or part.pointwise.compared[0].given == "others")
+    how *= not any(each.fits[0].approximations for each in part.pointwise.compared)
     doubt = f" That may change{how}, since Pareto k is high for {doubtful}." * bool(doubtful)
     if not close:
         return f"{best} predicts a new {part.pointwise.unit_name} best.{doubt}" if best else None

@@ -24,13 +24,18 @@ def shared_terms(names: Sequence[Sequence[str]], values: Sequence[Mapping[str, s
     return [[term(name, filled) for name in own] for own, filled in zip(names, values, strict=True)]
 
 
+def _label(row: Mapping[str, Any]) -> str:
+    remarks = ["approximate"] * bool(row.get("approximate")) + ["failed a check"] * bool(row["status"])
+    return row["model"] + f" ({', '.join(remarks)})" * bool(remarks)
+
+
 def each_figures(rows: Sequence[Mapping[str, Any]], settings: SummarySpec) -> Iterator[Figure]:
     """A figure for each slope that several models have, with a row for each model."""
     slopes = [row for row in rows if row.get("term", "").startswith("b_") and "Intercept" not in row["term"]]
     counts = Counter(row["term"] for row in slopes)
     for number, term in enumerate([term for term in counts if counts[term] > 1][:MOST_TERMS], 1):
         items = [
-            {"label": row["model"] + " (failed a check)" * bool(row["status"]), "median": row["median"]}
+            {"label": _label(row), "median": row["median"]}
             | dict.fromkeys(("low", "inner_low"), row["ci_low"])
             | dict.fromkeys(("high", "inner_high"), row["ci_high"])
             for row in slopes

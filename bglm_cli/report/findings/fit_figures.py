@@ -54,10 +54,10 @@ def further_figures(summary: FitSummary) -> Iterator[Figure]:
     yield from _group_effects(fit)
     yield from _area_effects(fit)
     names, note = _least_precise(free, max(2, PANELS_PER_PAGE // (len(fit.runs) if fit.is_pooled else 1)))
-    titles, draws, _ = _chains(fit, names)
-    if names and draws.shape[1] > 1:
-        yield chain_figures.rank_figure(titles, draws, note)
-    if names:
+    if names and fit.runs:
+        titles, draws, _ = _chains(fit, names)
+        if draws.shape[1] > 1:
+            yield chain_figures.rank_figure(titles, draws, note)
         yield chain_figures.autocorrelation_figure(titles, draws, note)
     if not _divergent(fit).any():
         yield from _pairs(fit, names)
@@ -73,7 +73,8 @@ def _least_precise(rows: SummaryRows, most: int) -> tuple[list[str], str]:
     """Names in the model's order, and a note if some were left out."""
     sizes = np.nan_to_num([row.ess_bulk for row in rows])
     names = [rows[index].name for index in np.sort(np.argsort(sizes, kind="stable")[:most])]
-    return names, f"The {most} of {len(rows)} parameters with the fewest effective draws." * (
+    note = f"The {most} of {len(rows)} parameters with the fewest effective draws."
+    return names, (note if sizes.any() else f"The first {most} of {len(rows)} parameters.") * (
         len(rows) > most
     )
 

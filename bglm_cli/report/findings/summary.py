@@ -63,7 +63,7 @@ def summary_finding(summary: FitSummary) -> Finding:
         tables=(
             Table("summary", "", columns_of(rows)),
             *_modes_table(summary),
-            *_sections(rows, settings),
+            *_sections(rows, settings, bool(fit.approximations)),
             *_components_table(summary),
             *_ratio_table(ratios, settings),
             *_area_tables(areas, settings),
@@ -102,7 +102,7 @@ def _components_table(summary: FitSummary) -> Iterator[Table]:
         yield Table("prior_components", "Components of mixture priors", columns_of(rows), shown)
 
 
-def _sections(rows: list[Row], settings: SummarySpec) -> Iterator[Table]:
+def _sections(rows: list[Row], settings: SummarySpec, is_approximate: bool) -> Iterator[Table]:
     for title, kinds in SECTIONS.items():
         if members := [row for row in rows if row["kind"] in kinds]:
             shown = {"name": "", **summary_headings(settings)}
@@ -110,7 +110,8 @@ def _sections(rows: list[Row], settings: SummarySpec) -> Iterator[Table]:
                 shown["p_direction"] = "pd"
             if any(not np.isnan(row["rope_share"]) for row in members):
                 shown["rope_share"] = "In ROPE"
-            shown |= {"rhat": "R-hat", "ess_bulk": "Bulk ESS", "ess_tail": "Tail ESS"}
+            mixing = {"rhat": "R-hat", "ess_bulk": "Bulk ESS", "ess_tail": "Tail ESS"}
+            shown |= {"mcse_mean": "MC error"} if is_approximate else mixing
             yield Table("", title, columns_of(members), shown)
 
 
@@ -172,11 +173,13 @@ def _sampler(fit: Fit) -> dict[str, Any]:
         | {"attempts": [asdict(attempt) for attempt in run.attempts]}
         for run in fit.runs
     ]
-    counts = {"chains": fit.n_chains, "draws": fit.n_draws, "seed": fit.seed}
+    counts = {"algorithm": fit.algorithm, "chains": fit.n_chains, "draws": fit.n_draws, "seed": fit.seed}
     return {**counts, "prior_only": fit.stage == "prior", "runs": runs}
 
 
 def _draws_fact(fit: Fit) -> str:
+    if fit.approximations:
+        return f"{len(fit.state):,}, resampled by their importance weights, seed {fit.seed}"
     if not fit.runs:
         return f"{fit.n_chains * fit.n_draws:,} independent draws from the prior, seed {fit.seed}"
     settings = fit.runs[0].attempt.settings

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bglm_cli.analysis.result import Row, TableColumns
+from bglm_cli.report.approximate import marked
 from bglm_cli.report.finding import Figure
 
 _SCALARS = (str, int, float, np.generic, type(None))
@@ -42,7 +43,8 @@ def figure_numbers(figure: Figure) -> TableColumns:
     filled = {name: cells for name, cells in columns.items() if any(c not in (None, "") for c in cells)}
     if "part" in filled:
         filled["part"] = [part or "estimate" for part in filled["part"]]
-    return dict(sorted(filled.items(), key=lambda pair: not isinstance(pair[1][0], str)))
+    filled = dict(sorted(filled.items(), key=lambda pair: not isinstance(pair[1][0], str)))
+    return marked(filled) if figure.is_approximate else filled
 
 
 def _is_column(value: Any) -> bool:

@@ -104,6 +104,8 @@ def _page(figure: Figure) -> tuple[Page, str]:
     if any(page_size()):
         trial = DRAWINGS[figure.kind](figure)
     lay_out(sheet, "" if look.titles is False else figure.title, trial)
+    if look.titles is False and figure.is_approximate:  # its title would have said so
+        sheet.page.text(1, 0, "approximate", ha="right", va="bottom", fontsize="small")
     if look.theme == "grey":
         turn_grey(sheet.page)
     return sheet.page, f"{figure.title}. {sheet.note}".strip()

@@ -56,6 +56,10 @@ def _either(name: str, is_met: bool, given: str, missing: str) -> Point:
 
 
 def _computation(summary: FitSummary) -> Iterator[Point]:
+    if summary.fit.approximations:
+        yield Point(
+            "2B, 2C Convergence and resolution", missing="The fit is approximate: confirm it with NUTS."
+        )
     if not summary.fit.runs:
         return
     missing = "The chains failed their checks: see the verdict." * bool(summary.diagnosis.failures)

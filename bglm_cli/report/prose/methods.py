@@ -23,6 +23,7 @@ from bglm_cli.analysis.summary.diagnostics import Diagnosis
 from bglm_cli.analysis.summary.fit import FitSummary
 from bglm_cli.analysis.summary.meta_analysis import NEW_STUDY
 from bglm_cli.formula.deparse import deparse
+from bglm_cli.posterior.fit import Fit
 from bglm_cli.priors.prior import Prior
 from bglm_cli.report.findings.prior_curves import stated_prior
 from bglm_cli.report.findings.summary import censoring_words
@@ -54,6 +55,10 @@ _COMPARISONS = {
     "kfold": "K-fold cross-validation (Vehtari et al., 2017)",
     "lfo": "leave-future-out cross-validation",
     "bridge": "Bayes factors (Kass and Raftery, 1995), estimated by bridge sampling (Meng and Wong, 1996)",
+}
+_APPROXIMATIONS = {
+    "laplace": "a normal distribution at its mode in transformed coordinates (the Laplace approximation)",
+    "pathfinder": "single-path Pathfinder (Zhang, Carpenter, et al., 2022)",
 }
 _PRIOR_SOURCES = {
     "lkj": "LKJ priors are those of Lewandowski et al. (2009).",
@@ -186,6 +191,9 @@ def _priors(names: Names) -> Iterator[str]:
 
 def _sampling(summary: FitSummary, versions: Mapping[str, str]) -> Iterator[str]:
     fit = summary.fit
+    if fit.approximations:
+        yield from _approximating(summary, versions)
+        return
     if not fit.runs:
         total = len(fit.state)
         yield f"We took {total:,} independent draws from the prior alone, with bglm {versions['bglm']}."
@@ -214,9 +222,36 @@ def _sampling(summary: FitSummary, versions: Mapping[str, str]) -> Iterator[str]
         yield "THE CHAINS FAILED THEIR CONVERGENCE CHECKS, SO THESE RESULTS ARE NOT FIT TO PUBLISH."
 
 
+def _approximating(summary: FitSummary, versions: Mapping[str, str]) -> Iterator[str]:
+    fit = summary.fit
+    each = " for each imputed data set" * (fit.n_imputations > 1)
+    yield (
+        f"We approximated the posterior by {_APPROXIMATIONS[fit.sampler.algorithm]} in Stan (CmdStan "
+        f"{versions['cmdstan']}; Carpenter et al., 2017), through bglm {versions['bglm']}."
+    )
+    yield (
+        f"We took {counted(fit.n_draws, 'draw')} from the approximation{each} (seed {fit.seed}), and "
+        "resampled them by Pareto-smoothed importance sampling (Vehtari et al., 2024), which had "
+        f"{convergence_words(summary.diagnosis)}{' at worst' * bool(each)}."
+    )
+    yield "All results are therefore approximate."
+    if summary.diagnosis.failures:
+        yield "THE APPROXIMATION FAILED ITS CHECKS, SO THESE RESULTS ARE NOT FIT TO PUBLISH."
+
+
+def failure_words(fit: Fit) -> str:
+    """That a fit failed its diagnostics, in a sentence."""
+    if fit.approximations:
+        return "The approximation failed its checks."
+    return "The chains failed their convergence checks."
+
+
 def convergence_words(diagnosis: Diagnosis) -> str:
     """Rounded against the fit, so that a value just past a limit is never shown as within it."""
     checks = diagnosis.details
+    if "pareto_k" in checks:
+        k, size = np.ceil(100 * checks["pareto_k"]) / 100 + 0, checks["importance_ess"] // 1
+        return with_minus(f"a Pareto k of {k:.2f} and an effective sample size of {size:,.0f}")
     rhat, size = checks["max_rhat"], np.minimum(checks["min_ess_bulk"], checks["min_ess_tail"])
     phrases = [f"R-hat at most {np.ceil(1000 * rhat) / 1000:.3f}"] if rhat > 0 else []
     phrases += [f"bulk and tail effective sample sizes of at least {size // 1:,.0f}"] * bool(
@@ -284,4 +319,13 @@ def _inclusion(found: Inclusion) -> str:
 def _comparing(comparison: Comparison) -> str:
     ways = [_COMPARISONS[method] for method in comparison.by_method]
     deed = "compared the models" if len(comparison.compared) > 1 else "assessed the model"
-    return f"We {deed} by {in_words(ways)}."
+    return " ".join([f"We {deed} by {in_words(ways)}.", *_approximated(comparison)])
+
+
+def _approximated(comparison: Comparison) -> Iterator[str]:
+    for algorithm, how in _APPROXIMATIONS.items():
+        if names := [each.name for each in comparison.compared if each.fits[0].algorithm == algorithm]:
+            yield (
+                f"For {in_words(names, len(names))} we approximated the posterior by {how}, corrected by "
+                "Pareto-smoothed importance sampling (Vehtari et al., 2024), so the results are approximate."
+            )

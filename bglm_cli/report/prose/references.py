@@ -19,12 +19,13 @@ class Reference:
     volume: str = ""
     pages: str = ""
     doi: str = ""
+    cited_as: str = ""  # with more of its authors, if another work has the same first one and year
 
     @property
     def names(self) -> str:
         """The authors as a citation gives them."""
         first, *others = (author.partition(",")[0] for author in self.authors.split("; "))
-        return f"{first} et al." if len(others) > 1 else " and ".join((first, *others))
+        return self.cited_as or (f"{first} et al." if len(others) > 1 else " and ".join((first, *others)))
 
     def is_cited_in(self, text: str) -> bool:
         """As in `(Gelman et al., 2019)`, `Gelman et al. (2019)` or `Kruschke's (2018)`."""
@@ -223,6 +224,10 @@ REFERENCES = (
         "Bayesian Analysis", "16", "667-718", "10.1214/20-BA1221",
     ),
     Reference(
+        "Vehtari, A.; Simpson, D.; Gelman, A.; Yao, Y.; Gabry, J.", 2024,
+        "Pareto smoothed importance sampling", "Journal of Machine Learning Research", "25",
+    ),
+    Reference(
         "Wagenmakers, E.-J.; Lodewyckx, T.; Kuriyal, H.; Grasman, R.", 2010,
         "Bayesian hypothesis testing for psychologists: A tutorial on the Savage–Dickey method",
         "Cognitive Psychology", "60", "158-189", "10.1016/j.cogpsych.2009.12.001",
@@ -234,6 +239,11 @@ REFERENCES = (
     Reference(
         "Wood, S. N.", 2017, "Generalized additive models: An introduction with R (2nd ed.)",
         "Chapman and Hall/CRC", doi="10.1201/9781315370279",
+    ),
+    Reference(
+        "Zhang, L.; Carpenter, B.; Gelman, A.; Vehtari, A.", 2022,
+        "Pathfinder: Parallel quasi-Newton variational inference", "Journal of Machine Learning Research",
+        "23", cited_as="Zhang, Carpenter, et al.",
     ),
     Reference(
         "Zhang, Y. D.; Naughton, B. P.; Bondell, H. D.; Reich, B. J.", 2022,

@@ -96,6 +96,8 @@ def _fit(summary: FitSummary, names: Names) -> Iterator[str]:
 
     if summary.fit.stage == "prior":
         yield "These values come from the prior alone."
+    if summary.fit.approximations:
+        yield "These values are approximate."
     yield from _coefficients(summary, names)
     yield from map(names.phrase, ratio_notes(summary.fit.model))
     is_pooled = summary.pooling and not summary.pooling.is_moderated  # its own paragraph has these numbers

@@ -20,10 +20,11 @@ from bglm_cli.model.outline import Outline, outline_spec
 from bglm_cli.model.propriety import check_propriety, check_residual_variation
 from bglm_cli.model.responses import build_submodels
 from bglm_cli.spec.schema import Spec
-from bglm_cli.terms.builder import ModelBuilder
+from bglm_cli.terms.builder import ModelBuilder, V
 from bglm_cli.terms.columns import Encoder
 from bglm_cli.terms.linear import Linear
 from bglm_cli.terms.measurement import measurements
+from bglm_cli.terms.parameters import Quantity
 from bglm_cli.terms.relatedness import covariance_file
 from bglm_cli.terms.smooth import check_knots
 from bglm_cli.terms.spatial import is_spatial, neighbour_file
@@ -141,6 +142,28 @@ def build_model(spec: Spec, dataset: Dataset, learned: EncoderState) -> Model:
     outlines, learned = [replace(o, constants=constants) for o in outline_spec(spec)], learned.reopened()
     is_refit = bool(learned.groups or learned.factors)  # its rows were judged when they were first fitted
     builder = ModelBuilder(spec, dataset.frame, learned)
+    model = _assemble(outlines, dataset, builder)
+    if any(parameter.is_datum for parameter in model.parameters):
+        bare = _assemble(outlines, dataset, _WithoutMissing(spec, dataset.frame, learned))
+        model = replace(model, without_missing=bare)
+    if not is_refit:
+        check_residual_variation(model)
+    model = replace(model, notes=(*builder.notes, *check_propriety(model)), subset=model.rows)
+    learned.freeze()
+    return model
+
+
+class _WithoutMissing(ModelBuilder):
+    """Leaves the missing values out, so that the other parameters are numbered from 0."""
+
+    def add_variable(self, variable: V, report: Quantity | None = None) -> V:
+        if any(parameter.is_datum for parameter in variable.parameters):
+            return replace(variable, parameters=())
+        return super().add_variable(variable, report)
+
+
+def _assemble(outlines: Sequence[Outline], dataset: Dataset, builder: ModelBuilder) -> Model:
+    spec, learned = builder.spec, builder.learned
     predictors: dict[str, Linear] = {}
     likelihoods = build_submodels(outlines, predictors, builder)
     encoder = Encoder(learned, builder.contrasts, builder.close_blocks())
@@ -148,15 +171,10 @@ def build_model(spec: Spec, dataset: Dataset, learned: EncoderState) -> Model:
     builder.book.check_keys()
     check_knots(builder)
     _check_parameters(builder)
-    model = Model(
+    return Model(
         spec, dataset, encoder, tuple(builder.variables), quantities, tuple(builder.shrinkages), predictors,
         likelihoods, measurements(builder, encoder),
     )  # fmt: skip
-    if not is_refit:
-        check_residual_variation(model)
-    model = replace(model, notes=(*builder.notes, *check_propriety(model)), subset=model.rows)
-    learned.freeze()
-    return model
 
 
 def _check_parameters(builder: ModelBuilder) -> None:

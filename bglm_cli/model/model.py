@@ -57,6 +57,7 @@ class Model:
     notes: tuple[str, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     subset: Rows | None = None  # set for a refit on some of the rows
+    without_missing: "Model | None" = None  # the same on all rows, but with no parameters for missing values
 
     @property
     def learned(self) -> EncoderState:

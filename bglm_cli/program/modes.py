@@ -13,10 +13,14 @@ from bglm_cli.arrays import Array
 from bglm_cli.errors import InputError, listing
 from bglm_cli.model.likelihood import Independent
 from bglm_cli.model.model import Model
+from bglm_cli.model.rows import ROW
 from bglm_cli.model.series import InSeries
 from bglm_cli.priors.prior import Prior
 from bglm_cli.program.components import Labelling, has_collapsed, mixtures
 from bglm_cli.program.evaluation import collapse
+from bglm_cli.program.gaussian_latents import IntegratedLatents
+from bglm_cli.program.latent_plan import completed_values
+from bglm_cli.program.latents import completed, n_missing
 from bglm_cli.program.multistart import NEGLIGIBLE, Multistart
 from bglm_cli.program.noncentred import starting_point
 from bglm_cli.program.plan import Path, fitted_program, noncentred_program
@@ -248,7 +252,10 @@ def _search(model: Model) -> tuple[list[Mode], bool, bool]:
     seeds = list(restarts(first)) if first else []
     found, trusted, space = [_mode_of(first)] if first else [], first is not None, Space(model.prior)
     starts: list[tuple[Array, Array | None]] = [(values, None) for values in seeds]
-    if not (is_log_concave(model) or _is_unstructured(model)) and (first or not model.blocks):
+    if (n_missing(model) and (model.unit == ROW or not first)) or (first and _integrates_latents(first)):
+        rivals, trusted = _completed_rivals(first) if first else ([], False)
+        starts += [(values, None) for values in rivals]
+    elif not (is_log_concave(model) or _is_unstructured(model)) and (first or not model.blocks):
         origin = space.unconstrain(found[0].values[None])[0] if found else starting_point(model, space)
         thetas = np.vstack([origin, *(space.unconstrain(values[None]) for values in seeds)])
         is_rugged, trusted = _is_rugged(model), True
@@ -281,6 +288,20 @@ def _search(model: Model) -> tuple[list[Mode], bool, bool]:
     if not found or (_is_rugged(model) and has_rival_levels(found[0].program)):
         trusted = False
     return found, len(found) > 1, trusted
+
+
+def _integrates_latents(program: Program) -> bool:
+    return isinstance(program.evaluation, IntegratedLatents)
+
+
+def _completed_rivals(first: Program) -> tuple[list[Array], bool]:
+    """The values at each mode with the latent values held, if there are several; and whether to trust it."""
+    model, values = first.model, completed_values(first, np.random.default_rng(0))
+    twin = completed(model, values, _integrates_latents(first) and bool(model.measurements))
+    if is_log_concave(twin):
+        return [], True
+    found, has_rivals, trusted = _search(twin)
+    return [np.append(values[: n_missing(model)], mode.values) for mode in found if has_rivals], trusted
 
 
 def _centre(program: Program) -> State:

@@ -95,9 +95,15 @@ def scatter(indices: Array, size: int) -> sparse.csr_array:
     )
 
 
-def noncentred_geometry(model: Model, space: Space, start: Array | None, sds: Array | None) -> Geometry:
-    """About the values `start`. Any (P,) `sds` in theta limit its scales, to keep chains in one mode."""
+def noncentred_geometry(
+    model: Model, space: Space, start: Array | None, sds: Array | None, n_integrated: int = 0
+) -> Geometry:
+    """About the values `start`. Any (P,) `sds` in theta limit its scales, to keep chains in one mode.
+
+    The first `n_integrated` parameters get no entry of z.
+    """
     sampled, scales = np.flatnonzero(space.is_sampled), 0.5 * typical_scales(model, space)
+    sampled = sampled[sampled >= n_integrated]
     scales = scales if sds is None else np.where(sds > 0, np.minimum(scales, sds), scales)
     basis, log_volume = free_directions(model, sampled, scales[sampled])
     rotation = scatter(sampled, len(model.parameters)) @ basis

@@ -20,9 +20,10 @@ from threadpoolctl import threadpool_limits
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
+from bglm_cli.model.rows import ROW
 from bglm_cli.model.series import InSeries
 from bglm_cli.program.by_rows import ByRows
-from bglm_cli.program.differences import finite_differences, newton_maximise, shared_channels
+from bglm_cli.program.differences import shared_channels
 from bglm_cli.program.elimination import (
     ParameterPartition,
     is_affordable,
@@ -30,12 +31,14 @@ from bglm_cli.program.elimination import (
 )
 from bglm_cli.program.evaluation import Evaluation, collapse
 from bglm_cli.program.gaussian import SufficientStatistics, gaussian_statistics
+from bglm_cli.program.gaussian_latents import integrated_latents
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.laplace import LaplaceSearch
-from bglm_cli.program.measured import IntegratedTrueValues, integrated_true_values
+from bglm_cli.program.latent_plan import closed_form, latent_program
+from bglm_cli.program.latents import n_missing
 from bglm_cli.program.noncentred import noncentred_geometry
 from bglm_cli.program.program import Program
-from bglm_cli.program.refine import refine, rescaled, stratified_normals
+from bglm_cli.program.refine import stratified_normals
 from bglm_cli.program.series import compress_series
 from bglm_cli.program.space import Space
 from bglm_cli.program.student import expected_weights, needs_scores, scores_at, student_blocks, with_weights
@@ -43,21 +46,12 @@ from bglm_cli.program.student import expected_weights, needs_scores, scores_at, 
 Path = Literal["plain", "rough", "fast"]
 
 _MOST_DIFFERENCED = 2e8  # rows times the square of the parameters that are not coefficients
-_MOST_DIRECT = 16  # parameters whose density is maximised by differences alone
-_MOST_RESCALINGS = 6
 _MOST_REWEIGHTINGS = 6
 
 
 def _evaluation(model: Model, path: Path) -> Evaluation:
     gaussian = None if path == "plain" else gaussian_statistics(model)
     return gaussian or ByRows(model, compress_series(model, collapse(model)))
-
-
-def _measured(model: Model) -> IntegratedTrueValues | None:
-    """True values are sampled in a refit to some of the rows, and where nothing else would be."""
-    found = integrated_true_values(model)
-    n_sampled = sum(parameter.prior.constant is None for parameter in model.parameters)
-    return found if found and found.is_fitted.all() and n_sampled > len(model.constraints) else None
 
 
 def _can_approximate(model: Model, partition: ParameterPartition, evaluation: Evaluation) -> bool:
@@ -76,11 +70,12 @@ def fitted_program(model: Model, start: Array | None, effects: Array | None = No
 
     None if the model is too large or too far from normal, or if the search fails.
     """
+    if (exact := closed_form(model)) or (n_missing(model) and model.unit == ROW):
+        with suppress(np.linalg.LinAlgError, FloatingPointError):
+            return latent_program(model, exact, _geometry_by_rows, start, effects)
+        return None
     space, evaluation = Space(model.prior), _evaluation(model, "fast")
-    measured = _measured(model)
-    partition = partition_parameters(
-        model, space, bool(measured) or isinstance(evaluation, SufficientStatistics)
-    )
+    partition = partition_parameters(model, space, isinstance(evaluation, SufficientStatistics))
     if not (space.is_sampled.any() or model.blocks) or not _can_approximate(model, partition, evaluation):
         return None
     integrates = False
@@ -89,14 +84,18 @@ def fitted_program(model: Model, start: Array | None, effects: Array | None = No
         integrates = bool(leaves_some) and model.blocks[-1].can_be_integrated
         evaluation = replace(evaluation, last=model.blocks[-1] if integrates else None)
     with suppress(np.linalg.LinAlgError, FloatingPointError):
-        if measured and len(model.blocks) == 1 and len(model.parameters) <= _MOST_DIRECT:
-            return _at_mode(noncentred_program(model, "rough", start)[0])
         geometry = _reweighted(LaplaceSearch(model, space, evaluation, partition, integrates), start, effects)
-        if not measured or len(model.blocks) == partition.n_joint_blocks:
-            return Program(model, space, evaluation, geometry)
-        geometry = geometry.without(model.blocks[-1]).unwarped()
-        return Program(model, space, measured, refine(Program(model, space, measured, geometry), True))
+        return Program(model, space, evaluation, geometry)
     return None
+
+
+def _geometry_by_rows(model: Model, start: Array | None, effects: Array | None) -> Geometry | None:
+    """One that places all the effects."""
+    space, evaluation = Space(model.prior), ByRows(model, collapse(model))
+    partition = partition_parameters(model, space, False)
+    if not _can_approximate(model, partition, evaluation):
+        return None
+    return _reweighted(LaplaceSearch(model, space, evaluation, partition, False), start, effects)
 
 
 def _reweighted(search: LaplaceSearch, start: Array | None, effects: Array | None) -> Geometry:
@@ -122,30 +121,18 @@ def _reweighted(search: LaplaceSearch, start: Array | None, effects: Array | Non
     return replace(geometry, weights=before[0])
 
 
-def _at_mode(program: Program) -> Program:
-    """A program that samples no effects, with its geometry moved to the mode and scaled to fit it."""
-    for _ in range(_MOST_RESCALINGS):
-        geometry = program.geometry
-        move, root = newton_maximise(program.log_density, geometry.size, far=True)
-        geometry = replace(geometry, centre=geometry.centre + geometry.rotation @ move)
-        program = replace(program, geometry=rescaled(geometry, root, float(np.linalg.slogdet(root)[1])))
-        _, gradient, curvature = finite_differences(program.log_density, np.zeros(geometry.size), 0.1, True)
-        if gradient @ gradient < 0.1 and (np.abs(np.linalg.eigvalsh(curvature) - 1) < 0.5).all():
-            break
-    return replace(program, geometry=refine(program, True))
-
-
 def noncentred_program(
     model: Model, path: Path, start: Array | None = None, sds: Array | None = None
 ) -> tuple[Program, Path]:
     """A program with typical scales about these values and non-centred effects, and its path."""
-    space = Space(model.prior)
-    program = Program(model, space, _evaluation(model, path), noncentred_geometry(model, space, start, sds))
+    space, exact = Space(model.prior), None if path == "plain" else closed_form(model)
+    geometry = noncentred_geometry(model, space, start, sds, n_missing(model) if exact else 0)
+    program = Program(model, space, exact or _evaluation(model, path), geometry)
     if path != "plain":
         scores = np.zeros(sum(len(block.levels) for block, _ in student_blocks(model.blocks)))
         program = replace(program, geometry=replace(program.geometry, scores=scores))
-    if path != "plain" and (measured := _measured(model)):
-        program = Program(model, space, measured, program.geometry.without(model.blocks[-1]))
+    if exact and model.measurements:
+        program = replace(program, geometry=program.geometry.without(model.blocks[-1]))
     elif (
         model.prior.derived
         and isinstance(gaussian := program.evaluation, SufficientStatistics)
@@ -162,6 +149,9 @@ def restore_program(model: Model, path: Path, arrays: Mapping[str, Array]) -> Pr
         evaluation = _evaluation(model, path)
     if isinstance(evaluation, SufficientStatistics) and geometry.n_blocks < len(model.blocks):
         evaluation = replace(evaluation, last=model.blocks[-1])
-    elif geometry.n_blocks < len(model.blocks):
-        evaluation = integrated_true_values(model) or evaluation
+    elif not geometry.rotation[: n_missing(model)].nnz and (
+        geometry.n_blocks < len(model.blocks) or not model.measurements
+    ):  # z holds no missing value and no true one
+        with threadpool_limits(1):
+            evaluation = integrated_latents(model) or evaluation
     return Program(model, Space(model.prior), evaluation, geometry)

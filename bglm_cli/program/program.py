@@ -13,8 +13,8 @@ from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.program.evaluation import Evaluation, log_joint
 from bglm_cli.program.gaussian import SufficientStatistics
+from bglm_cli.program.gaussian_latents import IntegratedLatents
 from bglm_cli.program.geometry import Geometry
-from bglm_cli.program.measured import IntegratedTrueValues
 from bglm_cli.program.space import Space
 from bglm_cli.program.stan_geometry import stan_geometry
 from bglm_cli.program.student import stan_weights
@@ -103,7 +103,8 @@ class Program:
     def log_joint(self, state: State) -> Array:
         """(S,) log prior + log likelihood on the model's own scale.
 
-        A state of just `n_sampled_effects` effects has the others integrated out.
+        A state of just `n_sampled_effects` effects has the others integrated out, and so has any state
+        the missing values that z does not hold.
         """
 
         def at(rows: slice) -> Array:
@@ -128,8 +129,9 @@ class Program:
                 white = rng.standard_normal((len(state), gaussian.last.size))
                 sigma, x = gaussian.sigma(state.values), gaussian.deviations(state)
                 effects = np.hstack([effects, gaussian.levels.draw(state.values, sigma, x, white)])
-            elif isinstance(gaussian, IntegratedTrueValues):
-                effects = np.hstack([effects, gaussian.draw(state, rng)])
+            elif isinstance(gaussian, IntegratedLatents):
+                state = gaussian.complete(state, rng)
+                effects = state.effects
             yield rows, State(state.values, correlate_levels(self.model.blocks, effects))
 
 

@@ -23,7 +23,11 @@ def noisy(n, error):
 
 @pytest.mark.parametrize(
     ("formula", "family"),
-    [("y ~ me(x, sx)", "gaussian"), ("exp(y) ~ me(z, sz) * w + me(x, sx) + (1 | g)", "lognormal")],
+    [
+        ("y ~ me(x, sx)", "gaussian"),
+        ("y | weights(sz) ~ me(x, sx)", "gaussian"),
+        ("exp(y) ~ me(z, sz) * w + me(x, sx) + (1 | g)", "lognormal"),
+    ],
 )
 @pytest.mark.parametrize("rows", [np.arange(20), np.arange(17, 0, -1)])
 def test_the_integral_and_the_draws_agree_with_the_joint_density(formula, family, rows):
@@ -50,7 +54,7 @@ def test_the_integral_and_the_draws_agree_with_the_joint_density(formula, family
     assert white.T @ white / len(white) == pytest.approx(unit, abs=0.1)
 
 
-@pytest.mark.parametrize("formula", ["y ~ me(x, sx) * me(z, sz)", "y | weights(sz) ~ me(x, sx)"])
+@pytest.mark.parametrize("formula", ["y ~ me(x, sx) * me(z, sz)", "y | trunc(lb = -9) ~ me(x, sx)"])
 def test_other_models_sample_their_true_values(formula):
     model = model_of(noisy(20, 0.3), formula)
     assert make_program(model).n_sampled_effects == model.n_effects

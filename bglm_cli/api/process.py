@@ -17,11 +17,12 @@ from threadpoolctl import threadpool_limits
 
 from bglm_cli.engine.cores import available_cores
 from bglm_cli.engine.notices import notices_to
+from bglm_cli.engine.stages import Stage, progress, ticking
 from bglm_cli.errors import NUMPY_WARNINGS, BglmError, InputError, ToolchainError, Where
 from bglm_cli.report.terminal import printable
 from bglm_cli.workflow.fitted import Runner
 
-QUIET_SECONDS, REDRAW_SECONDS = 2.0, 0.2
+QUIET_SECONDS = 1.5
 _IN_PYTHON = {
     r"repeat `bglm fit` with `--extend (\d+)`": r"use `fit = fit.extend(\1)`",
     r"`bglm\s+compare --method (\w+)`": r'`bglm.compare(..., method="\1")`',
@@ -105,10 +106,9 @@ class _Status:
         self.line = ""
         self.output: Any = None  # a notebook's, which is updated in place
 
-    def progress(self, stage: str, done: int, total: int) -> None:
-        if time.monotonic() > self.due and total:
-            self.due = time.monotonic() + REDRAW_SECONDS
-            self.show(printable(f"{stage}: {done / total:.0%}"))
+    def tick(self, stage: Stage) -> None:
+        if (now := time.monotonic()) > self.due:
+            self.show(printable(stage.describe(now)))
 
     def say(self, message: str) -> None:
         with self.lock:
@@ -148,6 +148,8 @@ class _Settings:
                 warnings.filterwarnings("ignore", NUMPY_WARNINGS, RuntimeWarning)
                 self.stack.enter_context(notices_to(self.status.say))
                 self.stack.callback(self.status.show, "")
+                if _is_notebook() or _is_terminal():
+                    self.stack.enter_context(ticking(self.status.tick))
             self.calls += 1
         return self.status
 
@@ -170,7 +172,7 @@ def working(cores: int | None = None) -> Iterator[Runner]:
     require_count("cores", cores)
     try:
         with _SETTINGS as status, np.errstate(all="ignore"):
-            yield Runner(cores or available_cores(), status.say, status.progress)
+            yield Runner(cores or available_cores(), status.say, progress)
     except BglmError as error:
         where = replace(error.where, key=error.where.key and in_python(error.where.key))
         BglmError.__init__(error, in_python(error.problem), where, in_python(error.remedy))

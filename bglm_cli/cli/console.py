@@ -4,85 +4,103 @@ import os
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any, TextIO
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
+from bglm_cli.engine.notices import notices_to
+from bglm_cli.engine.stages import Stage, ticking
 from bglm_cli.errors import ToolchainError
 
 if TYPE_CHECKING:
     from bglm_cli.report.finding import Finding
 
-QUIET_SECONDS = 30
+_BEFORE_BAR = 0.6  # seconds of silence
+_BEFORE_LINE, _BETWEEN_LINES = 1.5, (5, 300)  # in a log: for a stage's first line, and for its later ones
+_BAR_CELLS = 20
 _COLOURS = {"Error": "red", "Check failed": "red", "Warning": "yellow"}
 
 
-class _Progress:
+class _Display:
+    """One line that is redrawn on a terminal. In a log, lines that grow sparser as the command goes on."""
+
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.bar: Any = None
-        self.stage = ""
-        self.last_line = time.monotonic()
-        self.last_said = ("", 0)
+        self.started = self.last_line = time.monotonic()
+        self.named: set[str] = set()
+        self.is_drawn = False
 
-    def update(self, stage: str, done: int, total: int) -> None:
+    def show(self, stage: Stage) -> None:
         with self.lock:
-            if sys.stderr.isatty():
-                self._draw(stage, done, total)
-            elif time.monotonic() - self.last_line > QUIET_SECONDS and (stage, done) != self.last_said:
-                self.last_line, self.last_said = time.monotonic(), (stage, done)
-                say(f"{stage}: {done:,} of {total:,}")
-
-    def _draw(self, stage: str, done: int, total: int) -> None:
-        from rich import progress
-        from rich.console import Console
-
-        if stage != self.stage or done >= total:
-            self.clear()
-        if done >= total:
-            return
-        if self.bar is None:
-            label = progress.TextColumn("{task.description}", markup=False)
-            rest = progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn()
-            self.bar = progress.Progress(
-                label, *rest, console=Console(stderr=True), transient=True, redirect_stdout=False
+            now = time.monotonic()
+            least, most = _BETWEEN_LINES
+            gap = (
+                min(max((now - self.started) / 4, least), most) if stage.name in self.named else _BEFORE_LINE
             )
-            self.bar.add_task(stage)
-            self.bar.start()
-            self.stage = stage
-        self.bar.update(self.bar.task_ids[0], completed=done, total=total)
+            if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+                if now - self.last_line > _BEFORE_BAR:
+                    self._draw(stage, now)
+            elif now - self.last_line > gap:
+                self.named.add(stage.name)
+                say(stage.describe(now))
 
-    def clear(self) -> None:
+    def _draw(self, stage: Stage, now: float) -> None:
+        line = _escaped(stage.describe(now))
+        if stage.total:
+            line = f"[{'#' * (_BAR_CELLS * stage.done // stage.total):{_BAR_CELLS}}] {line}"
+        with suppress(OSError):
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80  # a line that wraps is not wiped
+            print(f"\r{line[: width - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+            self.is_drawn = True
+
+    @contextmanager
+    def cleared(self) -> Iterator[None]:
         with self.lock:
-            if self.bar is not None:
-                self.bar.stop()
-            self.bar = None
+            if self.is_drawn:
+                with suppress(OSError):
+                    print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self.is_drawn = False
+            try:
+                yield
+            finally:
+                self.last_line = time.monotonic()
 
 
-_PROGRESS = _Progress()
+_DISPLAY = _Display()
 
 
-def show_progress(stage: str, done: int, total: int) -> None:
-    """Show how far a stage is. Any thread may call it."""
-    _PROGRESS.update(stage, done, total)
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Show notices, and whatever stage is under way after a short silence."""
+    try:
+        with notices_to(say), ticking(_DISPLAY.show):
+            yield
+    finally:
+        with _DISPLAY.cleared():
+            pass
+
+
+def _escaped(text: str) -> str:
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def say(message: str, label: str = "") -> None:
     """Write to standard error. Control characters in users' text are escaped, so that they stay text."""
-    _PROGRESS.clear()
-    text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in message)
     prefix = click.style(f"{label}: ", fg=_COLOURS[label], bold=True) if label else ""
     try:
-        click.echo(prefix + text, err=True)
+        with _DISPLAY.cleared():
+            click.echo(prefix + _escaped(message), err=True)
     except OSError:  # the work is worth more than its messages
         discard(sys.stderr)
 
 
 def print_result(text: str | bytes) -> None:
     """Write to standard output, with one newline at the end."""
-    _PROGRESS.clear()
     try:
-        click.echo(text.rstrip())
+        with _DISPLAY.cleared():
+            click.echo(text.rstrip())
     except OSError as error:
         discard(sys.stdout)
         if isinstance(error, BrokenPipeError):

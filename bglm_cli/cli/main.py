@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from bglm_cli.cli import analyse, planning, prepare, refitting
-from bglm_cli.cli.console import discard, say
+from bglm_cli.cli.console import discard, say, showing_progress
 from bglm_cli.errors import BROKEN, NUMPY_WARNINGS, explain, suggest
 from bglm_cli.version import __version__
 from bglm_cli.workflow.options import Options
@@ -146,7 +146,8 @@ def main() -> None:
     # is mapped afresh, and page faults take a third of the time of work done in blocks.
     bytes(LARGE_BLOCK)
     try:
-        bglm(prog_name="bglm")
+        with showing_progress():
+            bglm(prog_name="bglm")
     except OSError as error:  # in printing the help or the version
         discard(sys.stdout)
         say(f"Cannot write to standard output: {error.strerror}.", "Error")

@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 
-from bglm_cli.cli.console import say, show_progress
+from bglm_cli.cli.console import print_result, say
+from bglm_cli.engine.stages import progress
 from bglm_cli.workflow.options import Cluster, Options, ShardEnded
 
 Callback = Callable[..., Any]
@@ -148,13 +149,13 @@ def fit_options(function: Callback) -> Callback:
         if flags["force"] and flags["no_fit"]:
             raise click.UsageError("--force and --no-fit contradict each other.")
         shared = {f.name: flags.pop(f.name) for f in fields(Options) if f.name in flags}
-        options = Options(**shared, cluster=cluster, say=say, progress=show_progress)
+        options = Options(**shared, cluster=cluster, say=say, progress=progress)
         try:
             return function(options=options, **flags)
         except ShardEnded:
             say("This shard is done. When all are, repeat the command without --shard to get the results.")
             if flags.get("as_json"):
-                click.echo(json.dumps({"shard": options.shard}))
+                print_result(json.dumps({"shard": options.shard}))
 
     for option in reversed(_FIT_OPTIONS):
         gather = option(gather)

@@ -11,6 +11,7 @@ from pathlib import Path
 from bglm_cli.engine.failures import build_failure
 from bglm_cli.engine.folders import is_plain
 from bglm_cli.engine.processes import ProcessGroup
+from bglm_cli.engine.stages import stage
 from bglm_cli.engine.toolchain import Toolchain
 from bglm_cli.errors import ToolchainError
 
@@ -44,7 +45,8 @@ class Compiler:
 
     def run(self, group: ProcessGroup, step: str, command: Sequence[str | Path]) -> None:
         """Run one step of a build. If it fails, `step` starts the message."""
-        _checked(group, step, command, self.tree, self.environment)
+        with stage(step):
+            _checked(group, step, command, self.tree, self.environment)
 
     def which(self, program: str) -> Path | None:
         """Where a build would find this program."""

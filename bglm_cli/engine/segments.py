@@ -29,7 +29,7 @@ from bglm_cli.errors import ToolchainError
 DATA_FILE = "data.json"
 
 _ITERATION = re.compile(rb"Iteration: +(\d+)")
-_REPORTS = 25  # of progress, in a segment
+_REPORTS = 50  # of progress, in a segment
 _SHORTEST_METRIC_WARMUP = 20  # below it Stan estimates no metric
 
 

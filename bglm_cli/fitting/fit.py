@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from bglm_cli.engine.settings import Resources
+from bglm_cli.engine.stages import stage
 from bglm_cli.errors import InputError
 from bglm_cli.fitting.approximations import approximate
 from bglm_cli.fitting.pooling import ModeSampler, cells_of, confine, disagreement, pool
@@ -76,6 +77,7 @@ def extend_fit(fit: Fit, more: int, resources: Resources | None = None, copies: 
     return _fit(fit.model, sampler, sampled)
 
 
+@stage("Preparing the sampler")
 def _sample(
     model: Model,
     sampler: SamplerSpec,
@@ -84,8 +86,10 @@ def _sample(
     if_plain: SamplerPath = "plain",
 ) -> Sampled:
     if sampler.algorithm != "nuts":
-        return approximate(model, sampler, resources or Resources(), stream)
-    search = find_modes(model, if_plain if sampler.path == "plain" else "fast")
+        with stage("Approximating the posterior"):
+            return approximate(model, sampler, resources or Resources(), stream)
+    with stage("Searching for modes and coordinates"):
+        search = find_modes(model, if_plain if sampler.path == "plain" else "fast")
     mode, *others = search.modes
     if others:
         return ModeSampler(model, search, sampler, resources or Resources(), stream).sample()

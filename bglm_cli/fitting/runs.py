@@ -13,6 +13,7 @@ from bglm_cli.engine.chains import Chains
 from bglm_cli.engine.notices import notice
 from bglm_cli.engine.sampling import SegmentRunner, extend, lengthen, sample
 from bglm_cli.engine.settings import Resources
+from bglm_cli.engine.stages import stage
 from bglm_cli.engine.stan_program import run_named_segment
 from bglm_cli.errors import ToolchainError
 from bglm_cli.fitting.attempts import Rung, ladder, starting_points
@@ -179,17 +180,21 @@ def _on_model_scale(rung: Rung, chains: Chains, cores: int) -> Draws:
     n_chains, n_draws, _ = chains.z.shape
     values = np.empty((n_chains, n_draws, len(program.model.parameters)))
     effects = np.empty((program.model.n_effects, n_chains, n_draws))
+    done = [0] * n_chains
 
     def fill(chain: int) -> None:
         rng = np.random.default_rng([settings.seed, chain, *settings.stream, 1])
         for rows, state in program.states(chains.z[chain], rng):
             values[chain, rows], effects[:, chain, rows] = state.values, state.effects.T
+            done[chain] += len(state)
+            mapping.reach(sum(done), n_chains * n_draws)
 
-    with ThreadPoolExecutor(cores) as pool:
+    with stage("Mapping the draws back") as mapping, ThreadPoolExecutor(cores) as pool:
         list(pool.map(fill, range(n_chains)))
     return Draws(values, effects, Transitions(*(getattr(chains, name) for name in STATISTICS)))
 
 
+@stage("Checking convergence")
 def judge(model: Model, draws: Draws, attempt: Attempt, other_ess: Sequence[float] = ()) -> Attempt:
     """The attempt with the diagnostics of these draws, and whatever in them calls for another."""
     assert draws.transitions

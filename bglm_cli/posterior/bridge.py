@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
 from bglm_cli.arrays import Array
+from bglm_cli.engine.stages import stage
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.estimate import Estimate, Unreliable, log_mean_exp, relative_error
 from bglm_cli.posterior.fit import Fit, Run
@@ -127,7 +128,11 @@ def bridge(density: Density, z: Array, rng: np.random.Generator) -> Bridged:
     ]
     thinning = chains * count // (REPETITIONS * _FIRST_PASS)
     for step in (thinning, 1) if thinning > 2 else (1,):
-        each = [_repeat(density, p, own[:, ::step], rng) for p, own in zip(proposals, stretches, strict=True)]
+        each: list[Estimate] = []
+        with stage("Bridge sampling") as bridging:
+            for proposal, own in zip(proposals, stretches, strict=True):
+                bridging.reach(len(each), REPETITIONS)
+                each.append(_repeat(density, proposal, own[:, ::step], rng))
         values, errors = np.array([(one.value, one.error) for one in each]).T
         error = math.sqrt(max(np.mean(errors**2), np.var(values, ddof=1)) / REPETITIONS)
         if error <= _GOOD_ENOUGH:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bglm_cli.engine import stages
 from bglm_cli.errors import InputError, Where, listing
 from bglm_cli.fitting.prior_draws import refuse_flat_priors
 from bglm_cli.model.model import Model
@@ -399,7 +400,12 @@ def plan_analysis(command: str, model: Model, stage: Stage, **request: Any) -> S
         check_presentation(model)
     plan = analysis.on_prior if stage == "prior" and analysis.on_prior else analysis.plan
     step = plan(model, **request)
-    return lambda fitted, runner: _labelled(presented(step(fitted, runner), model), [fitted])
+
+    @stages.stage("Summarising the draws" if command == "fit" else f"Running {command}")
+    def named(fitted: FittedModel, runner: Runner) -> Finding:
+        return _labelled(presented(step(fitted, runner), model), [fitted])
+
+    return named
 
 
 @dataclass(frozen=True)

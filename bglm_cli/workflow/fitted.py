@@ -15,6 +15,7 @@ from bglm_cli.data.encoder_state import EncoderState
 from bglm_cli.data.factors import has_stated_order
 from bglm_cli.data.levels import as_factor
 from bglm_cli.data.prepare import Dataset
+from bglm_cli.engine import stages
 from bglm_cli.engine.cores import available_cores
 from bglm_cli.engine.notices import Progress, Say, silent
 from bglm_cli.engine.settings import Resources
@@ -85,7 +86,8 @@ class FittedModel:
         """The verdict on convergence, by the spec's limits."""
         from bglm_cli.analysis.summary.diagnostics import diagnose
 
-        return diagnose(self.fit, self.model.spec.checks.convergence)
+        with stages.stage("Checking convergence"):
+            return diagnose(self.fit, self.model.spec.checks.convergence)
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,7 @@ def prior_inputs(spec: Spec, subset: Subset | None = None) -> Inputs:
     return Inputs(model, (model.dataset,))
 
 
+@stages.stage("Reading the data")
 def load_inputs(spec: Spec, subset: Subset | None = None) -> Inputs:
     """Read the spec's data, keep the subset's rows, and build the model."""
     if not spec.has_table:
@@ -151,7 +154,8 @@ def load_inputs(spec: Spec, subset: Subset | None = None) -> Inputs:
         datasets = [_rows_of_level(dataset, *subset, learned) for dataset in datasets]
     first, *others = datasets
     copies = (first, *(_same_rows(other, first, spec) for other in others))
-    return Inputs(build_model(spec, first, learned), copies, subset)
+    with stages.stage("Building the model"):
+        return Inputs(build_model(spec, first, learned), copies, subset)
 
 
 def _same_rows(copy: Dataset, first: Dataset, spec: Spec) -> Dataset:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bglm_cli.engine.cores import available_cores
 from bglm_cli.engine.folders import writing_to
+from bglm_cli.engine.stages import stage
 from bglm_cli.errors import InputError
 from bglm_cli.fitting.prior_draws import refuse_flat_priors
 from bglm_cli.model.build import build_model
@@ -160,6 +161,7 @@ def _current(job: Job, inputs: Inputs, replace_stale: bool) -> SavedFit | None:
     return None
 
 
+@stage("Checking the saved fit")
 def _changes(job: Job, inputs: Inputs, saved: SavedFit) -> str:
     """How the saved fit differs from the one asked for, as a list to print."""
     spec = spec_with(job, sampler_flags(job))
@@ -215,6 +217,7 @@ def _checkpoints(job: Job) -> Path:
     return folder
 
 
+@stage("Saving the fit")
 def _publish(job: Job, fitted: FittedModel, flags: Flags, extends: bool = False) -> SavedFit:
     fit = fitted.fit
     manifest = {
@@ -239,6 +242,7 @@ def _resampled(model: Model, job: Job, flags: Flags) -> Spec:
     return model.spec.model_copy(update={"sampler": spec_with(job, flags).sampler})
 
 
+@stage("Opening the fit")
 def _restore(job: Job, inputs: Inputs, saved: SavedFit) -> StoredModel:
     """The saved draws, with the model encoded exactly as it was when they were drawn."""
     manifest, model = saved.manifest, inputs.model

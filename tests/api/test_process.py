@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -82,10 +83,17 @@ def test_a_failed_check_is_told_each_time_at_the_callers_line(project):
 
 def test_a_terminal_is_shown_progress(project):
     reader, writer = pty.openpty()
-    script = "import bglm_cli.api.process as process; process.QUIET_SECONDS = 0; bglm.fit(SLEEP)"
-    assert start(project, script, stderr=writer).wait() == 0
-    shown = os.read(reader, 10_000).decode()
-    os.close(reader), os.close(writer)
+    script = (
+        "from bglm_cli.api import process; from bglm_cli.engine import stages\n"
+        "process.QUIET_SECONDS, stages.TICK_SECONDS = 0, 0.02; bglm.fit(SLEEP)"
+    )
+    job, shown = start(project, script, stderr=writer), ""
+    os.close(writer)
+    with suppress(OSError):  # which is how Linux tells that the terminal was closed
+        while more := os.read(reader, 10_000):
+            shown += more.decode()
+    os.close(reader)
+    assert job.wait() == 0
     assert "sampling: " in shown and shown.endswith(" \r")
 
 

@@ -20,6 +20,7 @@ from bglm_cli.analysis.comparison.folds import restricted_to
 from bglm_cli.analysis.comparison.matching import ComparedModel, has_several_modes
 from bglm_cli.analysis.comparison.scores import Scores, numeric_responses, over_imputations, prediction_key
 from bglm_cli.arrays import Array
+from bglm_cli.engine.stages import stage
 from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
 from bglm_cli.model.propriety import check_propriety
@@ -60,6 +61,7 @@ class Step:
         return Step(self.moved, self.new_mean, self.old_mean, np.linalg.inv(self.matrix))
 
 
+@stage("Matching moments")
 def mend_scores(compared: ComparedModel, positions: Array, each: Sequence[Scores], cores: int) -> Array:
     """Mend each imputed copy's scores of the rows at `positions`, in place. Returns which rows were tried.
 

@@ -9,6 +9,7 @@ from scipy.special import logsumexp, softmax
 
 from bglm_cli.analysis.summary.r_squared import has_r2
 from bglm_cli.arrays import Array
+from bglm_cli.engine.stages import stage
 from bglm_cli.errors import InputError
 from bglm_cli.model.model import Model
 from bglm_cli.model.rows import distinct_rows
@@ -112,8 +113,11 @@ def score_rows(
                 log_likelihood, lpd, {prediction_key(s): block.predicted(s) for s in responses}
             )
 
-    with ThreadPoolExecutor(cores) as pool:
-        parts = list(pool.map(score, row_blocks(model, state, None, GIVEN, positions[distinct.first], given)))
+    parts, done = [], 0
+    with stage("Scoring the rows") as scored, ThreadPoolExecutor(cores) as pool:
+        for part in pool.map(score, row_blocks(model, state, None, GIVEN, positions[distinct.first], given)):
+            parts.append(part)
+            scored.reach(done := done + len(next(iter(part.values()))), len(distinct.first))
     return {key: np.concatenate([part[key] for part in parts])[distinct.kinds] for key in parts[0]}
 
 

@@ -9,6 +9,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from threading import Thread
 
+from bglm_cli.engine.stages import Stage, stage
 from bglm_cli.report.finding import Figure
 
 MOST_PAINTERS = 8
@@ -26,8 +27,14 @@ def paint_all(
     figures: Sequence[Figure], formats: Sequence[str] = ("png",), cores: int = 1
 ) -> Iterator[tuple[Figure, dict[str, bytes]]]:
     """Each figure with its files' bytes by suffix, in no fixed order."""
-    if not figures:
-        return
+    if figures:
+        with stage("Drawing plots") as drawing:
+            yield from _painted(figures, formats, cores, drawing)
+
+
+def _painted(
+    figures: Sequence[Figure], formats: Sequence[str], cores: int, drawing: Stage
+) -> Iterator[tuple[Figure, dict[str, bytes]]]:
     for thread in _loading:
         thread.join()
     from bglm_cli.report.plots.painting import paint
@@ -38,7 +45,9 @@ def paint_all(
     own, *others = (figures[start::painters] for start in range(painters))
     with ExitStack() as stack:
         pipes = [_fork_painter(share, formats, stack) for share in others]
-        yield from ((figure, paint(figure, formats)) for figure in own)
+        for done, figure in enumerate(own):  # the helpers keep about the same pace
+            drawing.reach(done, len(own))
+            yield figure, paint(figure, formats)
         for share, pipe in zip(others, pipes, strict=True):
             try:
                 painted = pipe.recv()

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.special import log_softmax
 
 from bglm_cli.arrays import Array
 from bglm_cli.engine.settings import Resources
@@ -26,6 +27,7 @@ from bglm_cli.spec.schema import SamplerSpec
 MOST_HESSIAN_SIZE = 2000  # dimensions: CmdStan inverts the dense Hessian, and writes it out as text
 MOST_PROPOSED = 10**8  # numbers, which Pathfinder writes out as text
 _BATCH = 100  # proposals to a thread; fixed, so that rounding does not depend on the cores
+_WIDENED = 0.25  # the share of proposals that reach further into the tails
 _STREAM = 21
 _OTHER_MODES = (
     "The search could not rule out other modes of this posterior, and an approximation describes only one. "
@@ -56,6 +58,7 @@ def approximate(
         z, log_q = _laplace(program, count, rng)
     else:
         z, log_q = _pathfinder(program, count, rng, seed)
+    z, log_q = with_wider_tails(z, log_q, rng)
     smoothed = smooth_ratios(_log_densities(program, z, resources) - log_q)
     if not np.isfinite(weights := smoothed.weights[0]).all():
         _refuse(model, "No draw from the approximation gives the data a positive likelihood.")
@@ -114,6 +117,26 @@ def _start(program: Program, rng: np.random.Generator) -> Array:
     points = np.append(0.5 ** np.arange(8), 0)[:, None] * rng.standard_normal(size)
     heights = program.log_density(points)
     return points[np.argmax(heights > heights.max() - 100 - 2 * size)]
+
+
+def with_wider_tails(z: Array, log_q: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """A normal's (S, D) proposals with some stretched from the centre, and what their weights divide by.
+
+    A normal's tails are lighter than most posteriors', which makes SDs and Monte Carlo errors too small even
+    where Pareto k passes. This is a defensive mixture (Hesterberg, 1995). Pathfinder gives its density only
+    at its own draws, so each proposal is weighed against its own component, times that component's share of
+    the point. Any shares that add up to 1 are valid (Veach and Guibas, 1995), and a diagonal normal's serve.
+    """
+    (count, size), centre = z.shape, z.mean(axis=0)
+    scales, log_chances = np.array([1, 1 + 2 / np.sqrt(size)]), np.log([1 - _WIDENED, _WIDENED])
+    own = (rng.random(count) < _WIDENED).astype(int)
+    steps = z - centre
+    squares = np.einsum("sd,sd,d->s", steps, steps, 1 / np.maximum(steps.var(axis=0), 1e-300))
+    squares = squares[:, None] * (scales[own, None] / scales) ** 2  # of each point, in each component's units
+    log_heights = log_chances - size * np.log(scales)
+    log_shares = log_softmax(log_heights - squares / 2, axis=1)[np.arange(count), own]
+    steps *= scales[own, None]
+    return np.add(steps, centre, out=steps), log_q + log_heights[own] - log_shares
 
 
 def _log_densities(program: Program, z: Array, resources: Resources) -> Array:

@@ -16,19 +16,20 @@ def labelled_approximate(finding: Finding, algorithms: Mapping[str, str | None])
     used = {model: ALGORITHM_NAMES[own] for model, own in algorithms.items() if own in ALGORITHM_NAMES}
     if not used or finding.is_approximate:
         return finding
+    origin: dict[str, object] = {}
     if len(algorithms) == 1:
-        ways, origin = listing(used.values()), {"algorithm": next(iter(algorithms.values()))}
+        ways, origin["algorithm"] = listing(used.values()), next(iter(algorithms.values()))
     else:
         by_way = {way: [model for model in used if used[model] == way] for way in used.values()}
         ways = " and ".join(f"{way} (for {listing(models)})" for way, models in by_way.items())
-        origin = {"algorithms": dict(algorithms)}  # type: ignore[dict-item]
+        origin["algorithms"] = dict(algorithms)
     how = f"from {ways}, corrected by importance sampling."
     return replace(
         finding,
         title=finding.title and f"{finding.title} (approximate)",
         json={**finding.json, APPROXIMATE: True, **origin},
         tables=tuple(_table(table, f"{FACT}: {how}") for table in finding.tables),
-        facts=((FACT, f"{how} Confirm with NUTS before you report it."), *finding.facts),
+        facts=((FACT, f"{how} Confirm with NUTS before publishing."), *finding.facts),
         figures=partial(_figures, finding.figures),
     )
 

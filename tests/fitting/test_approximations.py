@@ -20,6 +20,7 @@ from bglm_cli.store.folder import saved_fits
 from bglm_cli.store.saved import read_fit
 from bglm_cli.workflow.saved_fits import load
 
+pytestmark = pytest.mark.filterwarnings("ignore:Only NUTS reads")
 ALGORITHMS = ("laplace", "pathfinder")
 SPEC = """\
 data: trees.csv
@@ -43,6 +44,18 @@ def test_monte_carlo_errors_are_those_of_repeated_fits():
     assert found.ess < 600
     np.testing.assert_allclose(np.mean(errors, axis=0), np.std(means, axis=0), rtol=0.1)
     np.testing.assert_allclose(np.mean(means, axis=0), [0, stats.norm.cdf(-1), 0], atol=0.01)
+
+
+def test_wider_tails_keep_the_weights_valid_for_a_correlated_proposal():
+    """The components' shares are then far from their true ones, which must cost efficiency alone."""
+    rng, target = np.random.default_rng(0), stats.multivariate_normal([0.3, 0], [[1.5, 1.3], [1.3, 1.5]])
+    proposal = stats.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]])
+    z = proposal.rvs(200_000, rng)
+    z, log_q = approximations.with_wider_tails(z, proposal.logpdf(z), rng)
+    weights = np.exp(target.logpdf(z) - log_q)
+    assert weights.mean() == pytest.approx(1, abs=0.01)
+    np.testing.assert_allclose(np.average(z, 0, weights), target.mean, atol=0.02)
+    np.testing.assert_allclose(np.cov(z.T, aweights=weights), target.cov, atol=0.04)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

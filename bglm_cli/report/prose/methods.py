@@ -230,8 +230,9 @@ def _approximating(summary: FitSummary, versions: Mapping[str, str]) -> Iterator
         f"{versions['cmdstan']}; Carpenter et al., 2017), through bglm {versions['bglm']}."
     )
     yield (
-        f"We took {counted(fit.n_draws, 'draw')} from the approximation{each} (seed {fit.seed}), and "
-        "resampled them by Pareto-smoothed importance sampling (Vehtari et al., 2024), which had "
+        f"We took {counted(fit.n_draws, 'draw')}{each} from the approximation, with its tails widened (seed "
+        f"{fit.seed}), and resampled them by Pareto-smoothed importance sampling (Vehtari et al., 2024), "
+        "which had "
         f"{convergence_words(summary.diagnosis)}{' at worst' * bool(each)}."
     )
     yield "All results are therefore approximate."

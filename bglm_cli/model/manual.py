@@ -25,12 +25,17 @@ _TERMS = (
     ("sigma ~ x", ["y ~ 1", "sigma ~ x"], ["y ~ 1"]),
     ("mo(o)", ["y ~ mo(o)"], ["y ~ 1"]),
     ("s(x)", ["y ~ s(x)"], ["y ~ 1"]),
+    ("t2(x, z)", ["y ~ t2(x, z, k = 3)"], ["y ~ 1"]),
     ("gp(x)", ["y ~ gp(x)"], ["y ~ 1"]),
+    ("car(W, gr = g)", ['y ~ car("map.csv", gr = g)'], ["y ~ 1"]),
+    ('car(W, gr = g, type = "bym2")', ['y ~ car("map.csv", gr = g, type = "bym2")'], ["y ~ 1"]),
+    ("cs(x)", ["rating ~ cs(x)"], ["rating ~ 1"]),
     ("me(x, e)", ["y ~ me(x, e)"], ["y ~ 1"]),
     ("mi(x)", ["y ~ mi(x)", "x | mi() ~ 1"], ["y ~ 1", "x | mi() ~ 1"]),
     ("arma(x, g)", ["y ~ arma(x, g)"], ["y ~ 1"]),
     ("ar(x, g, cov = TRUE)", ["y ~ ar(x, g, cov = TRUE)"], ["y ~ 1"]),
     ("cosy(x, g)", ["y ~ cosy(x, g)"], ["y ~ 1"]),
+    ("unstr(o, id)", ["y ~ unstr(o, id)"], ["y ~ 1"]),
     ("rescor", ["mvbind(y, x) ~ 1"], ["y ~ 1", "x | trunc(lb = -9) ~ 1"]),
 )
 
@@ -38,14 +43,18 @@ _SECTION = """\
 ## Terms
 
 [Formulas](formulas.md) and [models](models.md) say what each term means. These are the
-parameters that it adds to a gaussian model, with their defaults. `s` is as above, and `u` is `d` over the
-size of the parameter's own column. `mean` and `SD` are those of the variable concerned.
+parameters that it adds to a gaussian model (for `cs()`, an `acat` one), with their defaults.
+`s` is as above, and `u` is `d` over the size of the parameter's own column. `mean` and `SD` are those of the
+variable concerned.
 
 {table}"""
 
 
 def _priors(folder: str, formulas: list[str], style: str) -> dict[str, str]:
-    spec = spec_from_mapping({"data": "table.csv", "formula": formulas, "default_priors": style}, folder)
+    family = "acat" if formulas[0].startswith("rating") else "gaussian"
+    formulas = [formula.replace("map.csv", f"{folder}/map.csv") for formula in formulas]
+    keys = {"data": "table.csv", "formula": formulas, "family": family, "default_priors": style}
+    spec = spec_from_mapping(keys, folder)
     return {parameter.name: _in_symbols(parameter.prior.text) for parameter in load_model(spec).parameters}
 
 
@@ -61,7 +70,9 @@ def _in_symbols(text: str) -> str:
 def _terms_section() -> str:
     rng, index, rows = np.random.default_rng(0), np.arange(60), []
     columns = {"y": rng.normal(9, 7, 60), "x": rng.normal(size=60), "e": 0.1, "o": index % 3, "g": index % 5}
+    columns |= {"z": rng.normal(size=60), "id": index // 3, "rating": 1 + index % 3}
     with TemporaryDirectory() as folder:
+        pd.DataFrame({"from": range(4), "to": range(1, 5)}).to_csv(Path(folder, "map.csv"), index=False)
         pd.DataFrame(columns).to_csv(Path(folder, "table.csv"), index=False)
         for term, formulas, without in _TERMS:
             brms, rstanarm = (_priors(folder, formulas, style) for style in ("brms", "rstanarm"))

@@ -47,7 +47,7 @@ def variables(node: Node) -> tuple[str, ...]:
     }
     for call in (each for each in nodes if isinstance(each, Call)):  # a map of neighbours is no column
         maps = [value for keyword, value in call.keywords if keyword in ("M", "xt")]
-        maps += call.arguments[:1] if call.function == "car" and not maps else ()
+        maps += call.arguments[:1] if call.function in ("car", "sar", "fcor") and not maps else ()
         settings.update(id(inner) for each in maps for inner in walk(each))
     return tuple(dict.fromkeys(n.name for n in nodes if isinstance(n, Name) and id(n) not in settings))
 

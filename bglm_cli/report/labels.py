@@ -15,6 +15,7 @@ from bglm_cli.formula.syntax import Call
 from bglm_cli.formula.walk import walk
 from bglm_cli.model.model import Model
 from bglm_cli.spec.presentation import LabelSpec
+from bglm_cli.terms.linear import FACTORS
 
 _FIELDS = ("response", "category", "contrast")  # a column of such a name has "(data)" after it in results
 _WRAPPERS = ("factor", "as.factor", "ordered", "mo", "mi", "me")
@@ -237,6 +238,9 @@ def _pieces(part: TermVariable) -> Iterator[tuple[str, tuple[str, str]]]:
         yield from ((f"{stem}{k}", (variable, f"column {k}")) for k in range(1, part.width + 1))
     else:
         yield stem, (variable, "")
+    if isinstance(node, Call) and node.function in FACTORS:  # brms drops the brackets: bsp_mexsx, sdme_mex
+        stems = FACTORS[node.function].label(node), node.function + variable
+        yield from ((own, (variable, "")) for own in stems)
 
 
 def _curves(model: Model) -> Iterator[tuple[str, tuple[str, str]]]:

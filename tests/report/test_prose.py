@@ -5,6 +5,7 @@ import re
 import pytest
 
 import bglm_cli as bglm
+from bglm_cli.report.prose.naming import Names
 from bglm_cli.report.prose.results import results_paragraphs
 from tests.models import grouped_table
 
@@ -27,6 +28,17 @@ def test_cell_odds_are_not_ratios_and_have_no_reference(report):
     assert found["results"].count("(odds ") == 3
     text = found["methods"] + found["results"]
     assert not [word for word in ("odds ratio", "reference", "ROPE", "positive with") if word in text]
+
+
+def test_noisy_predictors_and_components_are_named_in_words():
+    table = grouped_table(groups=30).assign(e=0.1, w=lambda rows: rows.x**2)
+    noisy = Names(bglm.Model(data=table, formula="y ~ me(x, e) + me(w, e)")._inputs.model)
+    assert noisy.parameter("bsp_mexe") == "the coefficient of x"
+    assert noisy.parameter("sdme_mex") == "the SD of the true x"
+    assert noisy.parameter("corme__mex__mew") == "the correlation between the true x and the true w"
+    mixed = Names(bglm.Model(data=table, formula="y ~ x", family="mixture(gaussian, gaussian)")._inputs.model)
+    assert mixed.parameter("sigma2") == "the standard deviation in component 2 (sigma2)"
+    assert mixed.parameter("b_mu1_x") == "the coefficient of x for the mean in component 1 (mu1)"
 
 
 def test_no_term_or_prior_is_left_out(report):

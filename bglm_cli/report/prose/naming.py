@@ -93,12 +93,15 @@ class Names:
             place = " of ".join(index[1].rsplit(",", 1)[::-1]) if index else ""  # after any stratum
             return (
                 f"threshold {place}" if index else "the intercept"
-            ) + f" of {labels.product(predictor)}" * bool(predictor)
+            ) + f" of {self._in_mixture.get(predictor) or labels.product(predictor)}" * bool(predictor)
         if kind == "b":
             if name.startswith("b_"):
                 text = labels.product(name[2:].removeprefix(f"{predictor}_"), "{} ({})")
-                text += f" for {self.column(predictor)}" * bool(predictor)
+                text += f" for {self._predictor(predictor)}" * bool(predictor)
             return f"the coefficient of {text}"
+        if name.startswith("corme__"):
+            pair = map(labels.product, name.split("__")[1:])
+            return f"the correlation between the true {' and the true '.join(pair)}"
         if found := re.fullmatch(r"(cortime|rescor)(?:_([^_].*?))?__(.+)__(.+)", name):
             kind, response, *pair = found.groups()
             first, second = map(self.column, pair) if kind == "rescor" else pair
@@ -107,6 +110,14 @@ class Names:
         if noun := _TERM_NOUNS.get(re.split(r"[_\[\d]", name)[0]):
             return f"{noun} ({name})"
         return f"the {text[0].lower() * (text[1].islower()) or text[0]}{text[1:]}" if " of " in text else text
+
+    def _predictor(self, name: str) -> str:
+        return self._in_mixture.get(name) or self.column(name)
+
+    @cached_property
+    def _in_mixture(self) -> dict[str, str]:
+        """The parameters of a mixture's components, whose own names say little."""
+        return {name: text for name, text in self._family.items() if " component " in text}
 
     @cached_property
     def _stratified(self) -> dict[tuple[str, str], tuple[Varying, str]]:
@@ -160,7 +171,8 @@ class Names:
             whole = next((text for start, text in wholes.items() if name.startswith(start)), "")
             if kind == "b":
                 whole = (
-                    "the regression coefficients" + f" for {self.column(predictor) or 'the mean'}" * several
+                    "the regression coefficients"
+                    + f" for {self._predictor(predictor) or 'the mean'}" * several
                 )
             elif "[" in name and not whole:
                 whole = (
@@ -177,6 +189,7 @@ class Names:
         for submodel in self.model.submodels:
             for dpar in submodel.response.dpars:
                 meaning = dpar.meaning.partition(":")[0].replace("(y", f"({self.column(submodel.name)}")
+                meaning = meaning.replace(", in component", " in component")
                 is_noun = not meaning.startswith(("the ", "above ")) and "," not in meaning
                 residual = "residual " * (submodel.response.family.has_residuals and dpar.name == "sigma")
                 text = f"the {residual}{meaning} ({dpar.name})" if is_noun else f"the {dpar.name} parameter"

@@ -14,7 +14,7 @@ from bglm_cli.families import catalog
 from bglm_cli.families.base import Family
 from bglm_cli.families.dpars import STRUCTURES, Dpar
 from bglm_cli.families.links import Link
-from bglm_cli.formula.deparse import deparse
+from bglm_cli.formula.deparse import deparse, word
 from bglm_cli.formula.parser import parse
 from bglm_cli.formula.syntax import Call, Name, Node, Number, Text
 from bglm_cli.formula.walk import variables
@@ -44,7 +44,7 @@ def parse_family(text: str, where: Where = NOWHERE) -> Family:
 def _read_family(node: Node, where: Where) -> Family:
     text = deparse(node)
     if isinstance(node, Name | Text):
-        node = Call(_word(node))
+        node = Call(word(node))
     if not isinstance(node, Call):
         raise InputError(
             f"'{text}' is not a family.", where, "Write it like gaussian or poisson(link = log)."
@@ -52,7 +52,7 @@ def _read_family(node: Node, where: Where) -> Family:
     if node.function == "brmsfamily":
         keywords = dict(node.keywords)
         if given := [*filter(None, [keywords.pop("family", None)]), *node.arguments]:
-            node = Call(_word(given[0]), tuple(given[1:]), tuple(keywords.items()))
+            node = Call(word(given[0]), tuple(given[1:]), tuple(keywords.items()))
     if node.function == "mixture":
         return _read_mixture(node, where)
     family = _family_named(node.function, where)
@@ -63,11 +63,11 @@ def _read_family(node: Node, where: Where) -> Family:
     for key, value in node.keywords:
         if key not in known:
             raise InputError(f"The {family.name} family has no option '{key}'.", where, suggest(key, known))
-        options[key] = _word(value)
+        options[key] = word(value)
     unnamed = [key for key in known if key not in options]
     if len(node.arguments) > len(unnamed):
         raise InputError(f"'{text}' has too many arguments.", where, f"It takes: {listing(known)}.")
-    options.update(zip(unnamed, map(_word, node.arguments), strict=False))
+    options.update(zip(unnamed, map(word, node.arguments), strict=False))
     links = {
         dpar.name: _link_named(options[key], dpar, family.name, where)
         for key, dpar in dpars.items()
@@ -91,7 +91,7 @@ def _read_mixture(node: Call, where: Where) -> Family:
     if len(counts) not in (1, len(families)) or not {*counts} <= {*range(1, MOST_COMPONENTS + 1)}:
         remedy = f"Give a whole number from 1 to {MOST_COMPONENTS}, or c() of one for each family."
         raise InputError(f"nmix in mixture() is {deparse(nmix)}.", where, remedy)
-    order = _word(options["order"]) if "order" in options else "NULL"
+    order = word(options["order"]) if "order" in options else "NULL"
     if order not in _ORDERS:
         raise InputError(f"order in mixture() is '{order}'.", where, "Write mu or none.")
     repeated = (each for each, count in zip(families, cycle(counts)) for _ in range(int(count)))
@@ -117,10 +117,3 @@ def _link_named(name: str, dpar: Dpar, family: str, where: Where) -> Link:
         problem = f"'{name}' is not a link for {dpar.name} in the {family} family."
         raise InputError(problem, where, suggest(name, links))
     return links[name]
-
-
-def _word(node: Node) -> str:
-    """An argument, quoted or not."""
-    if isinstance(node, Text):
-        return node.value
-    return node.name if isinstance(node, Name) else deparse(node).replace(" ", "")

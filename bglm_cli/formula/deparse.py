@@ -43,6 +43,11 @@ def label(node: Node) -> str:
     return node.name if isinstance(node, Name) else deparse(node)
 
 
+def word(node: Node) -> str:
+    """An argument that names something, whether it is quoted or not."""
+    return node.value if isinstance(node, Text) else label(node)
+
+
 def quote_name(name: str) -> str:
     """A name, in backticks unless it is syntactic."""
     return name if re.fullmatch(NAME, name) and name not in RESERVED else _quote(name, "`")

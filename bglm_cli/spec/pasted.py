@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from bglm_cli.errors import InputError, Where
-from bglm_cli.formula.deparse import deparse, label
+from bglm_cli.formula.deparse import deparse, label, word
 from bglm_cli.formula.parser import parse
 from bglm_cli.formula.syntax import Binary, Call, Logical, Name, Node, Number, Text, Unary
 from bglm_cli.formula.terms import flag
@@ -118,7 +118,7 @@ class _Paste:
             self.rescor = all(map(flag, children(node)))
         elif function == "set_nl":
             response, dpar = self._named(options.pop("resp", None), node), options.pop("dpar", None)
-            own = [line for line in response.others if dpar and label(line.left) == _word(dpar)]
+            own = [line for line in response.others if dpar and label(line.left) == word(dpar)]
             if dpar and not own:
                 raise InputError(f"'{deparse(node)}' names no formula before it.", node.where)
             (own or [response.main])[0].is_nonlinear = all(map(flag, (*node.arguments, *options.values())))
@@ -141,7 +141,7 @@ class _Paste:
         for node in (*given[1:], *_listed(options.pop("flist", None))):
             self.add(node)
         if family := options.pop("family", None):
-            response.family = _word(family)
+            response.family = word(family)
         if "nl" in options:
             response.main.is_nonlinear = flag(options.pop("nl"))
         if "center" in options and not flag(options.pop("center")):
@@ -166,7 +166,7 @@ class _Paste:
         _refuse_others(call, options)
 
     def _named(self, name: Node | None, call: Call) -> _Response:
-        found = [each for each in self.responses if name is None or _word(name) in each.names]
+        found = [each for each in self.responses if name is None or word(name) in each.names]
         if not found:
             remedy = "Start with the response's formula, as in bf(y ~ x) + lf(sigma ~ x)."
             raise InputError(f"'{deparse(call)[:80]}' follows no bf() that it fits.", call.where, remedy)
@@ -274,7 +274,3 @@ def _listed(node: Node | None) -> tuple[Node, ...]:
     if node is None:
         return ()
     return children(node) if isinstance(node, Call) and node.function in ("list", "c") else (node,)
-
-
-def _word(node: Node) -> str:
-    return node.value if isinstance(node, Text) else label(node)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from bglm_cli.engine import build
-from bglm_cli.engine.stan_program import log_prob
+from bglm_cli.engine.settings import Settings
+from bglm_cli.engine.stan_program import log_prob, sample_program
 from bglm_cli.families.values import StanValue, Value
 from bglm_cli.stan import Datum, Fragment, join
 
@@ -77,6 +78,17 @@ def unoptimised():
         patch.setattr(build, "COMPILE_FLAGS", (*build.COMPILE_FLAGS, "-O0"))
         patch.setattr(build, "precompile_header", lambda *_: None)
         yield
+
+
+def sample_near(readable, start, draws, step_size=1e-4):
+    """A readable program's draws, which barely leave the start, and Stan's density at the first three."""
+    inits = {name: value[0] for name, value in readable.parameters(start).items()}
+    settings = Settings(chains=1, draws=draws, warmup=0, seed=1, max_treedepth=1, step_size=step_size)
+    with unoptimised():
+        variables = sample_program(readable.code, readable.data, settings, [inits]).variables
+        found = {name: value[0] for name, value in variables.items()}
+        density, _ = log_prob(readable.code, readable.data, {name: found[name][:3] for name in inits}, False)
+    return found, density
 
 
 def stan_densities(blocks):

@@ -6,11 +6,10 @@ One model holds them all, so that each program is compiled once; stanc checks th
 import numpy as np
 import pytest
 
-from bglm_cli.engine.settings import Settings
-from bglm_cli.engine.stan_program import log_prob, sample_program
+from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.model.readable import ReadableProgram
 from bglm_cli.program.plan import noncentred_program
-from tests.families.programs import unoptimised
+from tests.families.programs import sample_near, unoptimised
 from tests.families.test_thresholds import TABLE
 from tests.model import test_readable
 from tests.models import model_of
@@ -58,12 +57,7 @@ def test_the_fast_paths_density_is_numpys(model):
 def test_the_readable_program_is_numpys(model):
     rough, program = noncentred_program(model, "rough")[0], ReadableProgram(model)
     ((_, start),) = rough.states(near_start(rough, 1), np.random.default_rng(0))
-    inits = {name: value[0] for name, value in program.parameters(start).items()}
-    settings = Settings(chains=1, draws=100, warmup=0, seed=1, max_treedepth=1, step_size=1e-4)
-    with unoptimised():
-        variables = sample_program(program.code, program.data, settings, [inits]).variables
-        draws = {name: value[0] for name, value in variables.items()}
-        density, _ = log_prob(program.code, program.data, {name: draws[name][:3] for name in inits}, False)
+    draws, density = sample_near(program, start, 100)
     sampled = program, start, draws, density
     test_readable.test_the_density_is_numpys(sampled)
     test_readable.test_the_maps_are_inverses(sampled)

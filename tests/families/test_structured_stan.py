@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from bglm_cli.engine.settings import Settings
-from bglm_cli.engine.stan_program import log_prob, sample_program
+from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.model.readable import ReadableProgram
 from bglm_cli.program.plan import noncentred_program
 from bglm_cli.stan.names import identifier
-from tests.families.programs import unoptimised
+from tests.families.programs import sample_near, unoptimised
 from tests.model.test_readable import assert_valid
 from tests.models import grouped_table, model_of
 
@@ -51,14 +50,7 @@ def test_the_fast_path(program):
 def test_the_readable_program(program):
     model, readable, rng = program.model, ReadableProgram(program.model), np.random.default_rng(0)
     ((_, start),) = program.states(0.5 * rng.normal(size=(1, program.geometry.size)), rng)
-    inits = {name: value[0] for name, value in readable.parameters(start).items()}
-    settings = Settings(chains=1, draws=300, warmup=0, seed=1, max_treedepth=1, step_size=1e-4)
-    with unoptimised():
-        draws = {
-            k: v[0]
-            for k, v in sample_program(readable.code, readable.data, settings, [inits]).variables.items()
-        }
-        density, _ = log_prob(readable.code, readable.data, {name: draws[name][:3] for name in inits}, False)
+    draws, density = sample_near(readable, start, 300)
     assert density == pytest.approx(readable.log_density(draws)[:3], abs=1e-7)
     state = readable.state(draws)
     for quantity in model.quantities:

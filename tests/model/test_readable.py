@@ -11,8 +11,6 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bglm_cli.engine.settings import Settings
-from bglm_cli.engine.stan_program import log_prob, sample_program
 from bglm_cli.engine.toolchain import find_toolchain
 from bglm_cli.families.values import Value
 from bglm_cli.model.build import load_model
@@ -22,7 +20,7 @@ from bglm_cli.stan.names import identifier
 from bglm_cli.terms.parameters import State
 from tests.families import cases
 from tests.families.cases import FAMILIES, Case
-from tests.families.programs import unoptimised
+from tests.families.programs import sample_near
 from tests.models import SAMPLE_DATA, grouped_table, model_of
 from tests.program.test_densities import log_joint
 
@@ -195,12 +193,7 @@ def sampled(request, tmp_path_factory):
     else:
         model, start = globals()[request.param]()
     program = ReadableProgram(model)
-    inits = {name: value[0] for name, value in program.parameters(start).items()}
-    settings = Settings(chains=1, draws=N_DRAWS, warmup=0, seed=1, max_treedepth=1, step_size=1e-4)
-    with unoptimised():
-        variables = sample_program(program.code, program.data, settings, [inits]).variables
-        draws = {name: value[0] for name, value in variables.items()}
-        density, _ = log_prob(program.code, program.data, {name: draws[name][:3] for name in inits}, False)
+    draws, density = sample_near(program, start, N_DRAWS)
     return program, start, draws, density
 
 

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bglm_cli.engine.settings import Settings
-from bglm_cli.engine.stan_program import log_prob, sample_program
+from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.errors import InputError
 from bglm_cli.model.readable import ReadableProgram
 from bglm_cli.posterior import prediction, series
@@ -18,7 +17,7 @@ from bglm_cli.program.plan import noncentred_program
 from bglm_cli.program.series import compress_series
 from bglm_cli.program.space import Space
 from bglm_cli.terms.parameters import State
-from tests.families.programs import unoptimised
+from tests.families.programs import sample_near, unoptimised
 from tests.models import model_of, priors_of
 from tests.series.truth import correlation, log_density, moments, named, panel, some_state
 
@@ -225,16 +224,9 @@ def test_the_fast_path_is_numpys(everything):
 
 def test_the_readable_program_is_numpys(everything):
     program, start = ReadableProgram(everything), some_state(everything, 1)
-    inits = {name: value[0] for name, value in program.parameters(start).items()}
-    settings = Settings(chains=1, draws=600, warmup=0, seed=1, max_treedepth=1, step_size=1e-7)
-    with unoptimised():
-        draws = {
-            k: v[0]
-            for k, v in sample_program(program.code, program.data, settings, [inits]).variables.items()
-        }
-        density, _ = log_prob(program.code, program.data, {name: draws[name][:2] for name in inits}, False)
+    draws, density = sample_near(program, start, 600, step_size=1e-7)
     state, rows = program.state(draws), everything.rows
-    assert density == pytest.approx(program.log_density(draws)[:2], rel=1e-10)
+    assert density == pytest.approx(program.log_density(draws)[:3], rel=1e-10)
     np.testing.assert_allclose(draws["log_lik"], pointwise(everything, state), rtol=1e-7)
     distributions = everything.distributions(state.values, rows.linear(state))
     for likelihood in everything.likelihoods[:2]:  # a replicate is as probable as one of NumPy's

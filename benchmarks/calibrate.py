@@ -61,6 +61,10 @@ SETTINGS = {
     "poisson_slopes": Setting("y ~ x + (1 + f | g)", "poisson", 18, 4, priors={**LKJ}),
     "logistic_weak_groups": Setting("y ~ x + (1 | g) + (1 | h)", "bernoulli", 40, 2, priors={**SD}),
     "logistic_skewed_levels": Setting("y ~ x + (1 | g)", "bernoulli", 90, 4, priors={"sd": "normal(0, 3)"}),
+    "laplace": Setting("y ~ x + f", "bernoulli", 20, 3, keys={"sampler.algorithm": "laplace"}),
+    "pathfinder": Setting(
+        "y ~ x + (1 | g)", "gaussian", 20, 4, 3, SIGMA | SD, {"sampler.algorithm": "pathfinder"}
+    ),
     "series_arma": Setting("y ~ x + arma(time, g, cov = TRUE)", "gaussian", 4, 8, priors=SIGMA | AR | MA),
     "series_lagged": Setting("y ~ x + (1 | g) + ar(time, g)", "gaussian", 6, 6, priors=SIGMA | SD | AR),
     "series_unstructured": Setting("y ~ f + unstr(time, g)", "gaussian", 12, 3, priors=SIGMA),

@@ -18,7 +18,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -28,6 +28,7 @@ import numpy as np
 
 from bglm_cli.engine.cores import available_memory
 from bglm_cli.engine.folders import scratch_folder
+from bglm_cli.engine.instructions import pinned_build, using_build
 from bglm_cli.engine.notices import Progress, silent
 from bglm_cli.engine.processes import ProcessGroup, process_group
 from bglm_cli.model.model import Model
@@ -68,13 +69,15 @@ class _Queue:
     pending: Sequence[tuple[int, int]]
     cores: int  # for each task
     is_kept: bool  # after the command, so that a long task's checkpoints are worth writing
+    build: str
 
     def work(self, places: Iterable[int], finished: Callable[[], None], progress: Progress = silent) -> None:
         journals = [Journal(folder) for folder in self.folders]
         for index, number in map(self.pending.__getitem__, places):
             checkpoints = self.folders[index] / f"checkpoints-{number}"
             runner = Runner(self.cores, progress=progress, checkpoints=checkpoints if self.is_kept else None)
-            journals[index].add(number, self.series[index].work(number, runner))
+            with using_build(self.build):
+                journals[index].add(number, self.series[index].work(number, runner))
             shutil.rmtree(checkpoints, ignore_errors=True)
             gc.collect(1)  # the command line collects seldom, and a fit leaves large arrays in cycles
             finished()
@@ -92,7 +95,8 @@ def run_tasks(runner: Runner, stage: str, *series: Tasks) -> list[Iterator[Any]]
     Under `runner.shard`, do that part alone and raise `ShardEnded`.
     """
     home = runner.journals or Path(tempfile.mkdtemp(prefix="bglm-", dir=scratch_folder()))
-    journals = [Journal(home.absolute() / _digest(each.identity)) for each in series]
+    build = pinned_build(runner.journals)
+    journals = [Journal(home.absolute() / _digest([build, each.identity])) for each in series]
     owner = threading.Event()  # any object that the readers can keep alive
     if not runner.journals:
         weakref.finalize(owner, shutil.rmtree, home, ignore_errors=True)
@@ -102,7 +106,8 @@ def run_tasks(runner: Runner, stage: str, *series: Tasks) -> list[Iterator[Any]]
     def left(cores: int) -> _Queue:
         done = [journal.places() for journal in journals]
         pending = [(index, number) for index, number in wanted if number not in done[index]]
-        return _Queue(series, [each.folder for each in journals], pending, cores, bool(runner.journals))
+        folders = [each.folder for each in journals]
+        return _Queue(series, folders, pending, cores, bool(runner.journals), build)
 
     queue = left(runner.spread_cores if runner.spread else runner.cores)
     if len(wanted) > max(len(queue.pending), 1):
@@ -174,7 +179,7 @@ def _digest(identity: Any) -> str:
 
 def _part(queue: _Queue, places: Iterable[int], cores: int | None = None) -> _Queue:
     pending = [queue.pending[place] for place in places]
-    return _Queue(queue.series, queue.folders, pending, cores or queue.cores, queue.is_kept)
+    return replace(queue, pending=pending, cores=cores or queue.cores)
 
 
 def _work_on_node(queue: _Queue) -> None:

@@ -24,7 +24,11 @@ BUILD_FLAGS = {
         *("-fno-math-errno", "-fno-trapping-math"),  # neither changes a number, and more loops vectorise
         # Eigen would now align its arrays to 32 bytes, and could not share them with CmdStan's prebuilt main
         # object. So it keeps to malloc's 16, and the assembler writes moves that need no alignment.
-        *("-DEIGEN_MAX_ALIGN_BYTES=16", "-DEIGEN_MALLOC_ALREADY_ALIGNED=1", "-Wa,-muse-unaligned-vector-move"),
+        *(
+            "-DEIGEN_MAX_ALIGN_BYTES=16",
+            "-DEIGEN_MALLOC_ALREADY_ALIGNED=1",
+            "-Wa,-muse-unaligned-vector-move",
+        ),
     ),
 }
 _PIN = "build"

@@ -48,7 +48,7 @@ class Geometry:
     rotation: csr_array  # (P, scalars)
     warped: Array  # (W,) entries of z
     warps: Array  # (W, 4) their shapes
-    log_volume: float  # the log Jacobian of the rotation and the stretch
+    log_volume: float  # the log Jacobian of the rotation, the stretch and the joint basis
     n_blocks: int  # that are sampled; a last block beyond them is integrated out
     n_joint_blocks: int
     lifted: Array  # (L,) parameter indices
@@ -67,6 +67,9 @@ class Geometry:
     weights: Array = field(default_factory=lambda: np.zeros(0))
     bent: Array = field(default_factory=lambda: np.zeros((0, 2), dtype=int))  # (B, 2) entries of z
     bends: Array = field(default_factory=lambda: np.zeros(0))  # (B, 2, K) their shapes
+    # If they are given, the joint part is placed in this basis, in which its curvature is diagonal.
+    joint_basis: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    joint_spectrum: Array = field(default_factory=lambda: np.zeros(0))
     placings: tuple[
         SparsePlacing, ...
     ] = ()  # of the sparse blocks, whose H and g are in a basis of their own
@@ -80,6 +83,13 @@ class Geometry:
     def size(self) -> int:
         """D, the length of z."""
         return self.n_scalars + len(self.scores) + len(self.linear_term)
+
+    @property
+    def joint_turn(self) -> Array:
+        """The rotation that takes the joint part of z into the joint basis."""
+        turn, effects = np.eye(len(self.joint_basis)), slice(len(self.lifted), None)
+        turn[effects, effects] = self.joint_basis[effects, effects].T
+        return turn
 
     def place(self, z: Array, space: Space, blocks: Sequence[EffectBlock]) -> tuple[State, Array]:
         """The state at (S, D) points, with decorrelated effects, and the (S,) log Jacobian."""
@@ -154,20 +164,27 @@ class Geometry:
         self, x: Array, values: Array, latent: Array, noise: Array, blocks: Sequence[EffectBlock]
     ) -> Array:
         n_lifted, size = len(self.lifted), len(self.joint_curvature)
-        total = np.tile(self.joint_curvature, (len(x), 1, 1))
         linear_term = self._linear_term(slice(size), x)
-        total[:, range(n_lifted), range(n_lifted)] += self.lifted_prior[0] * noise**2
         linear_term[:, :n_lifted] += self.lifted_prior[1] * noise**2
-        for block in blocks:
-            at = n_lifted + block.start + np.arange(block.size).reshape(block.width, -1)
-            total[:, at[:, None], at[None]] += (
-                block.covariance.level_precisions(values) * noise[..., None, None] ** 2
-            )
-        root = np.linalg.cholesky(total)
-        placed = np.linalg.solve(total, linear_term[..., None] + root @ latent[:, :size, None])[..., 0]
+        if len(self.joint_spectrum):
+            added = blocks[0].covariance.level_precisions(values)[:, 0, 0] * (np.arange(size) >= n_lifted)
+            pivots = np.sqrt(self.joint_spectrum + added)
+            white = linear_term @ self.joint_basis / pivots + latent[:, :size] @ self.joint_turn.T
+            placed = white / pivots @ self.joint_basis.T
+        else:
+            total = np.tile(self.joint_curvature, (len(x), 1, 1))
+            total[:, range(n_lifted), range(n_lifted)] += self.lifted_prior[0] * noise**2
+            for block in blocks:
+                at = n_lifted + block.start + np.arange(block.size).reshape(block.width, -1)
+                total[:, at[:, None], at[None]] += (
+                    block.covariance.level_precisions(values) * noise[..., None, None] ** 2
+                )
+            root = np.linalg.cholesky(total)
+            placed = np.linalg.solve(total, linear_term[..., None] + root @ latent[:, :size, None])[..., 0]
+            pivots = np.diagonal(root, axis1=1, axis2=2)
         x[:, self.lifted] = placed[:, :n_lifted]
         x[:, len(self.centre) :][:, : size - n_lifted] = placed[:, n_lifted:]
-        return np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
+        return np.log(pivots).sum(axis=1)
 
     def without(self, last: EffectBlock) -> "Geometry":
         """For a program that integrates the last block out."""
@@ -222,7 +239,7 @@ def _restored(kind: type, arrays: Mapping[str, Array], prefix: str) -> dict[str,
         if f"{name}.indptr" in arrays:
             *entries, shape = (np.array(arrays[f"{name}.{part}"]) for part in _SPARSE_PARTS)
             found[own.name] = csr_array(tuple(entries), shape=tuple(shape))
-        elif name in arrays:  # older fits have no scores, weights or bends
+        elif name in arrays:  # older fits have no scores, weights, bends or joint basis
             found[own.name] = arrays[name].item() if own.type in (int, float) else arrays[name]
     return found
 

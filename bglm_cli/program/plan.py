@@ -33,6 +33,7 @@ from bglm_cli.program.evaluation import Evaluation, collapse
 from bglm_cli.program.gaussian import SufficientStatistics, gaussian_statistics
 from bglm_cli.program.gaussian_latents import integrated_latents
 from bglm_cli.program.geometry import Geometry
+from bglm_cli.program.joint_basis import with_joint_basis
 from bglm_cli.program.laplace import LaplaceSearch
 from bglm_cli.program.latent_plan import closed_form, latent_program
 from bglm_cli.program.latents import n_missing
@@ -85,7 +86,7 @@ def fitted_program(model: Model, start: Array | None, effects: Array | None = No
         evaluation = replace(evaluation, last=model.blocks[-1] if integrates else None)
     with suppress(np.linalg.LinAlgError, FloatingPointError):
         geometry = _reweighted(LaplaceSearch(model, space, evaluation, partition, integrates), start, effects)
-        return Program(model, space, evaluation, geometry)
+        return Program(model, space, evaluation, with_joint_basis(geometry, model.blocks))
     return None
 
 

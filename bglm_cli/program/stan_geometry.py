@@ -22,7 +22,7 @@ vector sparse_rows_times(data vector entries, data array[] int columns, data arr
   array[n + 1] int own_starts;
   if (count == 0) return zeros_vector(n);
   for (i in 1:(n + 1)) own_starts[i] = starts[skipped + i] - first + 1;
-  return sparse_times(segment(entries, first, count), segment(columns, first, count), own_starts, x);
+  return sparse_times(segment(entries, first, count), columns[first:(first + count - 1)], own_starts, x);
 }"""
 
 # Stan's own Cholesky factor adds a third to a program's compile time, and pays only on large matrices.
@@ -61,6 +61,20 @@ tuple(vector, real) place_jointly(matrix precision, vector pull, vector z) {
   return (x, log_jacobian);
 }"""
 
+_PLACE_IN_BASIS = """\
+// The same, in a basis in which the precision is diagonal: `spectrum`, plus `added` for all but the first L.
+tuple(vector, real) place_in_basis(data matrix basis, data matrix transposed, data vector spectrum, int L,
+                                   real added, vector pull, vector z) {
+  vector[size(z)] x = transposed * pull;
+  real log_jacobian = 0;
+  for (i in 1:size(z)) {
+    real scale = inv_sqrt(spectrum[i] + (i > L ? added : 0));
+    x[i] = scale * fma(scale, x[i], z[i]);
+    log_jacobian += log(scale);
+  }
+  return (basis * x, log_jacobian);
+}"""
+
 _PLACE_LEVELS = """\
 // The same for each of n levels by itself.
 tuple(vector, real) place_levels(data vector curvature, int taken, matrix precision, vector pull, vector z,
@@ -96,21 +110,25 @@ if (noise_index > 0) {{
   target += (L + U) * log(noise);
 }}
 if (n_joint_blocks > 0) {{  // blocks with few levels, together with the coefficients that they blur
-  matrix[n_joint, n_joint] total = joint_curvature;
   vector[n_joint] joint_pull = head(pull, n_joint) - sparse_rows_times({parts("coupling")}, x, 0, n_joint);
-  for (i in 1:L) {{
-    total[i, i] += lifted_prior[1, i] * square(noise);
-    joint_pull[i] += lifted_prior[2, i] * square(noise);
-  }}
-  for (b in 1:n_joint_blocks) {{@SKIP@
-    for (i in 1:n_varying[b]) for (j in 1:n_varying[b]) {{
-      real added = precision[b, i, j] * square(noise);
-      for (level in (L + before[b] + 1):(L + before[b] + n_levels[b])) {{
-        total[level + (i - 1) * n_levels[b], level + (j - 1) * n_levels[b]] += added;
+  for (i in 1:L) joint_pull[i] += lifted_prior[2, i] * square(noise);
+  tuple(vector[n_joint], real) placed;
+  if (n_basis > 0) {{
+    placed = place_in_basis(joint_basis, joint_transposed, joint_spectrum, L, precision[1, 1, 1], joint_pull,
+                            joint_turn * head(latent, n_joint));
+  }} else {{
+    matrix[n_joint, n_joint] total = joint_curvature;
+    for (i in 1:L) total[i, i] += lifted_prior[1, i] * square(noise);
+    for (b in 1:n_joint_blocks) {{@SKIP@
+      for (i in 1:n_varying[b]) for (j in 1:n_varying[b]) {{
+        real added = precision[b, i, j] * square(noise);
+        for (level in (L + before[b] + 1):(L + before[b] + n_levels[b])) {{
+          total[level + (i - 1) * n_levels[b], level + (j - 1) * n_levels[b]] += added;
+        }}
       }}
-    }}
-  }}@JOINT@
-  tuple(vector[n_joint], real) placed = place_jointly(total, joint_pull, head(latent, n_joint));
+    }}@JOINT@
+    placed = place_jointly(total, joint_pull, head(latent, n_joint));
+  }}
   target += placed.2;
   for (i in 1:L) {{
     x[lifted[i]] = placed.1[i];
@@ -236,8 +254,8 @@ def _placing(geometry: Geometry, blocks: Sequence[EffectBlock]) -> Fragment:
         else:
             placing = Fragment((_PLACE_OWN_LEVELS,), (), (_BY_LEVELS.format(s=s),))
             density = block.covariance.stan_log_density(s)
-            marked["@JOINT@"] += _OWN_JOINT.format(s=s)
-            marked["@SKIP@"] += f"\n    if (b == b{s}) continue;"
+            marked["@JOINT@"] += indent(_OWN_JOINT.format(s=s), "  ")
+            marked["@SKIP@"] += f"\n      if (b == b{s}) continue;"
         own = _OWN_BLOCK.format(
             s=s,
             placing=indent("\n".join((*opening.statements, _OWN_PULL, *placing.statements)), "    "),
@@ -261,6 +279,11 @@ def _stan_effects(geometry: Geometry, blocks: Sequence[EffectBlock]) -> Fragment
         Datum("array[L] int", "lifted", geometry.lifted + 1),
         Datum("array[2, L] real", "lifted_prior", geometry.lifted_prior),
         Datum("matrix[n_joint, n_joint]", "joint_curvature", geometry.joint_curvature),
+        Datum("int", "n_basis", len(geometry.joint_spectrum), "n_joint, if one basis suits every SD"),
+        Datum("matrix[n_basis, n_basis]", "joint_basis", geometry.joint_basis),
+        Datum("matrix[n_basis, n_basis]", "joint_transposed", geometry.joint_basis.T),
+        Datum("matrix[n_basis, n_basis]", "joint_turn", geometry.joint_turn),
+        Datum("vector[n_basis]", "joint_spectrum", geometry.joint_spectrum),
         Datum("int", "n_level_entries", len(geometry.level_curvature)),
         Datum("vector[n_level_entries]", "level_curvature", geometry.level_curvature),
         Datum(
@@ -278,6 +301,6 @@ def _stan_effects(geometry: Geometry, blocks: Sequence[EffectBlock]) -> Fragment
         + sparse_data("coupling", geometry.coupling, "L + U", "how earlier entries of x shift the pull")
         + sparse_data("stretch_in", geometry.stretch_in, "n_stretched", "wide directions of crossed factors")
         + sparse_data("stretch_out", geometry.stretch_out, "L + U", "")
-        + Fragment((_ROWS_TIMES, root, _PLACE_JOINTLY, _PLACE_LEVELS))
+        + Fragment((_ROWS_TIMES, root, _PLACE_JOINTLY, _PLACE_IN_BASIS, _PLACE_LEVELS))
         + _placing(geometry, blocks)
     )

@@ -1,7 +1,9 @@
 """A linear predictor in the fast path's Stan, and the sparse matrices that it takes as data."""
 
+import numpy as np
 from scipy.sparse import csr_array
 
+from bglm_cli.arrays import Array
 from bglm_cli.stan import Datum, Fragment, index_data, join
 from bglm_cli.terms.columns import Columns
 
@@ -40,6 +42,17 @@ def has_rest(columns: Columns) -> bool:
     return columns.offset is not None or bool(columns.effects or columns.specials)
 
 
+def _distinct_loadings(matrix: csr_array) -> tuple[csr_array, Array]:
+    """The distinct rows, and the (N,) position of each row among them."""
+    marks = matrix @ np.random.default_rng(0).standard_normal(matrix.shape[1])
+    _, first, kinds = np.unique(marks, return_index=True, return_inverse=True)
+    kept = np.sort(first)
+    positions = np.searchsorted(kept, first[kinds])
+    if (matrix[kept[positions]] != matrix).nnz:  # rounding gave unlike rows one mark
+        return matrix, np.arange(matrix.shape[0])
+    return matrix[kept], positions
+
+
 def stan_predictor(columns: Columns, label: str, n_effects: int, is_fused: bool = False) -> Fragment:
     """Declares `eta_<label>`; or, for a fused call, `rest_<label>`, which is all of it but X b."""
     fragment, lines, terms = Fragment(), [], []
@@ -56,10 +69,11 @@ def stan_predictor(columns: Columns, label: str, n_effects: int, is_fused: bool 
         fragment += Fragment(data=(Datum("vector[n_rows]", f"offset_{label}", columns.offset),))
         terms.append(f"offset_{label}")
     if columns.effects:
-        fragment += sparse_data(
-            f"Z_{label}", columns.sparse_effects(n_effects), "n_rows", "loadings on effects"
-        )
-        terms.append(times(f"Z_{label}", "effects"))
+        loadings, positions = _distinct_loadings(columns.sparse_effects(n_effects))
+        count = Datum("int", f"Z_{label}_rows", loadings.shape[0], "rows of one group often share theirs")
+        fragment += Fragment(data=(count, index_data(f"Z_{label}_row", "n_rows", positions)))
+        fragment += sparse_data(f"Z_{label}", loadings, count.name, "loadings on effects")
+        terms.append(f"{times(f'Z_{label}', 'effects')}[Z_{label}_row]")
     target = f"rest_{label}" if is_fused else f"eta_{label}"
     if not is_fused or has_rest(columns):
         lines.append(f"vector[n_rows] {target} = {' + '.join(terms) or 'zeros_vector(n_rows)'};")

@@ -64,7 +64,7 @@ sample(NORMAL, normal_data([1, 2]), np.zeros((2, 2)), {SETTINGS!r}, resources)
 
 def test_a_damaged_checkpoint_is_sampled_again(tmp_path, sampled):
     whole = sample(NORMAL, DATA, STARTS, SETTINGS, Resources(2, tmp_path))
-    for path, kept in zip(sorted(tmp_path.iterdir()), (0, 700), strict=False):
+    for path, kept in zip(sorted(tmp_path.glob("*.npz")), (0, 700), strict=False):
         path.write_bytes(path.read_bytes()[:kept])
     sampled.clear()
     assert_same(sample(NORMAL, DATA, STARTS, SETTINGS, Resources(2, tmp_path)), whole)

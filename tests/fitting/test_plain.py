@@ -40,7 +40,7 @@ def test_it_samples_the_program_that_is_shown_and_resumes_and_extends_exactly(tm
     assert fit.runs[0].draws.transitions.lp[0] == pytest.approx(
         fit.runs[0].program(MODEL).log_density(fit.runs[0].z[0])
     )
-    next(tmp_path.iterdir()).unlink()
+    next(tmp_path.glob("*.npz")).unlink()
     resumed = fit_model(MODEL, MODEL.spec.sampler, Resources(checkpoints=tmp_path))
     assert (resumed.state.values == fit.state.values).all()
     longer = fit_model(

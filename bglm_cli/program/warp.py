@@ -89,11 +89,23 @@ def warp(z: Array, shapes: Array) -> tuple[Array, Array]:
     return (_basis(z) * shapes).sum(axis=-1), np.log(slopes).sum(axis=1)
 
 
+def unwarp(t: Array, shapes: Array) -> Array:
+    """Nearly the inverse of `warp`, by interpolation."""
+    z = np.linspace(-8, 8, 801)
+    found = [np.interp(own, _basis(z) @ shape, z) for own, shape in zip(t.T, shapes, strict=True)]
+    return np.reshape(found, t.T.shape).T
+
+
 def fit_warp(grid: Array, log_density: Array) -> Array:
     """(4,) the shape that best carries a standard normal's quantiles to those of this density."""
     fine = np.linspace(grid[0], grid[-1], 4000)
     mass = np.exp(np.interp(fine, grid, np.maximum(log_density - log_density.max(), -700))).cumsum()
-    quantiles, weights = np.interp(ndtr(_Z), mass / mass[-1], fine), np.exp(-(_Z**2) / 8)
+    return warp_through(fine, mass / mass[-1])
+
+
+def warp_through(points: Array, chances: Array) -> Array:
+    """The same for a distribution that has these cumulative chances at these rising points."""
+    quantiles, weights = np.interp(ndtr(_Z), chances, points), np.exp(-(_Z**2) / 8)
     best, least = np.array([0.0, 1.0, 0.0, 0.0]), np.inf
     for used in ([0, 1], [0, 1, 2], [0, 1, 3], [0, 1, 2, 3]):
         shape = np.zeros(4)

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from textwrap import indent
 
+import numpy as np
+
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.levels import stan_blocks, structured_blocks
 from bglm_cli.program.space import Space
+from bglm_cli.program.totals import stan_totals
 from bglm_cli.program.warp import STAN_BEND, STAN_WARP
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
@@ -220,7 +223,6 @@ def stan_geometry(geometry: Geometry, space: Space, blocks: Sequence[EffectBlock
         "// z is close to a standard normal; `value` holds the model's own parameters.\n"
         "tuple(vector[n_scalars], real) scalars = warp(head(z, n_scalars), warped, warp_shape);\n"
         f"{bending}vector[P] deviation = {times('rotation', 'scalars.1')};\n"
-        "vector[P] theta = centre + deviation;\n"
         "target += scalars.2 + log_volume;",
     )
     rotation = sparse_data("rotation", geometry.rotation, "P", "a root of their approximate covariance")
@@ -231,7 +233,10 @@ def stan_geometry(geometry: Geometry, space: Space, blocks: Sequence[EffectBlock
             Datum(f"array[n_bent, 2, {geometry.bends.shape[2]}] real", "bend_shape", geometry.bends),
         )
         rotation += Fragment((STAN_BEND,), bends)
-    scalars = Fragment((STAN_WARP,), sizes) + rotation + Fragment(statements=statements) + space.stan_values()
+    scalars = Fragment((STAN_WARP,), sizes) + rotation + Fragment(statements=statements)
+    if blocks:
+        scalars += stan_totals(np.zeros((0, 0, 0), dtype=int), np.zeros((0, 2, 0, 0)))
+    scalars += Fragment(statements=("vector[P] theta = centre + deviation;",)) + space.stan_values()
     return scalars + stan_blocks(blocks) + _stan_effects(geometry, blocks) if blocks else scalars
 
 

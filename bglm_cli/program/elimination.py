@@ -334,8 +334,10 @@ def _stretch(total: Array, precisions: Array) -> tuple[Array, Array]:
     whiten = block_matrix(np.linalg.inv(np.linalg.cholesky(precisions)))
     roots, directions = np.linalg.eigh(whiten @ (whiten @ total).T)
     factors = np.maximum(roots, 1e-12) ** -0.5
-    worst = np.argsort(-np.abs(np.log(factors)))[:_MOST_STRETCHED]
-    worst = worst[np.abs(np.log(factors[worst])) > np.log(1.4)]
+    misfits = np.abs(np.log(factors))
+    worst, others = np.split(np.argsort(-misfits), [_MOST_STRETCHED])
+    # The worst that is left sets the sampler's pace, so mending those that are little worse buys nothing.
+    worst = worst[misfits[worst] > max(np.log(1.4), misfits[others].max(initial=0) + np.log(1.15))]
     return directions[:, worst], factors[worst]
 
 

@@ -4,7 +4,7 @@ With d = b - estimate and r the least-squares residuals, all weighted, the sum o
 |r - X d|^2 + u'(Z'Z u + 2 Z'X d - 2 Z'r); the first part comes from the QR factor of (X, y).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,8 +18,11 @@ from bglm_cli.model.separation import triangular_factor
 from bglm_cli.program.differences import bordered
 from bglm_cli.program.evaluation import Expansion
 from bglm_cli.program.integrated import Integrated, IntegratedWhole
-from bglm_cli.program.levels import level_curvature, structured_blocks
+from bglm_cli.program.levels import structured_blocks
+from bglm_cli.program.noncentred import scatter
 from bglm_cli.program.space import Space
+from bglm_cli.program.spectrum import Inherited, has_compact_spectrum
+from bglm_cli.program.tiers import Enclosing, enclosing_blocks, nested_tiers
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
@@ -33,8 +36,8 @@ class SufficientStatistics:
     coefficients: Array  # (K,) parameter indices
     noise: int  # sigma's index; -1 when the standard errors are known
     estimate: Array  # (K,)
-    root: Array  # (K + 1, K), with root'root = X'X
-    residual: Array  # (K + 1,) r, rotated likewise
+    root: Array  # (at most K + 1, K), with root'root = X'X
+    residual: Array  # r, rotated likewise
     count: float  # the total weight
     constant: float
     zr: Array  # (U,)
@@ -42,35 +45,64 @@ class SufficientStatistics:
     zz: sparse.csr_array  # (U, U)
     last_suffix: str = ""  # of the last block's own Stan, if it has any and could be integrated out
     last: EffectBlock | None = None  # integrated out of any state that lacks it
+    enclosing: tuple[Enclosing, ...] = ()  # the blocks in which it is nested, and that go with it
+    sampled: tuple[EffectBlock, ...] = ()  # the blocks before those, where knowing them saves work
+
+    def integrating(self, model: Model, count: int) -> "SufficientStatistics":
+        """With the model's last `count` blocks integrated out. Each must enclose the next."""
+        enclosing = enclosing_blocks(model)[1 - count :] if count > 1 else ()
+        return replace(self, last=model.blocks[-1], enclosing=enclosing, sampled=model.blocks[:-count])
+
+    @property
+    def n_sampled(self) -> int:
+        """The number of effects that are not integrated out."""
+        first = self.enclosing[0].block if self.enclosing else self.last
+        return first.start if first else len(self.zr)
 
     @property
     def work(self) -> int:
         """The size of the statistics, which does not grow with the rows."""
-        return len(self.root) + (self.last.start + len(self.integrated.score) if self.last else len(self.zr))
+        return len(self.root) + self.n_sampled + (self.integrated.work if self.last else 0)
 
-    def _cross(self, rows: slice, n_effects: int, twice: bool = False) -> sparse.csr_array:
-        """Rows of (Z'X, Z'Z), which multiply (d, u)."""
-        left = sparse.csr_array(self.zx[rows] * (2 if twice else 1))
-        return sparse.hstack([left, self.zz[rows, :n_effects]], format="csr")
+    def _cross(self, n_effects: int) -> sparse.csr_array:
+        """The first rows of (2 Z'X, Z'Z), which multiply (d, u)."""
+        left = sparse.csr_array(2 * self.zx[:n_effects])
+        return sparse.hstack([left, self.zz[:n_effects, :n_effects]], format="csr")
 
     @cached_property
-    def levels(self) -> Integrated:
-        """The last block, level by level."""
+    def _sampled_cross(self) -> sparse.csr_array:
+        return self._cross(self.n_sampled)
+
+    @cached_property
+    def levels(self) -> Integrated | IntegratedWhole | Inherited:
+        """The integrated blocks, level by level."""
         assert self.last
-        span = self.last.span
-        if self.last.covariance.is_separable:
-            return Integrated.rotated(
-                self.last, self.zz[span, span], self.zr[span], self._cross(span, span.start)
-            )
-        curvature = level_curvature(self.zz[span, span], self.last.width)
-        counts = np.ones(len(self.last.levels))
-        kind = IntegratedWhole if self.last.covariance.integrates_itself else Integrated
-        return kind(self.last, curvature, self.zr[span], self._cross(span, span.start), counts)
+        last, n = self.last, self.n_sampled
+        dense = sparse.csr_array(np.column_stack([self.zr[n:], -self.zx[n:]]))
+        cross = sparse.hstack([dense, -self.zz[n:, :n]], format="csr")
+        if last.covariance.integrates_itself:
+            return IntegratedWhole(last, self.zz.diagonal()[n:], cross)
+        if has_compact_spectrum(last, cross.shape[1]):
+            return Inherited(last, self.zz.diagonal()[n:], cross)
+        if not last.is_diagonal:
+            return Integrated.rotated(last, self.zz[n:, n:], cross)
+        tiers = nested_tiers(last, self.enclosing, self.zz, cross)
+        return Integrated(tiers, sparse.eye_array(cross.shape[1], format="csr"))
 
     @cached_property
-    def integrated(self) -> Integrated:
-        """The last block, with levels of the same design merged."""
-        return self.levels.compressed()
+    def integrated(self) -> Integrated | IntegratedWhole:
+        """The integrated blocks, in the form that is cheapest to evaluate."""
+        if isinstance(self.levels, IntegratedWhole):
+            return self.levels
+        width, groups = len(self.estimate), [block for block in self.sampled if block.is_diagonal]
+        found = self.levels.compressed(width + (groups[0].start if groups else self.n_sampled))
+        for block in groups[-1:]:
+            for first in range(block.start, block.span.stop, len(block.levels)):
+                rows = slice(first, first + len(block.levels))
+                earlier = sparse.hstack([sparse.csr_array(self.zx[rows]), self.zz[rows, : block.start]])
+                shares = sparse.diags_array(1 / np.maximum(self.zz.diagonal()[rows], 1e-100)) @ earlier
+                found = found.folded(width + first, sparse.csr_array(shares))
+        return found
 
     def sigma(self, values: Array) -> Array:
         """(S,) the residual SD; 1 if the standard errors are known."""
@@ -81,21 +113,40 @@ class SufficientStatistics:
         return np.hstack([state.values[:, self.coefficients] - self.estimate, state.effects])
 
     def log_likelihood(self, state: State) -> Array:
-        """(S,) at decorrelated effects, with the last block integrated out if the state lacks it."""
+        """(S,) at decorrelated effects, with the last blocks integrated out if the state lacks them."""
         x, sigma, n_effects = self.deviations(state), self.sigma(state.values), state.effects.shape[1]
         squares = ((self.residual - x[:, : len(self.estimate)] @ self.root.T) ** 2).sum(axis=1)
         if n_effects:
-            cross = (self._cross(slice(n_effects), n_effects, twice=True) @ x.T).T
-            squares += np.einsum("su,su->s", state.effects, cross - 2 * self.zr[:n_effects])
+            cross = self._sampled_cross if n_effects == self.n_sampled else self._cross(n_effects)
+            squares += np.einsum("su,su->s", state.effects, (cross @ x.T).T - 2 * self.zr[:n_effects])
         total = self.constant - self.count * np.log(sigma) - 0.5 * squares / sigma**2
         if n_effects < len(self.zr):
             total += self.integrated.log_integral(state.values, sigma, x)
         return total
 
+    def draw(self, state: State, rng: np.random.Generator) -> Array:
+        """(S, U) a state's effects, followed by an exact draw of those that it lacks."""
+        white = rng.standard_normal((self.levels.n_normals, len(state))).T
+        drawn = self.levels.draw(state.values, self.sigma(state.values), self.deviations(state), white)
+        return np.vstack([state.effects.T, drawn.T]).T if self.n_sampled else drawn
+
+    def marginal_squares(self, values: Array) -> Array:
+        """At (1, P) parameters, the sum of squares that integration leaves, as a form in (1, d, u)."""
+        assert isinstance(self.integrated, Integrated)
+        n, table = self.n_sampled, np.column_stack([self.residual, -self.root])
+        side = np.column_stack([-self.zr[:n], self.zx[:n]])
+        whole = np.block([[table.T @ table, side.T], [side, self.zz[:n, :n].toarray()]])
+        return whole - self.integrated.explained(values, self.sigma(values))
+
     def expand(self, space: Space, theta: Array, effects: Array, others: Array) -> Expansion:
-        """To second order in the coefficients and effects, which is exact given sigma."""
+        """To second order in the coefficients and effects, which is exact given sigma and the SDs."""
         values, n_parameters = space.constrain(theta[None])[0], len(theta)
         d, variance = values[0, self.coefficients] - self.estimate, self.sigma(values)[0] ** 2
+        if len(effects) < len(self.zr):
+            squares, size = self.marginal_squares(values)[1:] / variance, n_parameters + len(effects)
+            spread = scatter(np.append(self.coefficients, np.arange(n_parameters, size)), size)
+            curvature = sparse.csr_array(spread @ sparse.csr_array(squares[:, 1:]) @ spread.T)
+            return Expansion(-(spread @ (squares @ np.concatenate([[1], d, effects]))), curvature)
         gradient = np.concatenate([np.zeros(n_parameters), self.zr - self.zx @ d - self.zz @ effects])
         gradient[self.coefficients] = self.root.T @ (self.residual - self.root @ d) - self.zx.T @ effects
         scalar, mixed = np.zeros((n_parameters, n_parameters)), np.zeros((len(effects), n_parameters))
@@ -110,8 +161,9 @@ class SufficientStatistics:
             Datum("array[K] int", "b_index", self.coefficients + 1),
             Datum("int", "sigma_index", self.noise + 1, "0 when the standard errors are known"),
             Datum("vector[K]", "estimate", self.estimate, "by least squares"),
-            Datum("matrix[K + 1, K]", "design_root", self.root, "R of the design's QR decomposition"),
-            Datum("vector[K + 1]", "residual", self.residual, "of least squares, rotated by Q"),
+            Datum("int", "n_root", len(self.root), "K + 1, or the rows if they are fewer"),
+            Datum("matrix[n_root, K]", "design_root", self.root, "R of the design's QR decomposition"),
+            Datum("vector[n_root]", "residual", self.residual, "of least squares, rotated by Q"),
             Datum("real", "n_rows", self.count, "or their total weight"),
             Datum("real", "likelihood_constant", self.constant),
         )
@@ -127,17 +179,16 @@ real squares = dot_self(K > 0 ? residual - design_root * d : residual);"""
         return fragment + Fragment(statements=(closing,))
 
     def _stan_effects(self) -> Fragment:
-        n_effects = self.last.start if self.last else len(self.zr)
-        cross = self._cross(slice(n_effects), n_effects, twice=True)
+        nothing = Integrated((), sparse.eye_array(1 + len(self.estimate) + self.n_sampled, format="csr"))
         statement = f"""\
 vector[K + U] d_and_effects = append_row(d, effects);
 if (U > 0) squares += dot_product(effects, {times("cross", "d_and_effects")} - 2 * score);"""
         return (
-            sparse_data("cross", cross, "U", "(2 Z'X, Z'Z)")
+            sparse_data("cross", self._sampled_cross, "U", "(2 Z'X, Z'Z)")
             + Fragment(
-                data=(Datum("vector[U]", "score", self.zr[:n_effects], "Z'r"),), statements=(statement,)
+                data=(Datum("vector[U]", "score", self.zr[: self.n_sampled], "Z'r"),), statements=(statement,)
             )
-            + (self.integrated if self.last else Integrated.nothing()).stan(self.last_suffix)
+            + (self.integrated if self.last else nothing).stan(self.last_suffix)
         )
 
 
@@ -156,8 +207,7 @@ def gaussian_statistics(model: Model) -> SufficientStatistics | None:
     scale, width = np.sqrt(weights) / se, len(columns.coefficients)
     table = np.column_stack([columns.matrix, form.y if columns.offset is None else form.y - columns.offset])
     table *= scale[:, None]
-    factor = np.zeros((width + 1, width + 1))
-    factor[: len(table)] = triangular_factor(table)
+    factor = triangular_factor(table)
     root, lengths = factor[:, :width], np.linalg.norm(factor[:, :width], axis=0) + 1e-300
     estimate = np.linalg.lstsq(root / lengths, factor[:, width], rcond=1e-10)[0] / lengths
     residual, noise = factor[:, width] - root @ estimate, submodel.scalars.get("sigma", -1)

@@ -28,11 +28,12 @@ from bglm_cli.program.space import Space
 from bglm_cli.program.sparse_blocks import SparsePlacing
 from bglm_cli.program.student import log_density_of_weights, weights_at, with_weights
 from bglm_cli.program.warp import bend, warp
+from bglm_cli.program.widening import Widening
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
 
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
-_SAVED_APART = ("placings", "basis")
+_SAVED_APART = ("placings", "widening", "basis")
 _SAVED_AS = {"linear_term": "pull"}  # as in the Stan text, and in saved fits of every format
 
 
@@ -49,7 +50,7 @@ class Geometry:
     warped: Array  # (W,) entries of z
     warps: Array  # (W, 4) their shapes
     log_volume: float  # the log Jacobian of the rotation, the stretch and the joint basis
-    n_blocks: int  # that are sampled; a last block beyond them is integrated out
+    n_blocks: int  # that are sampled; any blocks beyond them are integrated out
     n_joint_blocks: int
     lifted: Array  # (L,) parameter indices
     lifted_prior: Array  # (2, L): the precision and linear term of their priors
@@ -73,6 +74,7 @@ class Geometry:
     placings: tuple[
         SparsePlacing, ...
     ] = ()  # of the sparse blocks, whose H and g are in a basis of their own
+    widening: Widening = field(default_factory=Widening)  # only where no effects are sampled
 
     @property
     def n_scalars(self) -> int:
@@ -100,6 +102,7 @@ class Geometry:
         log_warp += bend(scalars, self.bent, self.bends)
         x[:, :n_parameters] = (self.rotation @ scalars.T).T
         values, log_jacobian = space.constrain(self.centre + x[:, :n_parameters])
+        log_jacobian += self.widening.widen(values, x)
         noise = values[:, [self.noise]] / self.noise_reference if self.noise >= 0 else np.ones((len(z), 1))
         scores, latent = np.hsplit(z[:, self.n_scalars :], [len(self.scores)])
         if len(self.scores):
@@ -203,7 +206,7 @@ class Geometry:
 
     def to_arrays(self) -> dict[str, Array]:
         """Plain arrays, to save with a fit."""
-        arrays = _saved(self, "")
+        arrays = _saved(self, "") | (_saved(self.widening, "widening.") if len(self.widening.into) else {})
         for number, placing in enumerate(self.placings):
             arrays |= _saved(placing, f"placing{number}.") | _saved(placing.basis, f"basis{number}.")
         return arrays
@@ -218,7 +221,8 @@ class Geometry:
             )
             for number in range(sum(name.endswith(".core") for name in arrays))
         )
-        return cls(**_restored(cls, arrays, ""), placings=placings)
+        widening = Widening(**_restored(Widening, arrays, "widening."))
+        return cls(**_restored(cls, arrays, ""), widening=widening, placings=placings)
 
 
 def _saved(owner: Any, prefix: str) -> dict[str, Array]:

@@ -1,190 +1,346 @@
-"""A Gaussian model's largest block of effects, integrated out level by level and drawn exactly afterwards."""
+"""A Gaussian model's last blocks of effects, integrated out level by level and drawn exactly afterwards.
 
+Each tier's coefficients are eliminated in turn, for all its levels at once. What that leaves of their fronts
+and pulls passes to their parents, as in a multifrontal Cholesky factor (Duff and Reid 1983).
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from textwrap import indent
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csr_array
 
 from bglm_cli.arrays import Array
-from bglm_cli.model.rows import row_classes
-from bglm_cli.model.separation import triangular_factor
-from bglm_cli.program.levels import Roots, level_roots, log_determinants, solve_lower, solve_upper
+from bglm_cli.program.levels import triangle
+from bglm_cli.program.tiers import Tier, by_pattern
 from bglm_cli.stan import Datum, Fragment, index_data
 from bglm_cli.terms.blocks import EffectBlock
-from bglm_cli.terms.stan_columns import sparse_data, times
+from bglm_cli.terms.stan_columns import parts, sparse_data, times
 
-_UNIFORM = (
-    "\n  matrix[q, q] own_precision = precision[B, 1:q, 1:q] * square(sigma);",
-    "level_roots(level_gram, 0, own_precision, n_integrated)",
-)
+Fronts = dict[tuple[int, int], Array]  # each (M, S)
 
+_PATTERN_SQUARES = """\
+// The sums of squares within m patterns. The first few have these sizes, and the rest one entry each.
+vector pattern_squares(vector y, array[] int sizes, int m) {
+  vector[m] sums;
+  int done = 0;
+  for (p in 1:size(sizes)) {
+    sums[p] = dot_self(segment(y, done + 1, sizes[p]));
+    done += sizes[p];
+  }
+  if (m > size(sizes)) sums[(size(sizes) + 1):m] = square(tail(y, m - size(sizes)));
+  return sums;
+}"""
 
-def _statement(own_precision: str, roots: str) -> str:
-    return f"""\
-if (n_integrated > 0) {{  // the last block's effects, integrated out exactly
-  int q = n_varying[B];{own_precision}
-  vector[size(level_score)] own_pull = level_score - {times("level_cross", "d_and_effects")};
-  array[entry(q, q)] vector[n_integrated] root = {roots};
-  array[q] vector[n_integrated] explained = level_solve(root, own_pull, q, n_integrated);
-  for (i in 1:q) {{
-    squares -= dot_self(explained[i]);
-    target += n_levels[B] * (log(sigma) + 0.5 * log(2 * pi()))
-      - dot_product(level_count, log(root[entry(i, i)]));
+_TIERS = f"""\
+if (n_tiers > 0) {{  // the last blocks' effects, integrated out exactly from the innermost
+  vector[1 + K + U] inputs = {times("folding", "append_row(1, d_and_effects)")};
+  vector[n_pulls] pulls = {times("level_cross", "inputs")};
+  int deepest = n_above[1] + n_varying[B];
+  array[entry(deepest, deepest)] vector[most_parents] passed_front;
+  array[deepest] vector[most_parents] passed_pull;
+  int entries_done = 0;
+  int pulls_done = 0;
+  for (t in 1:n_tiers) {{
+    int b = B + 1 - t;
+    int a = n_above[t];
+    int q = n_varying[b];
+    int m = patterns_before[t + 1] - patterns_before[t];
+    int n = levels_before[t + 1] - levels_before[t];
+    array[n] int pattern = level_pattern[(levels_before[t] + 1):levels_before[t + 1]];
+    array[entry(a + q, a + q)] vector[m] front;
+    array[a + q] vector[n] own_pull;
+    for (i in 1:(a + q)) {{
+      if (i > a) {{
+        own_pull[i] = segment(pulls, pulls_done + 1, n);
+        pulls_done += n;
+      }} else own_pull[i] = rep_vector(0 * sigma, n);
+      if (t > 1) own_pull[i] += head(passed_pull[i], n);
+      for (j in 1:i) {{
+        real added = j > a@UNIFORM@ ? precision[b, i - a, j - a] * square(sigma) : 0;
+        vector[m] total = segment(level_fronts, entries_done + 1, m) + added;@OWN@
+        if (t > 1) total += head(passed_front[entry(i, j)], m);
+        front[entry(i, j)] = total;
+        entries_done += m;
+      }}
+    }}
+    for (back in 1:q) {{
+      int k = a + q + 1 - back;
+      vector[m] scale = -1 ./ front[entry(k, k)];
+      squares += dot_product(scale,
+        pattern_squares(own_pull[k], segment(pattern_size, patterns_before[t] + 1, n_shared[t]), m));
+      target += n_levels[b] * (log(sigma) + 0.5 * log(2 * pi()))
+        - 0.5 * dot_product(segment(pattern_count, patterns_before[t] + 1, m), log(front[entry(k, k)]));
+      for (i in 1:(k - 1)) {{
+        vector[m] ratio = front[entry(k, i)] .* scale;
+        vector[n] own_ratio = ratio[pattern];
+        vector[n] rest = fma(own_ratio, own_pull[k], own_pull[i]);
+        own_pull[i] = rest;
+        for (j in 1:i) {{
+          vector[m] total = fma(ratio, front[entry(k, j)], front[entry(i, j)]);
+          front[entry(i, j)] = total;
+        }}
+      }}
+    }}
+    for (i in 1:a) {{
+      int n_next = levels_before[t + 2] - levels_before[t + 1];
+      int m_next = patterns_before[t + 2] - patterns_before[t + 1];
+      passed_pull[i, 1:n_next] = sparse_rows_times({parts("members")},
+        own_pull[i], levels_before[t + 1], n_next);
+      for (j in 1:i) {{
+        passed_front[entry(i, j), 1:m_next] = sparse_rows_times({parts("families")},
+          front[entry(i, j)], patterns_before[t + 1], m_next);
+      }}
+    }}
   }}
 }}"""
+_OWN_PRECISION = """
+        if (j > a && t == 1)
+          total += level_precision{s}[entry(i - a, j - a), level_example] * square(sigma);"""
+
+
+def with_ones(x: Array) -> Array:
+    """(1 + K + U, S) what a tier's `cross` multiplies, from (S, K + U) of (d, u)."""
+    return np.vstack([np.ones(len(x)), x.T])
 
 
 @dataclass(frozen=True, eq=False)
 class Integrated:
-    """A block's sufficient statistics by level, for the marginal likelihood of Laird and Ware (1982)."""
+    """Nested blocks' sufficient statistics, for the marginal likelihood of Laird and Ware (1982)."""
 
-    block: EffectBlock | None
-    gram: Array  # (entries, J): Z'Z within each level
-    score: Array  # (q J,) Z'r
-    cross: csr_array  # (q J, K + earlier effects): Z'X and Z'Z, which multiply x = (d, u)
-    counts: Array  # (J,) how many true levels each stands for
-    examples: Array | None = None  # (J,) one of those levels for each, if any were merged
+    tiers: tuple[Tier, ...]  # innermost first; none, so that one Stan text serves models without any
+    folding: csr_array  # square: applied to (1, d, u) before the tiers' `cross`
     rotation: Array | None = None  # (J, J) gives the effects of related levels from these independent ones
 
     @classmethod
-    def nothing(cls) -> "Integrated":
-        """No block, so that one Stan text serves models with and without one."""
-        return cls(None, np.zeros(0), np.zeros(0), csr_array((0, 1)), np.zeros(0))
-
-    @classmethod
-    def rotated(cls, block: EffectBlock, gram: csr_array, score: Array, cross: csr_array) -> "Integrated":
-        """Related levels, in the basis that makes both their precision and their (J, J) Z'Z diagonal.
+    def rotated(cls, block: EffectBlock, gram: csr_array, cross: csr_array) -> "Integrated":
+        """Levels that are related or share rows, in the basis that makes their precision and Z'Z diagonal.
 
         This is the spectral form of a mixed model (Kang et al. 2008). A constraint leaves a zero column.
         """
-        from scipy import linalg
-
-        covariance, size = block.covariance, block.size
-        precision = covariance.precision_matrix(np.ones((1, covariance.sds[0] + 1))).toarray()
-        if count := covariance.constraints.shape[1]:
-            free = linalg.null_space(covariance.constraints.T.toarray())
-            roots, directions = linalg.eigh(free.T @ (gram @ free), free.T @ precision @ free)
-            roots, directions = np.pad(roots, (0, count)), np.pad(free @ directions, ((0, 0), (0, count)))
+        covariance = block.covariance
+        if covariance.is_sparse:
+            roots, directions = _relative_eigenvectors(block, gram)
         else:
-            roots, directions = linalg.eigh(gram.toarray(), precision)
+            roots, directions = np.linalg.eigh(gram.toarray())
         rotated = csr_array((cross.T @ directions).T)
-        return cls(
-            block.as_integrated,
-            np.maximum(roots, 0)[None],
-            score @ directions,
-            rotated,
-            np.ones(size),
-            None,
-            directions,
-        )
+        tier = Tier.independent(block.as_integrated, np.maximum(roots, 0), np.ones(block.size), rotated)
+        return cls((tier,), sparse.eye_array(cross.shape[1], format="csr"), directions)
 
-    def _solved(self, values: Array, sigma: Array, x: Array) -> tuple[Roots, Array]:
-        assert self.block
-        precisions = self.block.covariance.level_precisions(values) * sigma[:, None, None, None] ** 2
-        if self.examples is not None and precisions.shape[3] > 1:
-            precisions = precisions[..., self.examples]
-        roots = level_roots(self.gram, precisions)
-        linear_term = np.ascontiguousarray(self.score - (self.cross @ x.T).T)
-        return roots, solve_lower(roots, linear_term.reshape(len(x), self.block.width, -1))
+    @property
+    def work(self) -> int:
+        """The number of pulls."""
+        return sum(tier.cross.shape[0] for tier in self.tiers)
+
+    @property
+    def n_normals(self) -> int:
+        """How many standard normals a draw takes."""
+        return self.work
+
+    def _eliminated(
+        self, values: Array, sigma: Array, inputs: Array
+    ) -> Iterator[tuple[Tier, Fronts, list[Array]]]:
+        """Each tier's fronts and (J, S) pulls, with each coefficient's row as it was when eliminated."""
+        inputs, passed_fronts, passed_pulls = self.folding @ inputs, Fronts(), list[Array]()
+        for tier in self.tiers:
+            above, depth = tier.n_above, tier.n_above + tier.block.width
+            precisions = tier.block.covariance.level_precisions(values).transpose(1, 2, 3, 0)
+            precisions = (
+                precisions[:, :, tier.examples] if precisions.shape[2] > 1 else precisions
+            ) * sigma**2
+            fronts = {
+                (i, j): entries[:, None]
+                + (precisions[i - above, j - above] if j >= above else 0)
+                + passed_fronts.get((i, j), 0)
+                for (i, j), entries in zip(triangle(depth), tier.fronts, strict=True)
+            }
+            pulls = [np.zeros(1)] * above + np.split(tier.cross @ inputs, tier.block.width)
+            for i, passed in enumerate(passed_pulls):
+                pulls[i] = pulls[i] + passed
+            for k in reversed(range(above, depth)):
+                for i in range(k):
+                    ratio = fronts[k, i] / fronts[k, k]
+                    pulls[i] = pulls[i] - ratio.take(tier.pattern, 0) * pulls[k]
+                    for j in range(i + 1):
+                        fronts[i, j] = fronts[i, j] - ratio * fronts[k, j]
+            passed_fronts = {entry: tier.families @ fronts[entry] for entry in triangle(above)}
+            passed_pulls = [tier.members @ pull for pull in pulls[:above]]
+            yield tier, fronts, pulls
 
     def log_integral(self, values: Array, sigma: Array, x: Array) -> Array:
-        """(S,) what the block adds to the log likelihood of a model without it."""
-        assert self.block
-        roots, explained = self._solved(values, sigma, x)
-        return (
-            self.block.covariance.log_normaliser(values)
-            + self.block.size * (np.log(sigma) + 0.5 * np.log(2 * np.pi))
-            - log_determinants(roots) @ self.counts
-            + 0.5 * np.einsum("sqj,sqj->s", explained, explained) / sigma**2
-        )
+        """(S,) what the blocks add to the log likelihood of a model without them."""
+        total = np.zeros(len(x))
+        for tier, fronts, pulls in self._eliminated(values, sigma, with_ones(x)):
+            total += tier.block.covariance.log_normaliser(values)
+            total += tier.block.size * (np.log(sigma) + 0.5 * np.log(2 * np.pi))
+            for k in range(tier.n_above, len(pulls)):
+                weights = (0.5 / sigma**2 / fronts[k, k]).take(tier.pattern, 0)
+                total += np.einsum("js,js,js->s", pulls[k], pulls[k], weights)
+                total -= 0.5 * tier.counts @ np.log(fronts[k, k])
+        return total
+
+    def explained(self, values: Array, sigma: Array) -> Array:
+        """At (1, P) parameters, the quadratic form in (1, d, u) by which the sum of squares falls."""
+        total = np.zeros(self.folding.shape)
+        for tier, fronts, pulls in self._eliminated(values, sigma, np.eye(len(total))):
+            for k in range(tier.n_above, len(pulls)):
+                total += pulls[k].T @ (pulls[k] / fronts[k, k][tier.pattern])
+        return total
 
     def draw(self, values: Array, sigma: Array, x: Array, white: Array) -> Array:
-        """(S, q J) effects given everything else, from standard normals of that shape."""
-        roots, explained = self._solved(values, sigma, x)
-        explained += sigma[:, None, None] * white.reshape(explained.shape)
-        effects = solve_upper(roots, explained).reshape(len(x), -1)
-        return effects if self.rotation is None else effects @ self.rotation.T
+        """(S, effects) given everything else, from (S, n_normals) standard normals. Not once `compressed`."""
+        effects, done = np.empty((self.work, len(x))), 0
+        known: list[Array] = []
+        for tier, fronts, pulls in reversed(list(self._eliminated(values, sigma, with_ones(x)))):
+            known = [tier.members.T @ each for each in known]
+            for k in range(tier.n_above, len(pulls)):
+                rows, rest = slice(done, done := done + len(tier.pattern)), pulls[k]
+                for i, each in enumerate(known):
+                    rest -= fronts[k, i].take(tier.pattern, 0) * each
+                rest /= fronts[k, k].take(tier.pattern, 0)
+                spread = (sigma / np.sqrt(fronts[k, k])).take(tier.pattern, 0)
+                spread *= white.T[rows]
+                known.append(np.add(rest, spread, out=effects[rows]))
+        return (effects if self.rotation is None else self.rotation @ effects).T
 
-    def compressed(self) -> "Integrated":
-        """Levels with equal Z'Z and precision enter only through sums of squares and products of their other
-        statistics, so the rows of a QR factor can stand in for any number of them."""
-        assert self.block
-        width, n_levels = self.block.width, len(self.counts)
-        patterns = row_classes([*self.gram, self.block.covariance.level_kinds], n_levels, n_levels / 2)
-        if self.block.start or patterns is None or self.rotation is not None:
+    def compressed(self, n_dense: int) -> "Integrated":
+        """With the same integral from fewer levels. The first `n_dense` of (d, u) reach most levels."""
+        if self.rotation is not None:
             return self
-        statistics = np.column_stack([self.score, self.cross.toarray()]).reshape(width, n_levels, -1)
-        by_level = statistics.transpose(1, 0, 2).reshape(n_levels, -1)
-        order = np.argsort(patterns, kind="stable")
-        members = np.split(order, np.flatnonzero(np.diff(patterns[order])) + 1)
-        factors = [triangular_factor(by_level[levels]) for levels in members]
-        sizes = np.array([len(factor) for factor in factors])
-        by_coefficient = np.vstack(factors).reshape(sizes.sum(), width, -1).transpose(1, 0, 2)
-        table = by_coefficient.reshape(width * sizes.sum(), -1)
-        examples = np.repeat([levels[0] for levels in members], sizes)
-        return replace(
-            self,
-            gram=self.gram[:, examples],
-            examples=examples,
-            score=table[:, 0],
-            cross=csr_array(table[:, 1:]),
-            counts=np.repeat([len(levels) for levels in members] / sizes, sizes),
+        return replace(self, tiers=by_pattern([self.tiers[0].merged(1 + n_dense), *self.tiers[1:]]))
+
+    def folded(self, first: int, shares: csr_array) -> "Integrated":
+        """With a sparser `cross`, where earlier entries of (d, u) act much as those from `first` on do.
+
+        A teacher's school, and the size of her class, reach her pupils just as her own effect does. So they
+        are added to it once, by the (later, earlier) `shares`, and `cross` keeps only what that leaves.
+        """
+        cross = sparse.vstack([tier.cross for tier in self.tiers], format="csr")
+        size, own = cross.shape[1], shares.tocoo()
+        added = csr_array((own.data, (own.row + 1 + first, own.col + 1)), (size, size))
+        left = cross - cross @ added
+        left = csr_array(left * (abs(left) > 1e-13 * (abs(cross) @ abs(added))))  # without rounding errors
+        before, after, cost = (np.bincount(each.indices, minlength=size) for each in (cross, left, added))
+        is_folded = sparse.diags_array((after + cost < before).astype(float))
+        cross = csr_array(cross - cross @ is_folded + left @ is_folded)
+        ends = np.cumsum([tier.cross.shape[0] for tier in self.tiers])
+        tiers = (
+            replace(tier, cross=cross[end - tier.cross.shape[0] : end])
+            for tier, end in zip(self.tiers, ends, strict=True)
         )
+        folding = csr_array(self.folding + added @ is_folded @ self.folding)
+        return replace(self, tiers=tuple(tiers), folding=folding)
 
     def stan(self, suffix: str = "") -> Fragment:
-        """`log_integral` in Stan. A block with a covariance structure has a suffix."""
-        per_level = "n_integrated * n_varying[B]"
+        """`log_integral` in Stan, once `compressed`. A block with a covariance structure has a suffix."""
+        tiers, sizes = self.tiers, [np.bincount(tier.pattern) for tier in self.tiers]
+        fronts, pattern = _joined([each.fronts.ravel() for each in tiers]), [each.pattern for each in tiers]
+        n_patterns, n_merged = [len(each) for each in sizes], [len(each) for each in pattern]
+        all_patterns, all_levels = "patterns_before[n_tiers + 1]", "levels_before[n_tiers + 1]"
         data = (
-            Datum("int", "n_integrated", len(self.counts), "levels integrated out, after merging like ones"),
-            Datum("vector[n_integrated]", "level_count", self.counts),
+            Datum("int", "n_tiers", len(tiers), "nested blocks that are integrated out"),
             Datum(
-                "vector[n_integrated * entry(n_varying[B], n_varying[B])]", "level_gram", self.gram.ravel()
+                "array[n_tiers] int", "n_above", [each.n_above for each in tiers], "enclosing coefficients"
             ),
-            Datum(f"vector[{per_level}]", "level_score", self.score),
+            Datum(
+                "array[n_tiers + 1] int", "levels_before", np.cumsum([0, *n_merged]), "like ones are merged"
+            ),
+            Datum("array[n_tiers + 1] int", "patterns_before", np.cumsum([0, *n_patterns]), "with one Z'Z"),
+            Datum("array[n_tiers] int", "n_shared", [int((each > 1).sum()) for each in sizes], "by levels"),
+            Datum("int", "most_parents", max(n_merged[1:], default=0)),
+            index_data("level_pattern", all_levels, _joined(pattern)),
+            Datum(f"array[{all_patterns}] int", "pattern_size", _joined(sizes).astype(int)),
+            Datum(f"vector[{all_patterns}]", "pattern_count", _joined([each.counts for each in tiers])),
+            Datum("int", "n_front_entries", len(fronts)),
+            Datum("vector[n_front_entries]", "level_fronts", fronts, "Z'Z"),
+            Datum("int", "n_pulls", self.work),
         )
-        cross = sparse_data("level_cross", self.cross, per_level, "their (Z'X, Z'Z)")
-        if not suffix:
-            return Fragment(data=data) + cross + Fragment(statements=(_statement(*_UNIFORM),))
-        examples = np.arange(len(self.counts)) if self.examples is None else self.examples
-        own = f"level_precision{suffix}[:, level_example]"
-        roots = f"own_level_roots(level_gram, 0,\n    {own}, square(sigma), q, n_integrated)"
-        example = index_data("level_example", "n_integrated", examples)
-        return Fragment(data=(*data, example)) + cross + Fragment(statements=(_statement("", roots),))
+        if suffix:
+            data += (index_data("level_example", "patterns_before[2]", tiers[0].examples),)
+        members = _stacked([each.members for each in tiers], sum(n_merged[:1]))
+        families = _stacked([each.families for each in tiers], sum(n_patterns[:1]))
+        statement = _TIERS.replace("@UNIFORM@", " && t > 1" * bool(suffix))
+        statement = statement.replace("@OWN@", _OWN_PRECISION.format(s=suffix) * bool(suffix))
+        return (
+            Fragment(data=data)
+            + sparse_data("folding", self.folding, "1 + K + U", "adds what acts alike")
+            + sparse_data(
+                "level_cross", _stacked([each.cross for each in tiers], 0), "n_pulls", "Z'(r, -X, -Z)"
+            )
+            + sparse_data("members", members, all_levels, "the levels within each")
+            + sparse_data("families", families, all_patterns, "their patterns")
+            + Fragment((_PATTERN_SQUARES,), (), (statement,))
+        )
+
+
+def _joined(arrays: list[Array]) -> Array:
+    return np.concatenate([np.zeros(0), *arrays])
+
+
+def _stacked(matrices: list[csr_array], n_empty: int) -> csr_array:
+    """The rows of matrices of any widths, after some empty ones."""
+    width = max((each.shape[1] for each in matrices), default=1)
+    widened = (csr_array((m.data, m.indices, m.indptr), (m.shape[0], width)) for m in matrices)
+    return sparse.vstack([csr_array((n_empty, width)), *widened], format="csr")
+
+
+def _relative_eigenvectors(block: EffectBlock, gram: csr_array) -> tuple[Array, Array]:
+    from scipy import linalg
+
+    covariance = block.covariance
+    precision = covariance.precision_matrix(np.ones((1, covariance.sds[0] + 1))).toarray()
+    if not (count := covariance.constraints.shape[1]):
+        return linalg.eigh(gram.toarray(), precision)
+    free = linalg.null_space(covariance.constraints.T.toarray())
+    roots, directions = linalg.eigh(free.T @ (gram @ free), free.T @ precision @ free)
+    return np.pad(roots, (0, count)), np.pad(free @ directions, ((0, 0), (0, count)))
 
 
 @dataclass(frozen=True, eq=False)
-class IntegratedWhole(Integrated):
+class IntegratedWhole:
     """A block with one effect for each level and a dense covariance, such as an exact Gaussian process."""
+
+    block: EffectBlock
+    gram: Array  # (J,) Z'Z
+    cross: csr_array  # (J, 1 + K + U) as a tier's
+
+    @property
+    def work(self) -> int:
+        """The number of pulls."""
+        return self.block.size
+
+    @property
+    def n_normals(self) -> int:
+        """How many standard normals a draw takes."""
+        return self.block.size
 
     @property
     def _gram(self) -> Array:
         """(1, J), and above 0 even for a level whose rows are all left out."""
-        return np.maximum(self.gram, 1e-60)
+        return np.maximum(self.gram, 1e-60)[None]
 
     def _normal(self, sigma: Array, x: Array) -> tuple[Array, Array]:
         """The likelihood's (S, 1, J) curvature and linear term."""
         variance = sigma[:, None, None] ** 2
-        return self._gram / variance, (self.score - (self.cross @ x.T).T)[:, None] / variance
+        return self._gram / variance, (self.cross @ with_ones(x)).T[:, None] / variance
 
     def log_integral(self, values: Array, sigma: Array, x: Array) -> Array:
-        assert self.block
+        """As `Integrated.log_integral`."""
         return self.block.covariance.log_integral(values, *self._normal(sigma, x))
 
     def draw(self, values: Array, sigma: Array, x: Array, white: Array) -> Array:
-        assert self.block
+        """As `Integrated.draw`."""
         return self.block.covariance.place(values, *self._normal(sigma, x), white[:, None])[0][:, 0]
 
-    def compressed(self) -> "Integrated":
-        return self
-
     def stan(self, suffix: str = "") -> Fragment:
-        assert self.block
+        """`log_integral` in Stan."""
         own = self.block.covariance.stan_integral("_whole")
         data = (
             Datum("int", "n_whole", self.block.size, "effects that are integrated out together"),
             Datum("vector[n_whole]", "level_gram", self._gram[0]),
-            Datum("vector[n_whole]", "level_score", self.score),
+            Datum("vector[n_whole]", "level_score", self.cross[:, :1].toarray()[:, 0]),
         )
         opening = f"""\
 {{  // the last block's effects, integrated out exactly
@@ -193,5 +349,5 @@ class IntegratedWhole(Integrated):
   vector[n] own_pull = (level_score - {times("level_cross", "d_and_effects")}) / square(sigma);
   target += n * (log(value[sd[B, 1]]) + 0.5 * log(2 * pi()));  // they were normalised as if independent"""
         statement = "\n".join((opening, *(indent(each, "  ") for each in own.statements), "}"))
-        cross = sparse_data("level_cross", self.cross, "n_whole", "their (Z'X, Z'Z)")
+        cross = sparse_data("level_cross", -self.cross[:, 1:], "n_whole", "their (Z'X, Z'Z)")
         return Fragment(data=data) + cross + replace(own, statements=(statement,))

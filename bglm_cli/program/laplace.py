@@ -20,6 +20,7 @@ from bglm_cli.program.by_rows import ByRows
 from bglm_cli.program.differences import newton_maximise
 from bglm_cli.program.elimination import NormalApproximation, ParameterPartition, eliminate
 from bglm_cli.program.evaluation import Evaluation, Expansion, log_joint
+from bglm_cli.program.gaussian import SufficientStatistics
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.noncentred import starting_point, typical_scales
 from bglm_cli.program.program import Program
@@ -219,10 +220,18 @@ class LaplaceSearch:
             else:
                 break
             gain, point, current = reached - current, trial, reached
-            normal = self._approximate(point)
-            if gain < _CONVERGED * share:
+            before, normal = normal, self._approximate(point)
+            if gain < _CONVERGED * share or (share == 1 and self._was_quadratic(before, normal)):
                 break
         return point, normal
+
+    def _was_quadratic(self, before: NormalApproximation, after: NormalApproximation) -> bool:
+        """Whether a whole step reached the mode: the likelihood is Gaussian, and no prior bent the way."""
+        move = after.centre - before.centre
+        if not isinstance(self.evaluation, SufficientStatistics) or move[self.space.ranges != FREE].any():
+            return False
+        missed = after.prior_linear_term - before.prior_linear_term + before.prior_curvature * move
+        return bool(np.abs(missed * move).sum() < _CONVERGED)
 
     def _newton_point(self, normal: NormalApproximation) -> tuple[Array, Array]:
         geometry, z = eliminate(self.model, self.partition, normal, stretch=False)

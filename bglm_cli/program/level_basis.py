@@ -17,6 +17,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from bglm_cli.arrays import Array
+from bglm_cli.program.sparse_factor import independent_set
 from bglm_cli.stan import Datum, Fragment, index_data
 from bglm_cli.terms.stan_columns import parts, sparse_data, times
 
@@ -174,7 +175,7 @@ def _correlations(matrix: csr_array, diagonal: Array) -> tuple[Array, Array]:
 def _stage(total: csr_array, most: int) -> tuple[Array, csr_array]:
     """A mask of the levels to eliminate next, and their weights on the others.
 
-    They are an independent set (Luby 1986), in which levels with few ties come first.
+    They are an independent set, in which levels with few ties come first.
     """
     size, diagonal = total.shape[0], np.abs(total.diagonal())
     rows, strength = _correlations(total, diagonal)
@@ -184,13 +185,7 @@ def _stage(total: csr_array, most: int) -> tuple[Array, csr_array]:
     first, second = rows[is_tie], columns[is_tie]
     degree = np.bincount(rows[strength > _WEIGHED], minlength=size)
     rank = np.argsort(np.argsort(degree + np.random.default_rng(size).random(size)))
-    is_open, is_taken = degree <= np.quantile(degree, 0.7), np.zeros(size, dtype=bool)
-    for _ in range(4):
-        wins = is_open.copy()
-        wins[first[is_open[second] & (rank[second] < rank[first])]] = False
-        is_taken |= wins
-        is_open &= ~wins
-        is_open[first[wins[second]]] = False
+    is_taken = independent_set(first, second, rank, degree <= np.quantile(degree, 0.7))
     is_taken[np.flatnonzero(is_taken)[np.argsort(rank[is_taken])[most:]]] = False
     is_used = is_taken[rows] & ~is_taken[columns] & (strength > _WEIGHED)
     # The weights of dropped ties are shared among the others, so that a constant stays a constant.

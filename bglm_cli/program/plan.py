@@ -37,6 +37,7 @@ from bglm_cli.program.joint_basis import with_joint_basis
 from bglm_cli.program.laplace import LaplaceSearch
 from bglm_cli.program.latent_plan import closed_form, latent_program
 from bglm_cli.program.latents import n_missing
+from bglm_cli.program.marginal import marginal_search
 from bglm_cli.program.noncentred import noncentred_geometry
 from bglm_cli.program.program import Program
 from bglm_cli.program.refine import stratified_normals
@@ -77,13 +78,19 @@ def fitted_program(model: Model, start: Array | None, effects: Array | None = No
         return None
     space, evaluation = Space(model.prior), _evaluation(model, "fast")
     partition = partition_parameters(model, space, isinstance(evaluation, SufficientStatistics))
+    if isinstance(evaluation, SufficientStatistics) and (
+        search := marginal_search(model, space, evaluation, partition)
+    ):
+        with suppress(np.linalg.LinAlgError, FloatingPointError):
+            return Program(model, space, search.evaluation, _reweighted(search, start, None))
+        return None
     if not (space.is_sampled.any() or model.blocks) or not _can_approximate(model, partition, evaluation):
         return None
     integrates = False
     if isinstance(evaluation, SufficientStatistics) and len(model.blocks) > partition.n_joint_blocks:
         leaves_some = space.is_sampled.sum() > len(model.constraints) or len(model.blocks) > 1
         integrates = bool(leaves_some) and model.blocks[-1].can_be_integrated
-        evaluation = replace(evaluation, last=model.blocks[-1] if integrates else None)
+        evaluation = evaluation.integrating(model, 1) if integrates else evaluation
     with suppress(np.linalg.LinAlgError, FloatingPointError):
         geometry = _reweighted(LaplaceSearch(model, space, evaluation, partition, integrates), start, effects)
         return Program(model, space, evaluation, with_joint_basis(geometry, model.blocks))
@@ -139,7 +146,7 @@ def noncentred_program(
         and isinstance(gaussian := program.evaluation, SufficientStatistics)
         and (last := model.blocks[-1]).can_be_integrated
     ):  # under shrinkage no geometry is fitted, and non-centred effects that the data pin down mix slowly
-        program = Program(model, space, replace(gaussian, last=last), program.geometry.without(last))
+        program = Program(model, space, gaussian.integrating(model, 1), program.geometry.without(last))
     return program, "rough" if path == "fast" else path
 
 
@@ -149,7 +156,7 @@ def restore_program(model: Model, path: Path, arrays: Mapping[str, Array]) -> Pr
     with threadpool_limits(1):
         evaluation = _evaluation(model, path)
     if isinstance(evaluation, SufficientStatistics) and geometry.n_blocks < len(model.blocks):
-        evaluation = replace(evaluation, last=model.blocks[-1])
+        evaluation = evaluation.integrating(model, len(model.blocks) - geometry.n_blocks)
     elif not geometry.rotation[: n_missing(model)].nnz and (
         geometry.n_blocks < len(model.blocks) or not model.measurements
     ):  # z holds no missing value and no true one

@@ -44,6 +44,8 @@ class Program:
         blocks, sampled = self.model.blocks, self.geometry.n_blocks
         blocks = (*blocks[:sampled], *(block.as_integrated for block in blocks[sampled:]))
         geometry = stan_geometry(self.geometry, self.space, blocks)
+        if blocks and isinstance(self.evaluation, SufficientStatistics):
+            geometry += self.geometry.widening.stan()
         weights = stan_weights(self.geometry.scores, self.geometry.weights)
         return weights + geometry + self.space.stan_priors() + self.evaluation.stan()
 
@@ -119,6 +121,14 @@ class Program:
         """The number of effects that z holds; any others are integrated out."""
         return len(self.geometry.linear_term) - len(self.geometry.lifted)
 
+    @property
+    def drawing_work(self) -> int:
+        """Roughly the numbers that `states` handles for each draw."""
+        gaussian = self.evaluation
+        if isinstance(gaussian, SufficientStatistics) and gaussian.last:
+            return gaussian.n_sampled + gaussian.levels.work
+        return self.model.n_effects
+
     def states(self, z: Array, rng: np.random.Generator) -> Iterator[tuple[slice, State]]:
         """The model's own parameters and all its effects at (S, D) points, a batch at a time."""
         work = len(self.geometry.centre) + self.model.n_effects + self.geometry.joint_curvature.size
@@ -126,9 +136,7 @@ class Program:
             state, _ = self.geometry.place(np.asarray(z[rows]), self.space, self.model.blocks)
             effects, gaussian = state.effects, self.evaluation
             if isinstance(gaussian, SufficientStatistics) and gaussian.last:
-                white = rng.standard_normal((len(state), gaussian.last.size))
-                sigma, x = gaussian.sigma(state.values), gaussian.deviations(state)
-                effects = np.hstack([effects, gaussian.levels.draw(state.values, sigma, x, white)])
+                effects = gaussian.draw(state, rng)
             elif isinstance(gaussian, IntegratedLatents):
                 state = gaussian.complete(state, rng)
                 effects = state.effects

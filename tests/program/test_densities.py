@@ -98,7 +98,7 @@ def test_the_integrated_likelihood_is_a_multivariate_normal():
     truth = stats.multivariate_normal(columns.matrix @ values[0, columns.coefficients], covariance).logpdf(
         TABLE.y
     )
-    assert len(program.evaluation.integrated.counts) < 15
+    assert len(program.evaluation.integrated.tiers[0].pattern) < 15
     assert program.evaluation.log_likelihood(State(values, np.zeros((1, 0))))[0] == pytest.approx(truth)
 
 

@@ -115,7 +115,7 @@ def mended_rows(
 def _affordable_rows(fits: Sequence[Fit]) -> int:
     """A row takes about ten steps, three passes over all the draws, a new program and a search for modes."""
     fit, draws = fits[0], len(fits[0].state)
-    densities = (10 * _FITTING_DRAWS + 3 * draws) * fit.program.work + draws * fit.model.n_effects
+    densities = (10 * _FITTING_DRAWS + 3 * draws) * fit.program.work + draws * fit.program.drawing_work
     return min(_MOST_ROWS, int(_MOST_WORK / len(fits) / (densities + 100 * len(fit.model.rows))))
 
 

@@ -206,7 +206,7 @@ def _segments(stretch: Segment, length: int) -> Iterator[tuple[Segment, Mapping[
     """Each starts where the last ended, so its views must be filled before the next is asked for."""
     rest = stretch
     while rest.draws > 0:
-        segment = replace(rest, draws=min(length, rest.draws))
+        segment = replace(rest, draws=min(length - rest.first % length, rest.draws))
         into = segment_views(empty_chains(1, segment.draws, len(segment.start)), 0, slice(None))
         yield segment, into
         end = segment.first + segment.draws

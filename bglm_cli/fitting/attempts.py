@@ -13,13 +13,12 @@ from bglm_cli.program.plan import Path
 from bglm_cli.program.program import Program
 from bglm_cli.spec.schema import SamplerSpec
 
-_FULL_WARMUP = 1000
+SHORT_WARMUP, _FULL_WARMUP = 150, 1000
 _CHEAP_WORK = 400
 _COSTLY_WORK = 5000
 _LEAST_ADAPT_DELTA = 0.55
 _STEPS = (0.5, 0.3, 0.15)  # cross a standard normal in 7, 15 and 31 steps; trajectories only double
 _MANY_DIMENSIONS = 80
-_LONGER = 5
 _SEGMENT_WORK = 4e7  # draws times work: about a minute between checkpoints
 
 _Plan = tuple[Path, int, float, bool]  # with the warm-up, adapt_delta, and whether the metric adapts
@@ -52,7 +51,9 @@ def ladder(
     rungs: list[_Plan]
     if path == "fast":
         is_normal = _is_near_normal(program)
-        rungs = [(path, 150 if is_normal else 300, _first_adapt_delta(program, is_normal), not is_normal)]
+        rungs = [
+            (path, SHORT_WARMUP if is_normal else 300, _first_adapt_delta(program, is_normal), not is_normal)
+        ]
         rungs += [(path, _FULL_WARMUP, 0.98, True), _SHORTEST_STEPS, ("rough", _FULL_WARMUP, 0.995, True)]
     else:
         deltas = (0.99, 0.999) if model.shrinkages else (0.9, 0.99, 0.999)
@@ -78,16 +79,13 @@ def ladder(
         )
         if (path, settings) not in tried:
             tried.append((path, settings))
-            planned = Rung(path, program, replace(settings, stream=(*stream, number)))
-            # Sigma and a slope mix slowly against the true values of me(), however short the steps.
-            needs_length = number and model.measurements and sampler.thin == 1 and program.work < _COSTLY_WORK
-            yield planned.thinned(_LONGER) if needs_length else planned
+            yield Rung(path, program, replace(settings, stream=(*stream, number)))
 
 
 def _is_near_normal(program: Program) -> bool:
     """In many dimensions a short warm-up's noisy metric does more harm than a mild departure in each."""
     size = program.geometry.size
-    return bool(_roughness(program) < 1 + (0.02 if size < _MANY_DIMENSIONS else 0.25) * size**0.5)
+    return bool(_roughness(program) < (1.4 if size < _MANY_DIMENSIONS else 1 + 0.25 * size**0.5))
 
 
 def _first_adapt_delta(program: Program, is_normal: bool) -> float:

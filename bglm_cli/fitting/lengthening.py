@@ -7,9 +7,14 @@ from bglm_cli.posterior.fit import Attempt, Run
 # Both aims lie well inside the limits. Chains that stopped as soon as they passed would often pass by luck.
 _AIMED_ESS, _AIMED_SHARE = 800, 0.2  # the smaller of a number, and a share of the draws
 _AIMED_RHAT = 1.007
-_WORST_RHAT, _FEWEST = 1.1, 30  # beyond these the chains have not met, and their ESS predicts nothing
+_WORST_RHAT, _FEWEST = 1.1, 30
 _LONGEST = 12  # times the length asked for; a new warm-up is then the better bet
 _MOST_CUT_SHORT = 0.05  # the share of trajectories that reach the limit on depth
+
+
+def has_mixed(attempt: Attempt) -> bool:
+    """Whether the chains have met, so that their draws roughly describe the posterior."""
+    return attempt.rhat <= _WORST_RHAT and attempt.ess >= _FEWEST
 
 
 def lengthening(run: Run, before: Attempt | None, asked_thin: int) -> int:
@@ -24,8 +29,7 @@ def lengthening(run: Run, before: Attempt | None, asked_thin: int) -> int:
     if (
         not attempt.problems
         or attempt.divergences
-        or attempt.rhat > _WORST_RHAT
-        or attempt.ess < _FEWEST
+        or not has_mixed(attempt)
         or (transitions.treedepth >= settings.max_treedepth).mean() > _MOST_CUT_SHORT * settings.stride
         or (before and attempt.ess < before.ess * (settings.thin / before.settings.thin) ** 0.5)
     ):

@@ -10,7 +10,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.engine.chains import Chains
-from bglm_cli.engine.notices import notice
+from bglm_cli.engine.notices import notice, silent
 from bglm_cli.engine.sampling import SegmentRunner, extend, lengthen, sample
 from bglm_cli.engine.settings import Resources
 from bglm_cli.engine.stages import stage
@@ -19,6 +19,7 @@ from bglm_cli.errors import ToolchainError
 from bglm_cli.fitting.attempts import Rung, ladder, starting_points
 from bglm_cli.fitting.lengthening import lengthening
 from bglm_cli.fitting.plain import PlainProgram
+from bglm_cli.fitting.retries import PILOT_DRAWS, can_learn, is_badly_shaped, only_diverged, retry
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.convergence import convergence, energy_fraction
 from bglm_cli.posterior.fit import STATISTICS, Attempt, Draws, Run, Transitions
@@ -46,19 +47,22 @@ class ModeAttempts:
 
     def rungs(self) -> Iterator[Rung]:
         """The ladder. The caller records an attempt on each rung before it asks for the next."""
-        for rung in ladder(self.mode, self.sampler, self.stream, self._only_diverged):
+        for rung in ladder(self.mode, self.sampler, self.stream, lambda: only_diverged(self.history[-1])):
             if self.history:
-                notice(
-                    f"That run had {' and '.join(self.history[-1].problems)}; sampling again with more care"
+                last = self.history[-1]
+                is_no_shorter = (
+                    rung.path == last.path and rung.settings.adapt_delta <= last.settings.adapt_delta
                 )
+                if only_diverged(last) and is_no_shorter:
+                    continue
+                _tell(last, "sampling again with more care")
             yield rung
-
-    def _only_diverged(self) -> bool:
-        return bool(self.history[-1].divergences) and len(self.history[-1].problems) == 1
 
     def record(self, run: Run, must_keep: bool = False) -> None:
         """Note an attempt, and keep it if it is the best so far."""
         self.history.append(run.attempt)
+        if run.attempt.settings.draws < self.sampler.draws:  # it was given up
+            return
         if must_keep or not (self.best and run.attempt.problems and _badness(run) >= _badness(self.best)):
             self.best = run
 
@@ -67,6 +71,10 @@ class ModeAttempts:
         """The attempt kept, with the history of all."""
         assert self.best
         return replace(self.best, attempts=tuple(self.history))
+
+
+def _tell(attempt: Attempt, remedy: str) -> None:
+    notice(f"That run had {' and '.join(attempt.problems)}; {remedy}")
 
 
 def _badness(run: Run) -> tuple[bool, float, float]:
@@ -79,26 +87,60 @@ def sample_mode(attempts: ModeAttempts, resources: Resources, far_apart: bool) -
     Such a finding ends the attempts, since a later attempt could only hide it. The exception is a chain
     stranded where there is surely no mass, which next starts where another ended.
     """
-    model = attempts.mode.program.model
+    sampler = attempts.sampler
     restarts: dict[int, Array] = {}
     for rung in attempts.rungs():
         starts = starting_points(rung, far_apart)
         for chain, start in restarts.items():
             starts[chain] = start
-        run = sample_rung(rung, starts, resources)
-        apart, before = _apart(model, run, far_apart), None
-        while not apart and (factor := lengthening(run, before, attempts.sampler.thin)) > 1:
-            notice(f"That run had {' and '.join(run.attempt.problems)}; going on to {factor} times as long")
-            # It replaces the short run, which must not be kept in order to forget what the longer one met.
-            before, run = run.attempt, lengthen_run(rung, run, factor, resources)
-            apart = _apart(model, run, far_apart)
+        while True:
+            is_first, may_retry = not attempts.history, not far_apart and rung.path == attempts.mode.path
+            run, apart = _attempt(rung, starts, sampler, resources, far_apart, is_first and may_retry)
+            attempts.record(run, must_keep=bool(apart) or (far_apart and run.attempt.rhat > 1.05))
+            if apart or not run.attempt.problems:
+                return attempts.run, apart
+            if not (may_retry and (learned := retry(rung, run, sampler, is_first))):
+                break
+            _tell(run.attempt, "sampling again in coordinates learned from its draws")
+            rung, starts = learned
         if far_apart:  # these rungs share one program
             ends = run.z[~(stranded := stranded_chains(run)), -1]
             restarts |= {int(chain): ends[chain % len(ends)] for chain in np.flatnonzero(stranded)}
-        attempts.record(run, must_keep=bool(apart) or (far_apart and run.attempt.rhat > 1.05))
-        if apart or not run.attempt.problems:
-            break
-    return attempts.run, apart
+    return attempts.run, []
+
+
+def _attempt(
+    rung: Rung, starts: Array, sampler: SamplerSpec, resources: Resources, far_apart: bool, may_give_up: bool
+) -> tuple[Run, list[str]]:
+    """A run, lengthened if that is all it needs; and the parameters in which it found separate modes."""
+    model, settings = rung.program.model, rung.settings
+    if may_give_up and settings.adapt_metric and rung.path != "plain" and settings.draws > PILOT_DRAWS:
+        run = _piloted(rung, starts, resources)
+        if run.attempt.settings.draws < settings.draws:
+            return run, []
+    else:
+        run = sample_rung(rung, starts, resources)
+    apart, before = _apart(model, run, far_apart), None
+    while not apart and (factor := lengthening(run, before, sampler.thin)) > 1:
+        _tell(run.attempt, f"going on to {factor} times as long")
+        # It replaces the short run, which must not be kept in order to forget what the longer one met.
+        before, run = run.attempt, lengthen_run(rung, run, factor, resources)
+        apart = _apart(model, run, far_apart)
+    return run, apart
+
+
+def _piloted(rung: Rung, starts: Array, resources: Resources) -> Run:
+    """The run, or just its first draws if they show that it will fail or crawl, and can teach the next."""
+    (code, data, _), first = _sampled(rung), replace(rung.settings, draws=PILOT_DRAWS)
+    report = resources.progress or silent
+    early = replace(resources, progress=lambda name, *count: report(f"{name} the first draws", *count))
+    pilot, rest = sample(code, data, starts, first, early), rung.settings.draws - PILOT_DRAWS
+    if pilot.divergent.any() or is_badly_shaped(rung, pilot):
+        run = _run(replace(rung, settings=first), code, pilot, resources.cores)
+        if can_learn(run) and not _apart(rung.program.model, run, False):
+            problems = run.attempt.problems or ("long trajectories",)
+            return replace(run, attempt=replace(run.attempt, problems=problems))
+    return _run(rung, code, extend(code, data, pilot, first, rest, resources), resources.cores)
 
 
 def _apart(model: Model, run: Run, far_apart: bool) -> list[str]:

@@ -16,7 +16,7 @@ from bglm_cli.program.warp import unwarp, warp, warp_through
 
 _MOST_WARPED, _MOST_ROTATED = 60, 300
 _NOISE = 2.0  # standard errors, within which a correlation or a log scale is put down to chance
-_SKEWED = 0.5  # the departure from a normal's 2% or 98% quantile that is worth a warp
+_SKEWED = 0.35  # the departure from a normal's 2% or 98% quantile that is worth a warp
 _WIDENED = 0.25  # the log scale of an effect that is worth a multiplication
 
 
@@ -27,11 +27,23 @@ def relearned(program: Program, z: Array, effective: float, starts: Array) -> tu
     scalars, latent = points[:, :count], points[:, count + len(geometry.scores) :]
     scalars[:, geometry.warped] = warp(scalars[:, geometry.warped], geometry.warps)[0]
     if count and not len(geometry.bent):  # a bend lies between the warps and the rotation
-        is_cheap = count <= _MOST_ROTATED and count**2 <= max(2500, 4 * program.work)
-        geometry = _whitened(geometry, scalars, effective, is_cheap)
+        geometry = _whitened(geometry, scalars, effective, _can_rotate(program, len(z)))
     geometry = _rewarped(geometry, scalars)
     scalars[:, geometry.warped] = unwarp(scalars[:, geometry.warped], geometry.warps)
     return replace(program, geometry=_widened(geometry, latent, effective)), points[: len(starts)]
+
+
+def least_variance(program: Program, z: Array) -> float:
+    """Of the standardised scalars of (S, D) draws, in any direction that `relearned` could widen."""
+    if not _can_rotate(program, len(z)):
+        return 1.0
+    return float(np.linalg.eigvalsh(np.nan_to_num(np.corrcoef(z[:, : program.geometry.n_scalars].T)))[0])
+
+
+def _can_rotate(program: Program, n_draws: int) -> bool:
+    count = program.geometry.n_scalars
+    is_cheap = count**2 <= max(2500, 4 * program.work)
+    return is_cheap and 1 < count <= min(_MOST_ROTATED, n_draws / 10) and not len(program.geometry.bent)
 
 
 def _whitened(geometry: Geometry, scalars: Array, effective: float, rotates: bool) -> Geometry:
@@ -41,7 +53,7 @@ def _whitened(geometry: Geometry, scalars: Array, effective: float, rotates: boo
     geometry = rescaled(geometry, sparse.diags_array(sds, format="csr"), float(np.log(sds).sum()))
     if not rotates:
         return geometry
-    found = np.atleast_2d(np.corrcoef(scalars.T))
+    found = np.corrcoef(scalars.T)
     is_real = np.abs(found) > (_NOISE + np.sqrt(np.log(len(found)))) / np.sqrt(effective)
     roots, directions = np.linalg.eigh(np.where(is_real, found, 0))
     # The draws' own spread in each direction; the symmetric root keeps each z close to the one that it was.
@@ -56,7 +68,9 @@ def _rewarped(geometry: Geometry, scalars: Array) -> Geometry:
     departures = np.maximum(np.abs(middle - low - 2), np.abs(high - middle - 2))
     worst = np.argsort(-departures, kind="stable")[:_MOST_WARPED]
     warped = np.union1d(geometry.warped, worst[departures[worst] > _SKEWED]).astype(int)
-    shapes = np.array([warp_through(ordered[:, entry], chances) for entry in warped]).reshape(-1, 4)
+    shapes = np.array(
+        [warp_through(ordered[:, entry], chances, 4 / len(scalars)) for entry in warped]
+    ).reshape(-1, 4)
     return replace(geometry, warped=warped, warps=shapes)
 
 

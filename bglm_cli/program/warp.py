@@ -103,13 +103,20 @@ def fit_warp(grid: Array, log_density: Array) -> Array:
     return warp_through(fine, mass / mass[-1])
 
 
-def warp_through(points: Array, chances: Array) -> Array:
-    """The same for a distribution that has these cumulative chances at these rising points."""
+def warp_through(points: Array, chances: Array, rarest: float = 0) -> Array:
+    """The same for a distribution that has these cumulative chances at these rising points.
+
+    Tails that are less likely than `rarest` are not fitted.
+    """
     quantiles, weights = np.interp(ndtr(_Z), chances, points), np.exp(-(_Z**2) / 8)
+    weights *= ndtr(-np.abs(_Z)) >= rarest
     best, least = np.array([0.0, 1.0, 0.0, 0.0]), np.inf
-    for used in ([0, 1], [0, 1, 2], [0, 1, 3], [0, 1, 2, 3]):
-        shape = np.zeros(4)
-        shape[used], misfit, *_ = np.linalg.lstsq(_basis(_Z)[:, used] * weights[:, None], quantiles * weights)
-        if shape[1] > _LEAST_SLOPE and shape[2:].min() >= 0 and misfit.sum() < least:
+    design, floor = _basis(_Z) * weights[:, None], np.array([0, _LEAST_SLOPE, 0, 0])
+    # Least squares within bounds, by trying each set of terms that are left at theirs.
+    for used in ([0, 1], [0, 1, 2], [0, 1, 3], [0, 1, 2, 3], [0, 2], [0, 3], [0, 2, 3]):
+        shape = floor.copy()
+        added, misfit, *_ = np.linalg.lstsq(design[:, used], quantiles * weights - design @ floor)
+        shape[used] += added
+        if added[1:].min() >= 0 and misfit.sum() < least:
             best, least = shape, misfit.sum()
     return best

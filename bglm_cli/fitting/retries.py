@@ -1,0 +1,66 @@
+"""Attempts that learn from the last one's draws, and so need only a short warm-up."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bglm_cli.arrays import Array
+from bglm_cli.engine.chains import Chains
+from bglm_cli.fitting.attempts import SHORT_WARMUP, Rung
+from bglm_cli.fitting.lengthening import has_mixed
+from bglm_cli.posterior.fit import Attempt, Run
+from bglm_cli.program.relearn import least_variance, relearned
+from bglm_cli.spec.schema import SamplerSpec
+
+PILOT_DRAWS = 200  # of each chain, after which a doubtful first attempt is looked at
+_FEWEST = 400  # draws to learn from
+_MOST_CELLS = 2e7  # of them that are read
+_DELTAS = (0.95, 0.98, 0.99, 0.999)
+_SHORTER = 3.4  # the fall in 1 - adapt_delta that about halves a step
+_LONG_PATHS, _NARROW = 20, 0.1  # leapfrogs; and a variance, along a ridge that no diagonal metric can follow
+
+
+def only_diverged(attempt: Attempt) -> bool:
+    """Whether the chains mixed well, so that shorter steps alone may mend them."""
+    return bool(attempt.divergences) and len(attempt.problems) == 1
+
+
+def is_badly_shaped(rung: Rung, pilot: Chains) -> bool:
+    """Whether trajectories are long because of correlations that a learned geometry would remove."""
+    return bool(
+        pilot.leapfrogs.mean() > _LONG_PATHS and least_variance(rung.program, _some(pilot.z)) < _NARROW
+    )
+
+
+def can_learn(run: Run) -> bool:
+    """Whether the draws describe the posterior, in the coordinates that Stan sampled."""
+    return run.attempt.path != "plain" and has_mixed(run.attempt) and run.z[..., 0].size >= _FEWEST
+
+
+def retry(rung: Rung, run: Run, sampler: SamplerSpec, is_first: bool) -> tuple[Rung, Array] | None:
+    """The next attempt and its starts, which are where the chains ended. None if the ladder must go on.
+
+    A new geometry is tried once for its own sake. After that there must be divergences to shorten steps for.
+    """
+    attempt, delta = run.attempt, rung.settings.adapt_delta
+    if attempt.divergences and not sampler.adapt_delta:
+        delta = next(
+            (each for each in _DELTAS if 1 - each <= (1 - delta) / _SHORTER), max(_DELTAS[-1], delta)
+        )
+    if not can_learn(run) or not (is_first or (only_diverged(attempt) and delta > rung.settings.adapt_delta)):
+        return None
+    program, starts = relearned(rung.program, _some(run.z), attempt.ess, run.z[:, -1])
+    settings = replace(
+        rung.settings,
+        warmup=SHORT_WARMUP if sampler.warmup == "auto" else sampler.warmup,
+        adapt_delta=delta,
+        adapt_metric=False,
+        stream=(*rung.settings.stream, 50),
+    )
+    return Rung(rung.path, program, settings), starts
+
+
+def _some(z: Array) -> Array:
+    """(S, D) evenly spaced draws."""
+    step = max(1, min(int(z.size // _MOST_CELLS), z[..., 0].size // _FEWEST))
+    return np.reshape(z[:, ::step], (-1, z.shape[2]))

@@ -23,6 +23,7 @@ _MOST_DENSE = 5000  # parameters and effects outside the largest block
 _MOST_SOLVED = 5e6  # those times the effects of a sparse block
 _NEGLIGIBLE = 0.02  # a correlation between an effect and an earlier one that is not worth a multiplication
 _MOST_STRETCHED = 30
+_MOST_SYMMETRIC = 100  # parameters; a triangular root of more is far quicker to find, and half the size
 
 # With fewer levels than this an SD is vague enough to change the coefficients' own scale, so such a block
 # is worth a larger dense factor.
@@ -65,7 +66,8 @@ def partition_parameters(model: Model, space: Space, is_gaussian: bool) -> Param
     is_outer = np.array([p.is_spread for p in model.parameters]) & (is_gaussian or bool(model.blocks))
     lifted = coefficients[:0]
     if n_joint_blocks and not model.constraints:
-        lifted = coefficients[(space.is_sampled & (space.ranges == FREE))[coefficients]][:_MOST_LIFTED]
+        is_free = space.is_sampled & (space.ranges == FREE) & ~space.is_piloted
+        lifted = coefficients[is_free[coefficients]][:_MOST_LIFTED]
     inner = np.setdiff1d(np.flatnonzero(space.is_sampled & ~is_outer), lifted)
     return ParameterPartition(
         coefficients, lifted, inner, np.flatnonzero(space.is_sampled & is_outer), n_joint_blocks
@@ -346,7 +348,14 @@ def _covariance_root(model: Model, inner: Array, precision: Array, scales: Array
     basis, log_volume = free_directions(
         model, inner, (np.abs(np.diag(precision)) + (1e3 * scales) ** -2) ** -0.5
     )
-    roots, directions = np.linalg.eigh(basis.T @ (basis.T @ precision).T)
+    scaled = basis.T @ (basis.T @ precision).T
+    if len(scaled) > _MOST_SYMMETRIC:
+        from scipy.linalg import lapack
+
+        factor, failed = lapack.dpotrf(scaled + 1e-10 * np.eye(len(scaled)))
+        if not failed:
+            return basis @ lapack.dtrtri(factor)[0], log_volume - float(np.log(factor.diagonal()).sum())
+    roots, directions = np.linalg.eigh(scaled)
     lengths = np.linalg.norm((basis @ directions) / scales[:, None], axis=0)
     roots = np.maximum(np.abs(roots), np.maximum((lengths / 1e6) ** 2, 1e-15))
     # The symmetric root keeps each z close to one parameter, which suits a diagonal metric.

@@ -24,6 +24,7 @@ from scipy.sparse import csr_array
 from bglm_cli.arrays import Array
 from bglm_cli.program.level_basis import LevelBasis
 from bglm_cli.program.levels import level_roots, log_determinants, solve_lower, solve_upper, triangle
+from bglm_cli.program.shrunken import ShrunkenPlacing
 from bglm_cli.program.space import Space
 from bglm_cli.program.sparse_blocks import SparsePlacing
 from bglm_cli.program.student import log_density_of_weights, weights_at, with_weights
@@ -33,7 +34,7 @@ from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
 
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
-_SAVED_APART = ("placings", "widening", "basis")
+_SAVED_APART = ("placings", "shrunken", "widening", "basis")
 _SAVED_AS = {"linear_term": "pull"}  # as in the Stan text, and in saved fits of every format
 
 
@@ -41,8 +42,8 @@ _SAVED_AS = {"linear_term": "pull"}  # as in the Stan text, and in saved fits of
 class Geometry:
     """A map from z to a model's parameters and effects.
 
-    z is the scalars, any scores of Student-t weights, and then the latent part: L lifted coefficients and
-    the U effects that are sampled.
+    z is the scalars, any scores of Student-t weights, the entries of any shrinkage priors, and then the
+    latent part: L lifted coefficients and the U effects that are sampled.
     """
 
     centre: Array  # (P,)
@@ -74,6 +75,7 @@ class Geometry:
     placings: tuple[
         SparsePlacing, ...
     ] = ()  # of the sparse blocks, whose H and g are in a basis of their own
+    shrunken: ShrunkenPlacing | None = None  # of shrinkage priors' scales and coefficients
     widening: Widening = field(default_factory=Widening)  # only where no effects are sampled
 
     @property
@@ -84,7 +86,8 @@ class Geometry:
     @property
     def size(self) -> int:
         """D, the length of z."""
-        return self.n_scalars + len(self.scores) + len(self.linear_term)
+        n_shrunken = self.shrunken.size if self.shrunken else 0
+        return self.n_scalars + len(self.scores) + n_shrunken + len(self.linear_term)
 
     @property
     def joint_turn(self) -> Array:
@@ -101,10 +104,19 @@ class Geometry:
         scalars[:, self.warped], log_warp = warp(scalars[:, self.warped], self.warps)
         log_warp += bend(scalars, self.bent, self.bends)
         x[:, :n_parameters] = (self.rotation @ scalars.T).T
-        values, log_jacobian = space.constrain(self.centre + x[:, :n_parameters])
+        ends = [len(self.scores), self.size - self.n_scalars - len(self.linear_term)]
+        scores, shrunken, latent = np.hsplit(z[:, self.n_scalars :], ends)
+        theta = self.centre + x[:, :n_parameters]
+        if self.shrunken:
+            log_warp += self.shrunken.set_scales(theta, shrunken, space.prior)
+        values, log_jacobian = space.constrain(theta)
         log_jacobian += self.widening.widen(values, x)
         noise = values[:, [self.noise]] / self.noise_reference if self.noise >= 0 else np.ones((len(z), 1))
-        scores, latent = np.hsplit(z[:, self.n_scalars :], [len(self.scores)])
+        if self.shrunken:
+            at, scales = self.shrunken.placed, space.prior.scales(values)
+            values[:, at], log_own = self.shrunken.coefficients(scales, x[:, :n_parameters], shrunken, noise)
+            x[:, at] = values[:, at] - self.centre[at]
+            log_jacobian += log_own
         if len(self.scores):
             weights, log_slopes = weights_at(blocks, values, self.scores + scores)
             blocks = with_weights(blocks, weights)
@@ -207,6 +219,8 @@ class Geometry:
     def to_arrays(self) -> dict[str, Array]:
         """Plain arrays, to save with a fit."""
         arrays = _saved(self, "") | (_saved(self.widening, "widening.") if len(self.widening.into) else {})
+        if self.shrunken:
+            arrays |= _saved(self.shrunken, "shrunken.")
         for number, placing in enumerate(self.placings):
             arrays |= _saved(placing, f"placing{number}.") | _saved(placing.basis, f"basis{number}.")
         return arrays
@@ -222,7 +236,9 @@ class Geometry:
             for number in range(sum(name.endswith(".core") for name in arrays))
         )
         widening = Widening(**_restored(Widening, arrays, "widening."))
-        return cls(**_restored(cls, arrays, ""), widening=widening, placings=placings)
+        own = _restored(ShrunkenPlacing, arrays, "shrunken.")
+        shrunken = ShrunkenPlacing(**own) if own else None
+        return cls(**_restored(cls, arrays, ""), widening=widening, placings=placings, shrunken=shrunken)
 
 
 def _saved(owner: Any, prefix: str) -> dict[str, Array]:

@@ -20,7 +20,6 @@ from bglm_cli.program.by_rows import ByRows
 from bglm_cli.program.differences import newton_maximise
 from bglm_cli.program.elimination import NormalApproximation, ParameterPartition, eliminate
 from bglm_cli.program.evaluation import Evaluation, Expansion, log_joint
-from bglm_cli.program.gaussian import SufficientStatistics
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.noncentred import starting_point, typical_scales
 from bglm_cli.program.program import Program
@@ -95,6 +94,8 @@ class LaplaceSearch:
         program, outer = self._program(normal, stretch=True), self.partition.outer
         scaling = sparse.block_diag([sparse.eye_array(program.geometry.n_scalars - len(outer)), root], "csr")
         geometry = rescaled(program.geometry, scaling, float(np.linalg.slogdet(root)[1]))
+        if self.space.is_piloted.any():  # a pilot is wanted for the approximation's own covariance
+            return geometry
         return refine(replace(program, geometry=geometry), len(outer) > 0)
 
     def _geometry_of_true_values(self, start: _Point) -> Geometry:
@@ -220,18 +221,10 @@ class LaplaceSearch:
             else:
                 break
             gain, point, current = reached - current, trial, reached
-            before, normal = normal, self._approximate(point)
-            if gain < _CONVERGED * share or (share == 1 and self._was_quadratic(before, normal)):
+            normal = self._approximate(point)
+            if gain < _CONVERGED * share:
                 break
         return point, normal
-
-    def _was_quadratic(self, before: NormalApproximation, after: NormalApproximation) -> bool:
-        """Whether a whole step reached the mode: the likelihood is Gaussian, and no prior bent the way."""
-        move = after.centre - before.centre
-        if not isinstance(self.evaluation, SufficientStatistics) or move[self.space.ranges != FREE].any():
-            return False
-        missed = after.prior_linear_term - before.prior_linear_term + before.prior_curvature * move
-        return bool(np.abs(missed * move).sum() < _CONVERGED)
 
     def _newton_point(self, normal: NormalApproximation) -> tuple[Array, Array]:
         geometry, z = eliminate(self.model, self.partition, normal, stretch=False)
@@ -273,9 +266,7 @@ class LaplaceSearch:
 
         # Priors are differenced over part of a posterior SD, which also rounds off a kink.
         steps = 0.3 * (np.abs(curvature.diagonal()[:n_parameters]) + self._scales**-2) ** -0.5
-        moves = np.diag(steps * space.is_sampled)
-        log_prior = space.log_prior(theta + np.vstack([np.zeros(n_parameters), moves, -moves]))
-        above, below = (log_prior[1:] - log_prior[0]).reshape(2, -1)
+        above, below = space.prior_changes(theta, steps)
         bend = np.where(is_bent, expansion.gradient[:n_parameters] * (up + down - 2 * here) / 1e-8, 0)
         prior_curvature = np.maximum(-(above + below) / steps**2 - bend, 0)
         prior_linear_term = (above - below) / (2 * steps)

@@ -26,6 +26,7 @@ from bglm_cli.program.noncentred import starting_point
 from bglm_cli.program.plan import Path, fitted_program, noncentred_program
 from bglm_cli.program.program import Program
 from bglm_cli.program.restarts import has_rival_levels, outlying_level_starts, restarts, strains
+from bglm_cli.program.shrinkage_plan import shrinkage_program
 from bglm_cli.program.space import Space
 from bglm_cli.program.stand_in import hyperparameters, stand_in, with_hyperparameters
 from bglm_cli.program.starts import diffuse_draws
@@ -36,7 +37,7 @@ from bglm_cli.terms.residual_covariance import Unstructured
 
 _MOST_MODES = 12
 _MOST_REFITTED = 5  # of the maxima of a surface that only stands in for the posterior
-_MOST_SHRUNKEN = 500
+_FEW_SHRUNKEN, _MOST_SHRUNKEN = 50, 500
 _APART = 2.5  # SDs
 _MOST_COMBINATIONS = 64  # of the components of mixture priors
 _UNLIKE = 4.0  # a ratio of widths beyond which one step size does not serve two components
@@ -65,9 +66,10 @@ class ModeSearch:
 def find_modes(model: Model, path: Path) -> ModeSearch:
     """Search the posterior for its modes. The result is the same on every run and any number of cores."""
     with threadpool_limits(1), np.errstate(all="ignore"):
-        is_affordable = len(model.prior.shrunken) <= _MOST_SHRUNKEN
-        found, has_rivals, trusted = _search_components(stand_in(model)) if is_affordable else _NOTHING
+        found, has_rivals, trusted = (_search_shrunken if model.shrinkages else _search_components)(model)
         if not found or (model.shrinkages and not has_rivals):
+            if found and path == "fast" and (fitted := shrinkage_program(model, found[0].values)):
+                return ModeSearch((Mode(fitted, path, fitted.centre.values[0], 0.0),), trusted)
             program, taken = noncentred_program(model, path)
             return ModeSearch((Mode(program, taken, program.centre.values[0], 0.0),), trusted)
         if model.shrinkages:
@@ -173,6 +175,28 @@ def _is_rugged(model: Model) -> bool:
     )
 
 
+def _search_shrunken(model: Model) -> tuple[list[Mode], bool, bool]:
+    """As `_search`, for the stand-in of a model with shrinkage priors.
+
+    Under a log-concave likelihood, maxima that differ only in which coefficients are shrunk are no rivals:
+    the geometry of such priors spans them.
+    """
+    shrunken, is_concave = model.prior.shrunken, is_log_concave(model)
+    if is_concave and len(shrunken) > _FEW_SHRUNKEN:
+        found, has_rivals, trusted = _search_components(stand_in(model, is_pilot=True))
+        if found and not has_rivals:
+            return found, False, trusted
+    if len(shrunken) > _MOST_SHRUNKEN:
+        return _NOTHING
+    found, has_rivals, trusted = _search_components(stand_in(model))
+    if is_concave and has_rivals and not any(parameter.prior.mixture for parameter in model.parameters):
+        is_shrunken = np.isin(range(len(model.parameters)), shrunken)
+        has_rivals = not all(
+            _is_near(found[0], np.where(is_shrunken, found[0].values, m.values)) for m in found
+        )
+    return found, has_rivals, trusted
+
+
 def _search_components(model: Model) -> tuple[list[Mode], bool, bool]:
     """As `_search`, but under each component of any mixture priors in turn.
 
@@ -249,7 +273,7 @@ def _search(model: Model) -> tuple[list[Mode], bool, bool]:
     first = fitted_program(model, None)
     if first and mixtures(model) and has_collapsed(model, _centre(first), model.rows):
         first = None
-    seeds = list(restarts(first)) if first else []
+    seeds = list(restarts(first, is_log_concave(model))) if first else []
     found, trusted, space = [_mode_of(first)] if first else [], first is not None, Space(model.prior)
     starts: list[tuple[Array, Array | None]] = [(values, None) for values in seeds]
     if (n_missing(model) and (model.unit == ROW or not first)) or (first and _integrates_latents(first)):

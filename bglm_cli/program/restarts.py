@@ -36,13 +36,20 @@ _MOST_SINGLY, _MOST_ABSORBING = 4, 8
 _SCAN = 1.25 * np.arange(7)  # changes in the logarithm of an SD
 
 
-def restarts(program: Program) -> Iterator[Array]:
-    """(P,) values from which to search again, given a program fitted to one mode. Most models have none."""
+def restarts(program: Program, is_log_concave: bool) -> Iterator[Array]:
+    """(P,) values from which to search again, given a program fitted to one mode. Most models have none.
+
+    With a likelihood that `is_log_concave` and no spread to take up a misfit, a log-concave prior never gives
+    way, and so counts as part of the likelihood. So does a pilot's.
+    """
     model = program.model
     sampled = [p for p in model.parameters if p.prior.constant is None]
-    if model.blocks or any(p.is_spread or p.prior.kernel not in _LOG_CONCAVE for p in sampled):
-        values = program.centre.values[0]
-        yield from _coefficient_sides(program, values)
+    can_absorb = bool(model.blocks) or any(p.is_spread for p in sampled)
+    if can_absorb or any(p.prior.kernel not in _LOG_CONCAVE for p in sampled):
+        values, is_firm = program.centre.values[0], program.space.is_piloted
+        if is_log_concave and not can_absorb and not any(each.scalars for each in model.submodels):
+            is_firm = is_firm | [p.prior.kernel in _LOG_CONCAVE for p in model.parameters]
+        yield from _coefficient_sides(program, values, set(np.flatnonzero(is_firm).tolist()))
         yield from _dispersion_sides(model, values)
         yield from _other_sds(program, values)
 
@@ -117,12 +124,12 @@ def strains(model: Model, values: Array) -> Array:
     return np.fmax(found, 0)
 
 
-def _coefficient_sides(program: Program, values: Array) -> Iterator[Array]:
+def _coefficient_sides(program: Program, values: Array, firm: set[int]) -> Iterator[Array]:
     """Priors that are wide, unstrained and have not moved the fit leave the likelihood its one mode."""
     model = program.model
     own = [i for each in model.variables if not each.has_joint_prior for i in each.indices]
     own += model.prior.ordered
-    held = {index for constraint in model.constraints for index in constraint.weights}
+    held = firm | {index for constraint in model.constraints for index in constraint.weights}
     indices = [
         i for i in sorted(set(own) - held) if (p := model.parameters[i]).prior.kernel and not p.is_spread
     ]
@@ -158,7 +165,8 @@ def _coefficient_sides(program: Program, values: Array) -> Iterator[Array]:
         priors = fixed | held_as_found | {index: _flat(model.parameters[index].prior)}
         if (found := _guided(model, priors)) is not None:
             yield found
-    worst = [index for index in sorted(fixed, key=lambda i: -strain[i]) if strain[index] > _STRAINED]
+    least = _STRAINED + np.log(max(1, len(indices) / 20))  # the worst of many is strained by chance alone
+    worst = [index for index in sorted(fixed, key=lambda i: -strain[i]) if strain[index] > least]
     for index in worst[:_MOST_SINGLY] if len(fixed) > 1 else ():
         for priors in (flat | {index: fixed[index]}, fixed | {index: flat[index]}):
             if (found := _guided(model, priors)) is not None:

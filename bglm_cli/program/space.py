@@ -16,6 +16,7 @@ from bglm_cli.priors.prior import Prior
 from bglm_cli.stan import Datum, Fragment, index_data, join
 
 FREE, ABOVE, BELOW, BETWEEN, FOLLOWING = range(5)
+PILOT = "pilot"  # the origin of the priors that take the place of a shrinkage prior in a pilot model
 
 _CONSTRAIN = f"""\
 // Maps each unbounded coordinate into its parameter's range; with the log Jacobian.
@@ -134,6 +135,11 @@ class Space:
         return np.array([p.prior.constant is None for p in self.prior.parameters])
 
     @cached_property
+    def is_piloted(self) -> Array:
+        """(P,) true for a pilot model's shrunken coefficients, and for the scales that it fixes."""
+        return np.array([p.prior.origin == PILOT for p in self.prior.parameters], dtype=bool)
+
+    @cached_property
     def _indices(self) -> list[Array]:
         return [np.flatnonzero(self.ranges == code) for code in (ABOVE, BELOW, BETWEEN, FOLLOWING)]
 
@@ -196,6 +202,22 @@ class Space:
         """(S,) the prior density of theta, Jacobian included."""
         values, log_jacobian = self.constrain(theta)
         return self.prior.log_density(values) + log_jacobian
+
+    def prior_changes(self, theta: Array, steps: Array) -> Array:
+        """(2, P) the changes in `log_prior` as each coordinate alone takes its step up, and down.
+
+        Those that enter only their own term are moved all at once.
+        """
+        is_alone = (self.ranges == FREE) & (not self.prior.shrinkages)
+        is_alone[[*self.prior.ordered, *self.prior.divisors.values()]] = False
+        steps, signs = steps * self.is_sampled, np.array([[0], [1], [-1]])
+        terms = self.prior.log_densities(self.constrain(theta + signs * steps * is_alone)[0])
+        changes = np.where(is_alone, terms[1:] - terms[0], 0)
+        tied = np.flatnonzero(self.is_sampled & ~is_alone)
+        moves = steps * (tied[:, None] == np.arange(len(theta)))
+        found = self.log_prior(theta + np.vstack([np.zeros(len(theta)), moves, -moves]))
+        changes[:, tied] = (found[1:] - found[0]).reshape(2, -1)
+        return changes
 
     def stan_values(self) -> Fragment:
         """`constrain` in Stan: from `theta` to `value`."""

@@ -236,7 +236,12 @@ def stan_geometry(geometry: Geometry, space: Space, blocks: Sequence[EffectBlock
     scalars = Fragment((STAN_WARP,), sizes) + rotation + Fragment(statements=statements)
     if blocks:
         scalars += stan_totals(np.zeros((0, 0, 0), dtype=int), np.zeros((0, 2, 0, 0)))
-    scalars += Fragment(statements=("vector[P] theta = centre + deviation;",)) + space.stan_values()
+    scalars += Fragment(statements=("vector[P] theta = centre + deviation;",))
+    if shrunken := geometry.shrunken:
+        scalars += shrunken.stan_scales(space.prior, geometry.n_scalars + len(geometry.scores))
+    scalars += space.stan_values()
+    if shrunken:
+        scalars += shrunken.stan_coefficients(space.prior, geometry.noise, geometry.noise_reference)
     return scalars + stan_blocks(blocks) + _stan_effects(geometry, blocks) if blocks else scalars
 
 

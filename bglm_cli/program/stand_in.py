@@ -1,7 +1,8 @@
 """A model without its shrinkage priors' hyperparameters, whose modes can be searched for.
 
 The joint density of a horseshoe or R2D2 has no useful maxima. Independent Student t priors of the same
-reach have the modes that matter: those where a coefficient, or another prior, gives way.
+reach have the modes that matter: those where a coefficient, or another prior, gives way. Among many
+coefficients they have far more, so a *pilot*, with wide normal priors, shows only where another gives way.
 """
 
 from dataclasses import replace
@@ -10,10 +11,10 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
-from bglm_cli.priors.kernels import STUDENT_T
+from bglm_cli.priors.kernels import NORMAL, STUDENT_T
 from bglm_cli.priors.prior import Prior, fixed_at
 from bglm_cli.program.noncentred import starting_point
-from bglm_cli.program.space import Space
+from bglm_cli.program.space import PILOT, Space
 
 _DRAWS = 200
 
@@ -23,21 +24,31 @@ def hyperparameters(model: Model) -> list[int]:
     return [index for shrinkage in model.shrinkages for index in shrinkage.hyperparameters]
 
 
-def stand_in(model: Model) -> Model:
-    """The model with those Student t priors; the model itself if it has no shrinkage."""
+def pilot_prior(variance: float) -> Prior:
+    """The normal prior of a shrunken coefficient in a pilot."""
+    return Prior("normal", NORMAL, (0.0, variance**0.5), origin=PILOT)
+
+
+def stand_in(model: Model, is_pilot: bool = False) -> Model:
+    """The model with those Student t or normal priors; the model itself if it has no shrinkage."""
     if not model.shrinkages:
         return model
     space, rng = Space(model.prior), np.random.default_rng(0)
     usual = space.constrain(starting_point(model, space)[None])[0]
     values = usual.repeat(_DRAWS, axis=0)
-    for index in hyperparameters(model):
+    own = hyperparameters(model)
+    for index in own:
         values[:, index] = model.parameters[index].prior.quantile(rng.random(_DRAWS))
-    values[:, hyperparameters(model)] *= model.prior.scales(values)[:, hyperparameters(model)]
-    priors = {index: fixed_at(float(usual[0, index])) for index in hyperparameters(model)}
+    values[:, own] *= model.prior.scales(values)[:, own]
+    # Nothing reads them in a pilot, and like priors are evaluated together.
+    unread = replace(fixed_at(0.5), origin=PILOT)
+    priors = {index: unread if is_pilot else fixed_at(float(usual[0, index])) for index in own}
     for shrinkage in model.shrinkages:
-        arguments = (3.0, 0.0, float(np.quantile(shrinkage.all_scales(values), 0.75)))
+        typical, widest = np.quantile(shrinkage.all_scales(values), [0.75, 0.95]).tolist()
+        arguments = (3.0, 0.0, typical)
         priors |= dict.fromkeys(shrinkage.sds, Prior("student_t", STUDENT_T, arguments, lower=0.0))
-        priors |= dict.fromkeys(shrinkage.coefficients, Prior("student_t", STUDENT_T, arguments))
+        each = pilot_prior(widest**2) if is_pilot else Prior("student_t", STUDENT_T, arguments)
+        priors |= {index: each for index in shrinkage.coefficients if space.is_sampled[index]}
     return replace(model.with_priors(priors), shrinkages=())
 
 

@@ -25,6 +25,7 @@ from bglm_cli.program.refine import refine
 from bglm_cli.program.shrunken import ShrunkenPlacing
 from bglm_cli.program.space import Space
 from bglm_cli.program.stand_in import hyperparameters, pilot_prior, stand_in
+from bglm_cli.program.widening import Widening
 from bglm_cli.terms.shrinkage import R2D2, Horseshoe
 
 _MOST_ROUNDS = 6
@@ -105,6 +106,7 @@ def _geometry(model: Model, space: Space, start: Array | None) -> Geometry:
         centre=np.where(is_kept, centre, starting_point(model, space)),
         rotation=sparse.csr_array(scatter(others, len(centre)) @ root),
         log_volume=float(log_volume),
+        widening=Widening(),  # the pilot's would move the shrunken coefficients
         shrunken=placing,
     )
 

@@ -50,11 +50,14 @@ def retry(rung: Rung, run: Run, sampler: SamplerSpec, is_first: bool) -> tuple[R
     if not can_learn(run) or not (is_first or (only_diverged(attempt) and delta > rung.settings.adapt_delta)):
         return None
     program, starts = relearned(rung.program, _some(run.z), attempt.ess, run.z[:, -1])
+    # Only Stan's metric can scale the entries of z that are neither scalars nor effects.
+    geometry = program.geometry
+    adapts = rung.settings.adapt_metric and geometry.size > geometry.n_scalars + len(geometry.linear_term)
     settings = replace(
         rung.settings,
-        warmup=SHORT_WARMUP if sampler.warmup == "auto" else sampler.warmup,
+        warmup=SHORT_WARMUP if sampler.warmup == "auto" and not adapts else rung.settings.warmup,
         adapt_delta=delta,
-        adapt_metric=False,
+        adapt_metric=adapts,
         stream=(*rung.settings.stream, 50),
     )
     return Rung(rung.path, program, settings), starts

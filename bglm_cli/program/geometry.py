@@ -3,6 +3,7 @@
 Let x = (theta - centre, effects), and let the log likelihood be near -x'Hx / 2 + g'x. Then, in order:
 
 1. scalars: theta = centre + rotation z, after any skewed entries of z are warped, and any ridges bent;
+   SDs that make up one total are then scaled together;
 2. the joint part: some coefficients ("lifted") and the effects of small blocks, by one dense Cholesky factor;
 3. each large block, level by level.
 
@@ -28,6 +29,7 @@ from bglm_cli.program.shrunken import ShrunkenPlacing
 from bglm_cli.program.space import Space
 from bglm_cli.program.sparse_blocks import SparsePlacing
 from bglm_cli.program.student import log_density_of_weights, weights_at, with_weights
+from bglm_cli.program.totals import follow_totals
 from bglm_cli.program.warp import bend, warp
 from bglm_cli.program.widening import Widening
 from bglm_cli.terms.blocks import EffectBlock
@@ -69,6 +71,8 @@ class Geometry:
     weights: Array = field(default_factory=lambda: np.zeros(0))
     bent: Array = field(default_factory=lambda: np.zeros((0, 2), dtype=int))  # (B, 2) entries of z
     bends: Array = field(default_factory=lambda: np.zeros(0))  # (B, 2, K) their shapes
+    totalled: Array = field(default_factory=lambda: np.zeros((0, 0, 0), dtype=int))  # (T, Q, Q) sets of SDs
+    totals: Array = field(default_factory=lambda: np.zeros((0, 2, 0, 0)))  # (T, 2, Q, Q) their shapes
     # If they are given, the joint part is placed in this basis, in which its curvature is diagonal.
     joint_basis: Array = field(default_factory=lambda: np.zeros((0, 0)))
     joint_spectrum: Array = field(default_factory=lambda: np.zeros(0))
@@ -104,6 +108,7 @@ class Geometry:
         scalars[:, self.warped], log_warp = warp(scalars[:, self.warped], self.warps)
         log_warp += bend(scalars, self.bent, self.bends)
         x[:, :n_parameters] = (self.rotation @ scalars.T).T
+        follow_totals(x[:, :n_parameters], self.centre, self.totalled, self.totals)
         ends = [len(self.scores), self.size - self.n_scalars - len(self.linear_term)]
         scores, shrunken, latent = np.hsplit(z[:, self.n_scalars :], ends)
         theta = self.centre + x[:, :n_parameters]
@@ -164,9 +169,8 @@ class Geometry:
 
     def unwarped(self) -> "Geometry":
         """With its scalars a linear function of z."""
-        return replace(
-            self, warped=self.warped[:0], warps=self.warps[:0], bent=self.bent[:0], bends=self.bends[:0]
-        )
+        curved = ("warped", "warps", "bent", "bends", "totalled", "totals")
+        return replace(self, **{name: getattr(self, name)[:0] for name in curved})
 
     def scalars_at(self, theta: Array) -> Array:
         """The scalars of z at (S, P) theta, for a geometry with no warps and an orthogonal rotation."""

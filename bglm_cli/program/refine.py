@@ -1,11 +1,12 @@
 """Averages over a normal approximation, and the last touches that they give to a geometry.
 
 These are derivatives that suit skewed levels, correlations between inner and outer parameters, the skew of
-bounded parameters, and the curved ridges of Gaussian processes.
+bounded parameters, and the curved ridges of Gaussian processes and of SDs that share a total.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +18,7 @@ from bglm_cli.program.evaluation import Expansion
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.program import Program
 from bglm_cli.program.space import FREE
+from bglm_cli.program.total_sets import with_totals
 from bglm_cli.program.warp import fit_bend, fit_warp
 
 _MOST_WORK = 3e6  # evaluations times the work of each: about a tenth of a second
@@ -64,10 +66,10 @@ def refine(program: Program, has_outer: bool) -> Geometry:
         scales = np.clip(roots, 0.1, 10) ** -0.5
         geometry = rescaled(program.geometry, (directions * scales) @ directions.T, np.log(scales).sum())
         program = replace(program, geometry=geometry)
-    program = _straightened(program)
+    program, shared = with_totals(_straightened(program), partial(averaged_density, moved=slice(size)))
     reach = abs(program.geometry.rotation[np.flatnonzero(program.space.ranges != FREE)]).toarray()
     skewed = np.unique([row.argmax() for row in reach if row.max(initial=0) > _SKEWED]).astype(int)
-    skewed = np.union1d(skewed, program.geometry.bent)
+    skewed = np.union1d(skewed, np.append(program.geometry.bent, shared))
     if not len(skewed) or len(skewed) * len(_GRID) * program.work > 30 * _MOST_WORK:
         return program.geometry
     moves = np.eye(size)[skewed][:, None] * _GRID[:, None]

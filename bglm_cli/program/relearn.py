@@ -24,7 +24,7 @@ def relearned(program: Program, z: Array, effective: float, starts: Array) -> tu
     """The program in which these (S, D) draws are nearer a standard normal; and `starts` in its z."""
     geometry, count = program.geometry, program.geometry.n_scalars
     points = np.vstack([starts, z])
-    scalars, latent = points[:, :count], points[:, count + len(geometry.scores) :]
+    scalars, latent = points[:, :count], points[:, geometry.size - len(geometry.linear_term) :]
     scalars[:, geometry.warped] = warp(scalars[:, geometry.warped], geometry.warps)[0]
     if count and not len(geometry.bent):  # a bend lies between the warps and the rotation
         geometry = _whitened(geometry, scalars, effective, _can_rotate(program, len(z)))

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from textwrap import indent
 
-import numpy as np
-
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.levels import stan_blocks, structured_blocks
 from bglm_cli.program.space import Space
@@ -235,7 +233,7 @@ def stan_geometry(geometry: Geometry, space: Space, blocks: Sequence[EffectBlock
         rotation += Fragment((STAN_BEND,), bends)
     scalars = Fragment((STAN_WARP,), sizes) + rotation + Fragment(statements=statements)
     if blocks:
-        scalars += stan_totals(np.zeros((0, 0, 0), dtype=int), np.zeros((0, 2, 0, 0)))
+        scalars += stan_totals(geometry.totalled, geometry.totals)
     scalars += Fragment(statements=("vector[P] theta = centre + deviation;",))
     if shrunken := geometry.shrunken:
         scalars += shrunken.stan_scales(space.prior, geometry.n_scalars + len(geometry.scores))

@@ -1,0 +1,118 @@
+"""Which SDs share a total variance, as read from the normal approximation's curvature."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logsumexp
+
+from bglm_cli.arrays import Array
+from bglm_cli.program.program import Program
+from bglm_cli.program.space import ABOVE
+from bglm_cli.program.totals import fit_total
+
+ScalarDensity = Callable[[Program], Callable[[Array], Array]]  # a program's, over the scalars of z
+
+_TRADED = 0.05  # the partial correlation at which one factor's SDs make up for another's
+_VAGUE = 0.2  # the SD of a log ratio or a correlation's coordinate, below which a ridge is straight enough
+_LEAST_GAIN = 0.03  # in the mean log mass of the slices along those
+_ALONG = np.array([-4, -2.5, -1.2, 0, 1.2, 2.5, 4])
+_MOST_SHARES = 8  # the work grows as the cube
+
+
+def with_totals(program: Program, density: ScalarDensity) -> tuple[Program, Array]:
+    """The program with a total for each set of SDs that gains by one; and the entries of z that move those.
+
+    z is turned so that each total, ratio and correlation has an entry of its own, for a warp to act on.
+    """
+    geometry, found = program.geometry, []
+    if program.model.blocks and not len(geometry.bent) + len(geometry.totals):
+        with suppress(np.linalg.LinAlgError):
+            sets = _sets(list(_factors(program)), geometry.rotation)
+            found = [total for places in sets if (total := _total(program, places, density))]
+    if not found:
+        return program, np.zeros(0, dtype=int)
+    every, shapes, aims = zip(*found, strict=True)
+    (entries, turn), width = _turn(np.vstack(aims)), max(map(len, every))
+    geometry = replace(
+        geometry,
+        rotation=geometry.rotation @ turn,
+        totalled=np.array([np.pad(each, (0, width - len(each)), constant_values=-1) for each in every]),
+        totals=np.array([[np.pad(part, (0, width - len(part))) for part in each] for each in shapes]),
+    )
+    return replace(program, geometry=geometry), entries
+
+
+def _total(program: Program, places: Array, density: ScalarDensity) -> tuple[Array, Array, Array] | None:
+    """The places, their shape, and the set's new coordinates as functions of z. None if it gains nothing."""
+    geometry, own = program.geometry, places[places >= 0]
+    rows, is_sd = geometry.rotation[own].toarray(), np.isin(own, places.diagonal())
+    # The best-known total is the one that is uncorrelated with the ratios. Of the curvature, twice the
+    # prior's slope comes from taking logarithms and says nothing of the variances.
+    slopes = np.linalg.solve(rows @ rows.T, is_sd) - 2 * _prior_slopes(program, own)
+    shape = fit_total(geometry.centre, places, slopes)
+    slopes = shape[1, places >= 0]
+    lead = np.where(is_sd, slopes, -np.inf).argmax()
+    aims = rows - np.outer(is_sd, rows[lead])
+    if not (np.isfinite(shape).all() and (is_vague := np.linalg.norm(aims, axis=1) > _VAGUE).any()):
+        return None
+    aims[lead] = slopes @ rows
+    # A slice that follows the ridge holds more mass than one that leaves it.
+    entries, turn = _turn(aims)
+    moves = np.kron(turn[:, entries[is_vague]].toarray().T, _ALONG[:, None])
+    curved = replace(program, geometry=replace(geometry, totalled=places[None], totals=shape[None]))
+    slices = np.array([density(each)(moves).reshape(-1, len(_ALONG)) for each in (program, curved)])
+    before, after = logsumexp(slices, axis=2).mean(axis=1)
+    return (places, shape, aims) if after - before > _LEAST_GAIN else None
+
+
+def _factors(program: Program) -> Iterator[Array]:
+    """The places of each block's SDs, and of a Gaussian sigma, if they are free to take any scale."""
+    space, noise = program.space, program.geometry.noise
+    is_scalable = space.is_sampled & (space.ranges == ABOVE) & (space.bounds[0] == 0)
+    is_scalable[list(program.model.prior.derived)] = False
+    is_scalable &= abs(program.geometry.rotation).sum(axis=1) > 0
+    covariances = [block.covariance for block in program.model.blocks if not block.covariance.lscales]
+    found = [(each.sds, each.partials) for each in covariances]
+    for sds, partials in found + [((noise,), ())] * bool(found and noise >= 0):
+        if len(set(sds)) == len(sds) > 0 and is_scalable[list(sds)].all():
+            is_scalable[list(sds)] = False  # blocks may share one
+            places = np.full((len(sds), len(sds)), -1)
+            places[np.diag_indices(len(sds))] = sds
+            places[np.tril_indices(len(sds), -1)] = [
+                i if i >= 0 and space.is_sampled[i] else -1 for i in partials
+            ]
+            yield places
+
+
+def _sets(factors: list[Array], rotation: sparse.csr_array) -> list[Array]:
+    """The factors that have several SDs, and the sets of lone SDs that trade off against each other."""
+    sds = np.array([places.item() for places in factors if len(places) == 1], dtype=int)
+    precision, labels = np.linalg.inv((rotation[sds] @ rotation[sds].T).toarray()), np.arange(len(sds))
+    for one, other in np.argwhere(precision > _TRADED * np.sqrt(np.outer(*[precision.diagonal()] * 2))):
+        labels[labels == labels[other]] = labels[one]
+    joined = [np.diag(sds[labels == label] + 1) - 1 for label in np.unique(labels)]
+    return [places for places in factors + joined if 1 < len(places) <= _MOST_SHARES]
+
+
+def _prior_slopes(program: Program, indices: Array) -> Array:
+    centre = program.geometry.centre
+    moves = 1e-4 * (indices[:, None] == np.arange(len(centre)))
+    return (program.space.log_prior(centre + moves) - program.space.log_prior(centre - moves)) / 2e-4
+
+
+def _turn(aims: Array) -> tuple[Array, sparse.csr_array]:
+    """An entry of z for each of these functions of z, and the rotation that best lines the two up."""
+    aims = aims / np.linalg.norm(aims, axis=1, keepdims=True)
+    moved = np.flatnonzero(aims.any(axis=0))
+    target, entries = np.eye(len(moved)), []
+    for aim in aims[:, moved]:
+        rest = aim - aim @ np.linalg.pinv(target[entries]) @ target[entries]
+        entries.append(int(np.where(np.isin(range(len(moved)), entries), -1, np.abs(rest)).argmax()))
+        target[entries[-1]] = aim
+    left, _, right = np.linalg.svd(target)  # the orthogonal Procrustes problem
+    turn = sparse.eye_array(aims.shape[1], format="lil")
+    turn[np.ix_(moved, moved)] = (left @ right).T
+    return moved[entries], sparse.csr_array(turn)

@@ -245,7 +245,7 @@ _MISSING = Case(
     "missing",
     ("y ~ mi(x) + z", "x | mi() ~ z"),
     peers=(),
-    spec={"default_priors": "brms"},
+    spec={"default_priors": "brms", "rescor": False},
     for_brms="formula = bf(y ~ mi(x) + z) + bf(x | mi() ~ z) + set_rescor(FALSE)",
 )
 SETS: dict[str, tuple[Case, ...]] = {

@@ -28,8 +28,9 @@ analysis of covariance:
 robust regression:
   stackloss:
     table: datasets::stackloss
+    prepare: with(d, data.frame(stack.loss, Air.Flow, Water.Temp, acid = Acid.Conc.))
     source: Lange, Little and Taylor
-    formula: stack_loss ~ Air_Flow + Water_Temp + Acid_Conc_
+    formula: stack_loss ~ Air_Flow + Water_Temp + acid
     family: student
     peers: [bambi]
   hills:
@@ -357,7 +358,7 @@ missing and ordered predictors:
     prepare: with(d, data.frame(ozone = Ozone, solar = Solar.R, Wind, Temp))
     source: van Buuren
     formula: ["ozone | mi() ~ mi(solar) + Wind + Temp", "solar | mi() ~ Wind + Temp"]
-    spec: {default_priors: brms}
+    spec: {default_priors: brms, rescor: false}
     for_brms: >-
       formula = bf(ozone | mi() ~ mi(solar) + Wind + Temp) + bf(solar | mi() ~ Wind + Temp) + set_rescor(FALSE)
   infertility:

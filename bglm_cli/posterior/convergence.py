@@ -115,17 +115,29 @@ def _score_of_doubled_rank(count: int) -> Array:
 
 
 def _normal_scores(draws: Array) -> Array:
+    """Sorting is far quicker than finding an order, so each draw carries its place in its last few bits."""
     flat = draws.reshape(len(draws), -1)
     count = flat.shape[1]
     by_rank, scores = _score_of_doubled_rank(count), np.empty_like(flat)
+    untied, places, mask = by_rank[::2].copy(), np.arange(count), (1 << (count - 1).bit_length()) - 1
     for row, into in zip(flat, scores, strict=True):  # row by row, it all stays in the fastest cache
-        order = row.argsort()
+        keys = row.view(np.int64) & ~mask
+        keys |= places
+        keys.view(np.float64).sort()
+        order = keys & mask
         ordered = row.take(order)
-        rises = ordered[1:] != ordered[:-1]
-        if rises.all():
-            into[order] = by_rank[::2]
+        if not (stays := np.flatnonzero(ordered[1:] <= ordered[:-1])).size:
+            into[order] = untied
+            continue
+        if (ordered[stays + 1] < ordered[stays]).any():  # those bits told some draws apart
+            order = order.take(ordered.argsort(kind="stable"))
+            ordered = row.take(order)
+            stays = np.flatnonzero(ordered[1:] == ordered[:-1])
+        if len(stays) <= 1:  # as in folded draws, whose middle two are as far from the median
+            into[order] = untied
+            into[order[stays]] = into[order[stays + 1]] = by_rank[2 * stays + 1]
         else:
-            edges = np.concatenate([[0], np.flatnonzero(rises) + 1, [count]])
+            edges = np.delete(np.arange(count + 1), stays + 1)
             into[order] = np.repeat(by_rank[edges[:-1] + edges[1:] - 1], np.diff(edges))
     return scores.reshape(draws.shape)
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.special import logsumexp
 
 from bglm_cli.arrays import Array
+from bglm_cli.program.gaussian import SufficientStatistics
 from bglm_cli.program.program import Program
 from bglm_cli.program.space import ABOVE
 from bglm_cli.program.totals import fit_total
@@ -17,7 +18,8 @@ ScalarDensity = Callable[[Program], Callable[[Array], Array]]  # a program's, ov
 
 _TRADED = 0.05  # the partial correlation at which one factor's SDs make up for another's
 _VAGUE = 0.2  # the SD of a log ratio or a correlation's coordinate, below which a ridge is straight enough
-_LEAST_GAIN = 0.03  # in the mean log mass of the slices along those
+_UNCENTRED = 0.7  # the cosine between two SDs' predictors, as the total weighs them
+_LEAST_GAIN = 0.03  # in the mean log mass of the slices along such coordinates
 _ALONG = np.array([-4, -2.5, -1.2, 0, 1.2, 2.5, 4])
 _MOST_SHARES = 8  # the work grows as the cube
 
@@ -28,9 +30,9 @@ def with_totals(program: Program, density: ScalarDensity) -> tuple[Program, Arra
     z is turned so that each total, ratio and correlation has an entry of its own, for a warp to act on.
     """
     geometry, found = program.geometry, []
-    if program.model.blocks and not len(geometry.bent) + len(geometry.totals):
+    if not len(geometry.bent) + len(geometry.totals) and (factors := list(_factors(program))):
         with suppress(np.linalg.LinAlgError):
-            sets = _sets(list(_factors(program)), geometry.rotation)
+            sets = _sets(factors, geometry.rotation)
             found = [total for places in sets if (total := _total(program, places, density))]
     if not found:
         return program, np.zeros(0, dtype=int)
@@ -59,6 +61,9 @@ def _total(program: Program, places: Array, density: ScalarDensity) -> tuple[Arr
     if not (np.isfinite(shape).all() and (is_vague := np.linalg.norm(aims, axis=1) > _VAGUE).any()):
         return None
     aims[lead] = slopes @ rows
+    weights = shape[0].T @ shape[0]
+    if (np.tril(weights, -1) ** 2 > _UNCENTRED**2 * np.outer(weights.diagonal(), weights.diagonal())).any():
+        return places, shape, aims  # its bend may lie too far from the mode for a slice to meet
     # A slice that follows the ridge holds more mass than one that leaves it.
     entries, turn = _turn(aims)
     moves = np.kron(turn[:, entries[is_vague]].toarray().T, _ALONG[:, None])
@@ -74,7 +79,10 @@ def _factors(program: Program) -> Iterator[Array]:
     is_scalable = space.is_sampled & (space.ranges == ABOVE) & (space.bounds[0] == 0)
     is_scalable[list(program.model.prior.derived)] = False
     is_scalable &= abs(program.geometry.rotation).sum(axis=1) > 0
-    covariances = [block.covariance for block in program.model.blocks if not block.covariance.lscales]
+    blocks, gaussian = list(program.model.blocks), program.evaluation
+    if isinstance(gaussian, SufficientStatistics) and gaussian.last:  # a search's model may leave these out
+        blocks += [*(each.block for each in gaussian.enclosing), gaussian.last]
+    covariances = [block.covariance for block in blocks if not block.covariance.lscales]
     found = [(each.sds, each.partials) for each in covariances]
     for sds, partials in found + [((noise,), ())] * bool(found and noise >= 0):
         if len(set(sds)) == len(sds) > 0 and is_scalable[list(sds)].all():

@@ -140,8 +140,6 @@ def main() -> None:
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup's choice stands
         signal.signal(signal.SIGHUP, _stop)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # Collecting while the libraries load, and again at exit, would slow every small fit.
-    gc.set_threshold(200_000)
     # Once glibc has freed a block this large it keeps smaller ones for reuse. Otherwise each temporary array
     # is mapped afresh, and page faults take a third of the time of work done in blocks.
     bytes(LARGE_BLOCK)
@@ -153,4 +151,4 @@ def main() -> None:
         say(f"Cannot write to standard output: {error.strerror}.", "Error")
         sys.exit(BROKEN)
     finally:
-        gc.freeze()
+        gc.freeze()  # spares the collection at exit

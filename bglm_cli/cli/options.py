@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from bglm_cli.cli.console import print_result, say
+from bglm_cli.cli.startup import load_libraries
 from bglm_cli.engine.stages import progress
 from bglm_cli.workflow.options import Cluster, Options, ShardEnded
 
@@ -150,6 +151,7 @@ def fit_options(function: Callback) -> Callback:
             raise click.UsageError("--force and --no-fit contradict each other.")
         shared = {f.name: flags.pop(f.name) for f in fields(Options) if f.name in flags}
         options = Options(**shared, cluster=cluster, say=say, progress=progress)
+        load_libraries()
         try:
             return function(options=options, **flags)
         except ShardEnded:

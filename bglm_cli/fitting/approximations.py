@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
 import numpy as np
-from scipy.linalg import solve_triangular
+import scipy
 from scipy.special import log_softmax
 
 from bglm_cli.arrays import Array
@@ -88,7 +88,7 @@ def _laplace(program: Program, count: int, rng: np.random.Generator) -> tuple[Ar
     require_same_densities(np.array([log_p]), program.log_density(mode[None]))
     white = rng.standard_normal((count, size))
     try:
-        steps = solve_triangular(np.linalg.cholesky(-hessian).T, white.T).T
+        steps = scipy.linalg.solve_triangular(np.linalg.cholesky(-hessian).T, white.T).T
     except (np.linalg.LinAlgError, ValueError):  # no maximum: z's own scale serves, and Pareto k judges it
         steps = white
     return mode + steps, -0.5 * np.vecdot(white, white)

@@ -171,9 +171,11 @@ def _assemble(outlines: Sequence[Outline], dataset: Dataset, builder: ModelBuild
     builder.book.check_keys()
     check_knots(builder)
     _check_parameters(builder)
+    measured = measurements(builder, encoder)
+    builder.shared.clear()  # some of it refers to the builder, and that cycle would keep the table in memory
     return Model(
         spec, dataset, encoder, tuple(builder.variables), quantities, tuple(builder.shrinkages), predictors,
-        likelihoods, measurements(builder, encoder),
+        likelihoods, measured,
     )  # fmt: skip
 
 

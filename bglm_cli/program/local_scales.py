@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, special
+import scipy
+from scipy import special
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.joint_prior import JointPrior
@@ -181,10 +182,10 @@ class NormalLikelihood:
     def of(cls, indices: Array, curvature: Array, linear_term: Array, variances: Array) -> "NormalLikelihood":
         """From H and g. Directions in which H is nothing beside a prior of these variances are left out."""
         units = (np.abs(np.diag(curvature)) + 1 / variances) ** -0.5
-        factor, order, rank, _ = linalg.lapack.dpstrf(curvature * units * units[:, None], tol=1e-8)
+        factor, order, rank, _ = scipy.linalg.lapack.dpstrf(curvature * units * units[:, None], tol=1e-8)
         factor, order = np.triu(factor[:rank]), order - 1
         pull = (linear_term * units)[order[:rank]]
-        response = linalg.solve_triangular(factor[:, :rank], pull, trans="T") if rank else pull
+        response = scipy.linalg.solve_triangular(factor[:, :rank], pull, trans="T") if rank else pull
         return cls(indices, factor[:, np.argsort(order)] / units, response)
 
     def evidence(self, variances: Array) -> tuple[Evidence, Array]:
@@ -192,7 +193,9 @@ class NormalLikelihood:
         own, found = variances[self.indices], np.zeros((2, len(variances)))
         scaled = self.design * np.sqrt(own)
         root = np.linalg.cholesky(scaled @ scaled.T + np.eye(len(scaled)))
-        solved = linalg.solve_triangular(root, np.column_stack([self.design, self.response]), lower=True)
+        solved = scipy.linalg.solve_triangular(
+            root, np.column_stack([self.design, self.response]), lower=True
+        )
         curvature, pull = (solved[:, :-1] ** 2).sum(axis=0), solved[:, -1] @ solved[:, :-1]
         found[:, self.indices] = np.array([curvature, pull]) / np.maximum(1 - own * curvature, 1e-12)
         return Evidence(*found), own * pull

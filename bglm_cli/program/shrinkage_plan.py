@@ -11,7 +11,8 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import linalg, sparse
+import scipy
+from scipy import sparse
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
@@ -117,8 +118,8 @@ def _moments(rotation: sparse.csr_array, placed: Array, others: Array) -> tuple[
     covariance = root @ root.T
     sds = np.sqrt(np.diag(covariance))
     units = np.outer(sds, sds)
-    factor = linalg.cho_factor(covariance / units)
-    return linalg.cho_solve(factor, np.eye(len(sds))) / units, covariance[len(placed) :, len(placed) :]
+    factor = scipy.linalg.cho_factor(covariance / units)
+    return scipy.linalg.cho_solve(factor, np.eye(len(sds))) / units, covariance[len(placed) :, len(placed) :]
 
 
 def _profile(pilot: Program, index: int) -> LogLikelihood:

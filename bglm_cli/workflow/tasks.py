@@ -5,7 +5,6 @@ saved as it finishes. A killed run therefore goes on where it stopped, and a lon
 Run as a script, this module is a worker process.
 """
 
-import gc
 import hashlib
 import json
 import os
@@ -79,7 +78,6 @@ class _Queue:
             with using_build(self.build):
                 journals[index].add(number, self.series[index].work(number, runner))
             shutil.rmtree(checkpoints, ignore_errors=True)
-            gc.collect(1)  # the command line collects seldom, and a fit leaves large arrays in cycles
             finished()
 
     def claims(self, counter: Path) -> Iterator[int]:

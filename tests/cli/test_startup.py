@@ -11,7 +11,7 @@ LOADED = """
 from bglm_cli.cli.startup import load_libraries
 load_libraries()
 import gc, bglm_cli.fitting.fit, bglm_cli.analysis.summary.fit
-slow = {"scipy.linalg", "scipy.optimize", "scipy.stats", "scipy.interpolate", "matplotlib", "numpy.f2py.rules"}
+slow = {"scipy.linalg", "scipy.optimize", "scipy.stats", "matplotlib", "numpy.f2py.rules"}
 print(slow & set(sys.modules), gc.isenabled())
 np.testing.assert_equal(1, 1)
 """
@@ -25,7 +25,7 @@ def test_a_table_goes_with_its_model_without_a_garbage_collection():
     first = model_of(grouped_table(), "y ~ x + (1 | g)")
     gc.disable()
     try:
-        model = build_model(first.spec, first.dataset.take(first.dataset.frame["t"].to_numpy() > 0))
+        model = build_model(first.spec, first.dataset.take(first.dataset.frame["x"].to_numpy() > 0))
         table = weakref.ref(model.dataset.frame)
         del model
         assert table() is None

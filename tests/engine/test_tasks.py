@@ -94,7 +94,7 @@ def test_a_kill_ends_the_workers_and_keeps_what_was_finished(tmp_path):
         command.send_signal(signal.SIGKILL)
     _, alive = psutil.wait_procs(children, timeout=30)
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
-    (folder,) = (tmp_path / "journals").iterdir()
+    (folder,) = (tmp_path / "journals").glob("*/")
     assert sorted(Journal(folder).places()) == [0, 1, 2, 3]
     (tmp_path / "hang").unlink()
     assert squares(tmp_path) == [number**2 for number in range(8)]

@@ -21,6 +21,7 @@ _VAGUE = 0.2  # the SD of a log ratio or a correlation's coordinate, below which
 _UNCENTRED = 0.7  # the cosine between two SDs' predictors, as the total weighs them
 _LEAST_GAIN = 0.03  # in the mean log mass of the slices along such coordinates
 _ALONG = np.array([-4, -2.5, -1.2, 0, 1.2, 2.5, 4])
+_DOUBTFUL = 0.6  # such an SD at which the curvature at the mode no longer tells of correlations far from it
 _MOST_SHARES = 8  # the work grows as the cube
 
 
@@ -37,10 +38,11 @@ def with_totals(program: Program, density: ScalarDensity) -> tuple[Program, Arra
     if not found:
         return program, np.zeros(0, dtype=int)
     every, shapes, aims = zip(*found, strict=True)
-    (entries, turn), width = _turn(np.vstack(aims)), max(map(len, every))
+    (entries, turn, log_volume), width = _turn(np.vstack(aims)), max(map(len, every))
     geometry = replace(
         geometry,
         rotation=geometry.rotation @ turn,
+        log_volume=geometry.log_volume + log_volume,
         totalled=np.array([np.pad(each, (0, width - len(each)), constant_values=-1) for each in every]),
         totals=np.array([[np.pad(part, (0, width - len(part))) for part in each] for each in shapes]),
     )
@@ -51,9 +53,11 @@ def _total(program: Program, places: Array, density: ScalarDensity) -> tuple[Arr
     """The places, their shape, and the set's new coordinates as functions of z. None if it gains nothing."""
     geometry, own = program.geometry, places[places >= 0]
     rows, is_sd = geometry.rotation[own].toarray(), np.isin(own, places.diagonal())
-    # The best-known total is the one that is uncorrelated with the ratios. Of the curvature, twice the
-    # prior's slope comes from taking logarithms and says nothing of the variances.
-    slopes = np.linalg.solve(rows @ rows.T, is_sd) - 2 * _prior_slopes(program, own)
+    # The best-known total is the one that is uncorrelated with the ratios. Twice the likelihood's slope
+    # enters the curvature by taking logarithms, and says nothing of the variances.
+    moves = 1e-3 * np.linalg.pinv(rows).T  # of z, for each parameter alone
+    rising = (density(program)(moves) - density(program)(-moves)) / 2e-3 - _prior_slopes(program, own)
+    slopes = np.linalg.solve(rows @ rows.T, is_sd) + 2 * rising
     shape = fit_total(geometry.centre, places, slopes)
     slopes = shape[1, places >= 0]
     lead = np.where(is_sd, slopes, -np.inf).argmax()
@@ -65,7 +69,7 @@ def _total(program: Program, places: Array, density: ScalarDensity) -> tuple[Arr
     if (np.tril(weights, -1) ** 2 > _UNCENTRED**2 * np.outer(weights.diagonal(), weights.diagonal())).any():
         return places, shape, aims  # its bend may lie too far from the mode for a slice to meet
     # A slice that follows the ridge holds more mass than one that leaves it.
-    entries, turn = _turn(aims)
+    entries, turn, _ = _turn(aims)
     moves = np.kron(turn[:, entries[is_vague]].toarray().T, _ALONG[:, None])
     curved = replace(program, geometry=replace(geometry, totalled=places[None], totals=shape[None]))
     slices = np.array([density(each)(moves).reshape(-1, len(_ALONG)) for each in (program, curved)])
@@ -111,16 +115,22 @@ def _prior_slopes(program: Program, indices: Array) -> Array:
     return (program.space.log_prior(centre + moves) - program.space.log_prior(centre - moves)) / 2e-4
 
 
-def _turn(aims: Array) -> tuple[Array, sparse.csr_array]:
-    """An entry of z for each of these functions of z, and the rotation that best lines the two up."""
-    aims = aims / np.linalg.norm(aims, axis=1, keepdims=True)
+def _turn(aims: Array) -> tuple[Array, sparse.csr_array, float]:
+    """An entry of z for each of these functions of z, the map that lines the two up, and its log Jacobian."""
     moved = np.flatnonzero(aims.any(axis=0))
-    target, entries = np.eye(len(moved)), []
-    for aim in aims[:, moved]:
-        rest = aim - aim @ np.linalg.pinv(target[entries]) @ target[entries]
-        entries.append(int(np.where(np.isin(range(len(moved)), entries), -1, np.abs(rest)).argmax()))
-        target[entries[-1]] = aim
-    left, _, right = np.linalg.svd(target)  # the orthogonal Procrustes problem
+    precision, trust = np.linalg.inv(aims @ aims.T), 1 / (1 + (np.linalg.norm(aims, axis=1) / _DOUBTFUL) ** 4)
+    scales = precision.diagonal() ** -0.5
+    precision = precision * np.outer(scales * trust, scales * trust) + np.diag(1 - trust**2)
+    roots, directions = np.linalg.eigh(precision)
+    own = np.linalg.pinv(aims[:, moved]) @ (scales[:, None] * (directions / np.sqrt(roots)) @ directions.T)
+    # The other entries move none of the functions, and change as little as that allows.
+    free, entries = np.eye(len(moved)), []
+    for column in np.linalg.qr(own).Q.T:
+        entries.append(int(np.where(np.isin(range(len(moved)), entries), -1, np.abs(column)).argmax()))
+    others = np.setdiff1d(range(len(moved)), entries)
+    basis = np.linalg.qr(own, mode="complete").Q[:, len(entries) :]
+    left, _, right = np.linalg.svd(basis[others].T)  # the orthogonal Procrustes problem
+    free[:, entries], free[:, others] = own, basis @ left @ right
     turn = sparse.eye_array(aims.shape[1], format="lil")
-    turn[np.ix_(moved, moved)] = (left @ right).T
-    return moved[entries], sparse.csr_array(turn)
+    turn[np.ix_(moved, moved)] = free
+    return moved[entries], sparse.csr_array(turn), float(np.linalg.slogdet(free)[1])

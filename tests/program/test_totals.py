@@ -83,3 +83,14 @@ def test_a_slope_on_an_uncentred_predictor_agrees_with_quadrature_in_few_steps()
     exact = np.array([first, second, cor]) @ mass / mass.sum()
     draws = fit.draws(["sd_g__Intercept", "sd_g__age", "cor_g__Intercept__age"])
     assert (np.abs(draws.mean(axis=(1, 2)) - exact) < 4 * mcse_mean(draws)).all()
+
+
+def test_a_geometry_with_totals_has_its_exact_jacobian():
+    table = growth_table().assign(count=lambda own: np.exp(own.y / 3).round())
+    program = make_program(model_of(table, "count ~ age + (1 + age | g)", family="poisson"))
+    size = program.geometry.size
+    z = 0.7 * np.random.default_rng(0).normal(size=size) + np.vstack([np.zeros(size), 1e-6 * np.eye(size)])
+    state, log_jacobian = program.geometry.place(z, program.space, program.model.blocks)
+    placed = np.hstack([state.values, state.effects])
+    assert len(program.geometry.totals) == 1
+    assert log_jacobian[0] == pytest.approx(np.linalg.slogdet((placed[1:] - placed[0]) / 1e-6)[1], abs=1e-3)

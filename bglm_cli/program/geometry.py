@@ -30,13 +30,14 @@ from bglm_cli.program.space import Space
 from bglm_cli.program.sparse_blocks import SparsePlacing
 from bglm_cli.program.student import log_density_of_weights, weights_at, with_weights
 from bglm_cli.program.totals import follow_totals
+from bglm_cli.program.transport import Transport
 from bglm_cli.program.warp import bend, warp
 from bglm_cli.program.widening import Widening
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
 
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
-_SAVED_APART = ("placings", "shrunken", "widening", "basis")
+_SAVED_APART = ("transport", "placings", "shrunken", "widening", "basis")
 _SAVED_AS = {"linear_term": "pull"}  # as in the Stan text, and in saved fits of every format
 
 
@@ -79,6 +80,7 @@ class Geometry:
     placings: tuple[
         SparsePlacing, ...
     ] = ()  # of the sparse blocks, whose H and g are in a basis of their own
+    transport: Transport | None = None  # places the last block, whose H and g are then unused
     shrunken: ShrunkenPlacing | None = None  # of shrinkage priors' scales and coefficients
     widening: Widening = field(default_factory=Widening)  # only where no effects are sampled
 
@@ -129,13 +131,19 @@ class Geometry:
             blocks = with_weights(blocks, self.weights[None])
         if self.stretch_in.nnz:
             latent = latent + (self.stretch_out @ (self.stretch_in @ latent.T)).T
+        if transport := self.transport:
+            precision = blocks[-1].covariance.precision(values)
+            features, factor = transport.at(self.centre + x[:, :n_parameters], precision)
+            latent, log_scale = transport.move_earlier(x, latent, features)
+            values[:, transport.following] = self.centre[transport.following] + x[:, transport.following]
+            log_jacobian += log_scale
         latent = latent * noise
         log_jacobian += self.log_volume + log_warp + latent.shape[1] * np.log(noise[:, 0])
         if self.n_joint_blocks:
             log_jacobian -= self._place_joint(x, values, latent, noise, blocks[: self.n_joint_blocks])
             values[:, self.lifted] += x[:, self.lifted]
         taken = 0
-        for block in blocks[self.n_joint_blocks : self.n_blocks]:
+        for block in blocks[self.n_joint_blocks : self.n_blocks - bool(transport)]:
             rows = slice(n_lifted + block.start, n_lifted + block.span.stop)
             count = len(triangle(block.width)) * len(block.levels)
             curvature = self.level_curvature[taken : taken + count].reshape(-1, len(block.levels))
@@ -157,6 +165,10 @@ class Geometry:
             else:
                 effects, log_scale = _place_block(block, values, curvature, pull, own, noise[:, :, None])
             x[:, n_parameters:][:, block.span] = effects.reshape(len(z), -1)
+            log_jacobian += log_scale
+        if transport:
+            last = slice(-blocks[-1].size, None)
+            x[:, last], log_scale = transport.place(x, latent[:, last], features, factor)
             log_jacobian += log_scale
         state = State(values, x[:, n_parameters:])
         if len(self.scores):
@@ -225,6 +237,8 @@ class Geometry:
         arrays = _saved(self, "") | (_saved(self.widening, "widening.") if len(self.widening.into) else {})
         if self.shrunken:
             arrays |= _saved(self.shrunken, "shrunken.")
+        if self.transport:
+            arrays |= _saved(self.transport, "transport.")
         for number, placing in enumerate(self.placings):
             arrays |= _saved(placing, f"placing{number}.") | _saved(placing.basis, f"basis{number}.")
         return arrays
@@ -242,7 +256,14 @@ class Geometry:
         widening = Widening(**_restored(Widening, arrays, "widening."))
         own = _restored(ShrunkenPlacing, arrays, "shrunken.")
         shrunken = ShrunkenPlacing(**own) if own else None
-        return cls(**_restored(cls, arrays, ""), widening=widening, placings=placings, shrunken=shrunken)
+        transport = Transport(**saved) if (saved := _restored(Transport, arrays, "transport.")) else None
+        return cls(
+            **_restored(cls, arrays, ""),
+            transport=transport,
+            widening=widening,
+            placings=placings,
+            shrunken=shrunken,
+        )
 
 
 def _saved(owner: Any, prefix: str) -> dict[str, Array]:

@@ -36,7 +36,9 @@ _CONVERGED = 0.05  # a gain in log density
 
 
 @dataclass(frozen=True, eq=False)
-class _Point:
+class Point:
+    """The (P,) unbounded parameters and the (U,) decorrelated effects."""
+
     theta: Array
     effects: Array
 
@@ -57,7 +59,7 @@ class LaplaceSearch:
         Raises LinAlgError or FloatingPointError where there is no usable approximation.
         """
         effects = np.zeros(self.model.n_effects) if effects is None else effects
-        point = _Point(starting_point(self.model, self.space, start), effects)
+        point = Point(starting_point(self.model, self.space, start), effects)
         if not self.model.measurements:
             return self._alternate(point)
         # The nested search costs the square of the outer parameters, so with many it is the last resort.
@@ -77,13 +79,13 @@ class LaplaceSearch:
                 return True
         return False
 
-    def _alternate(self, point: _Point) -> Geometry:
+    def _alternate(self, point: Point) -> Geometry:
         outer, root = self.partition.outer, np.zeros((0, 0))
         point, normal = self._inner_mode(point)
         for _ in range(_MOST_ROUNDS if len(outer) else 0):
             theta, root = self._outer_mode(normal)
             move = (theta - point.theta)[outer]
-            point, normal = self._inner_mode(_Point(theta, point.effects))
+            point, normal = self._inner_mode(Point(theta, point.effects))
             if np.abs(np.linalg.solve(root, move)).max() < 0.5:
                 break
         if self.model.blocks and isinstance(self.evaluation, ByRows):
@@ -98,7 +100,7 @@ class LaplaceSearch:
             return geometry
         return refine(replace(program, geometry=geometry), len(outer) > 0)
 
-    def _geometry_of_true_values(self, start: _Point) -> Geometry:
+    def _geometry_of_true_values(self, start: Point) -> Geometry:
         """A slope times true values has no joint mode: the slope grows without end as they shrink.
 
         So such slopes join the outer search, which here repeats the inner one at every point that it tries
@@ -143,12 +145,12 @@ class LaplaceSearch:
         z = stratified_normals(program.geometry.size)
         z[:, : program.geometry.n_scalars] = 0
         theta, effects, expansion = averaged_expansion(program, z, final.partition.others)
-        normal = final._approximate(_Point(theta, effects), expansion)
+        normal = final.approximate(Point(theta, effects), expansion)
         return final._finish(
             normal, final._outer_mode(normal)[1] if len(final.partition.outer) else np.zeros((0, 0))
         )
 
-    def _recentred(self, point: _Point, theta: Array) -> _Point:
+    def _recentred(self, point: Point, theta: Array) -> Point:
         """The point at this theta, with ordinary coefficients moved to keep the predictors in place."""
         effects = correlate_levels(self.model.blocks, point.effects[None]).repeat(2, axis=0)
         state = State(self.space.constrain(np.array([point.theta, theta]))[0], effects)
@@ -159,7 +161,7 @@ class LaplaceSearch:
                 theta[columns.coefficients[is_free]] += np.linalg.lstsq(
                     columns.matrix[:, is_free], before - after
                 )[0]
-        return _Point(theta, point.effects)
+        return Point(theta, point.effects)
 
     def _average(self, normal: NormalApproximation, root: Array) -> tuple[NormalApproximation, Array]:
         """Rounds are kept while they raise the evidence's lower bound, the mean log density."""
@@ -181,7 +183,7 @@ class LaplaceSearch:
 
     def _average_once(self, program: Program, z: Array, root: Array) -> tuple[NormalApproximation, Array]:
         theta, effects, expansion = averaged_expansion(program, z, self.partition.others)
-        normal = self._approximate(_Point(theta, effects), expansion)
+        normal = self.approximate(Point(theta, effects), expansion)
         if not len(self.partition.outer):
             return normal, root
         theta, root = self._outer_mode(normal)
@@ -206,22 +208,22 @@ class LaplaceSearch:
         theta[self.partition.outer] += move
         return theta, root
 
-    def _inner_mode(self, point: _Point) -> tuple[_Point, NormalApproximation]:
+    def _inner_mode(self, point: Point) -> tuple[Point, NormalApproximation]:
         """Newton's method on the inner parameters and the effects, with steps halved until they gain."""
         current = self._log_density(point)
         if not np.isfinite(current):
             raise FloatingPointError("the density is not finite at the starting point")
-        normal = self._approximate(point)
+        normal = self.approximate(point)
         for _ in range(_MOST_NEWTON_STEPS):
             aim = self._newton_point(normal)
             for share in 0.5 ** np.arange(30):
-                trial = _Point(*(a + share * (b - a) for a, b in zip(vars(point).values(), aim, strict=True)))
+                trial = Point(*(a + share * (b - a) for a, b in zip(vars(point).values(), aim, strict=True)))
                 if (reached := self._log_density(trial)) >= current - 1e-6:
                     break
             else:
                 break
             gain, point, current = reached - current, trial, reached
-            normal = self._approximate(point)
+            normal = self.approximate(point)
             if gain < _CONVERGED * share:
                 break
         return point, normal
@@ -236,7 +238,7 @@ class LaplaceSearch:
         theta[self.partition.lifted] = state.values[0, self.partition.lifted]
         return theta, state.effects[0]
 
-    def _log_density(self, point: _Point) -> float:
+    def _log_density(self, point: Point) -> float:
         values, log_jacobian = self.space.constrain(point.theta[None])
         total = log_jacobian + log_joint(self.model, self.evaluation, State(values, point.effects[None]))
         return float(total[0]) if np.isfinite(total[0]) else -np.inf
@@ -245,7 +247,8 @@ class LaplaceSearch:
     def _scales(self) -> Array:
         return typical_scales(self.model, self.space)
 
-    def _approximate(self, point: _Point, expansion: Expansion | None = None) -> NormalApproximation:
+    def approximate(self, point: Point, expansion: Expansion | None = None) -> NormalApproximation:
+        """About this point, from the likelihood's own derivatives there unless others are given."""
         theta, space, n_parameters = point.theta, self.space, len(point.theta)
         expansion = expansion or self.evaluation.expand(space, theta, point.effects, self.partition.others)
         if not (np.isfinite(expansion.gradient).all() and np.isfinite(expansion.curvature.data).all()):

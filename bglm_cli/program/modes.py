@@ -16,6 +16,7 @@ from bglm_cli.model.model import Model
 from bglm_cli.model.rows import ROW
 from bglm_cli.model.series import InSeries
 from bglm_cli.priors.prior import Prior
+from bglm_cli.program.clusters import transported
 from bglm_cli.program.components import Labelling, has_collapsed, mixtures
 from bglm_cli.program.evaluation import collapse
 from bglm_cli.program.gaussian_latents import IntegratedLatents
@@ -76,6 +77,8 @@ def find_modes(model: Model, path: Path) -> ModeSearch:
             kept = _with_shrinkage(model, found)
         else:
             kept = [mode for mode in found if mode.log_mass > found[0].log_mass - NEGLIGIBLE]
+            if trusted and not has_rivals and path == kept[0].path == "fast":
+                kept[0] = replace(kept[0], program=transported(kept[0].program))
     modes = tuple(
         plan_at(mode if has_rivals else replace(mode, sds=None), path) for mode in kept[:_MOST_MODES]
     )

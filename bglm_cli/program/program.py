@@ -11,6 +11,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
+from bglm_cli.program.by_rows import ByRows
 from bglm_cli.program.evaluation import Evaluation, log_joint
 from bglm_cli.program.gaussian import SufficientStatistics
 from bglm_cli.program.gaussian_latents import IntegratedLatents
@@ -39,11 +40,22 @@ class Program:
     evaluation: Evaluation
     geometry: Geometry
 
+    @property
+    def admits_transport(self) -> bool:
+        """Whether its shape allows for skewed clusters, so that its Stan text provides for a `Transport`."""
+        model = self.model
+        is_by_rows = (
+            isinstance(self.evaluation, ByRows) and model.rows.series is None and not model.measurements
+        )
+        return (
+            is_by_rows and not model.shrinkages and all(block.covariance.is_uniform for block in model.blocks)
+        )
+
     @cached_property
     def _fragment(self) -> Fragment:
         blocks, sampled = self.model.blocks, self.geometry.n_blocks
         blocks = (*blocks[:sampled], *(block.as_integrated for block in blocks[sampled:]))
-        geometry = stan_geometry(self.geometry, self.space, blocks)
+        geometry = stan_geometry(self.geometry, self.space, blocks, self.admits_transport)
         if blocks and isinstance(self.evaluation, SufficientStatistics):
             geometry += self.geometry.widening.stan()
         weights = stan_weights(self.geometry.scores, self.geometry.weights)
@@ -75,6 +87,7 @@ class Program:
         """Roughly the numbers that one evaluation handles."""
         geometry = self.geometry
         placing = geometry.joint_curvature.size + sum(6 * each.drift.shape[1] for each in geometry.placings)
+        placing += len(geometry.transport.shift) if geometry.transport else 0
         return self.evaluation.work + len(geometry.centre) + geometry.size + placing
 
     @cached_property

@@ -9,6 +9,7 @@ from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.levels import stan_blocks, structured_blocks
 from bglm_cli.program.space import Space
 from bglm_cli.program.totals import stan_totals
+from bglm_cli.program.transport import stan_transport
 from bglm_cli.program.warp import STAN_BEND, STAN_WARP
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
@@ -104,7 +105,7 @@ real noise = 1;
 if (n_stretched > 0) {{
   vector[n_stretched] along = {times("stretch_in", "latent")};
   latent += {times("stretch_out", "along")};
-}}
+}}@TRANSPORT@
 if (noise_index > 0) {{
   noise = value[noise_index] / noise_reference;
   latent *= noise;
@@ -202,7 +203,9 @@ if (b == b{s}) {{
 }}"""
 
 
-def stan_geometry(geometry: Geometry, space: Space, blocks: Sequence[EffectBlock]) -> Fragment:
+def stan_geometry(
+    geometry: Geometry, space: Space, blocks: Sequence[EffectBlock], admits_transport: bool
+) -> Fragment:
     """The Stan data and statements of this geometry."""
     sizes = (
         Datum("int", "D", geometry.size, "the size of z"),
@@ -240,12 +243,17 @@ def stan_geometry(geometry: Geometry, space: Space, blocks: Sequence[EffectBlock
     scalars += space.stan_values()
     if shrunken:
         scalars += shrunken.stan_coefficients(space.prior, geometry.noise, geometry.noise_reference)
-    return scalars + stan_blocks(blocks) + _stan_effects(geometry, blocks) if blocks else scalars
+    return (
+        scalars + stan_blocks(blocks) + _stan_effects(geometry, blocks, admits_transport)
+        if blocks
+        else scalars
+    )
 
 
-def _placing(geometry: Geometry, blocks: Sequence[EffectBlock]) -> Fragment:
+def _placing(geometry: Geometry, blocks: Sequence[EffectBlock], transport: Fragment) -> Fragment:
     """The statements that place all the effects, with what structured blocks need for their own."""
-    needed, marked = Fragment(), {"@JOINT@": "", "@SKIP@": "", "@LEVELS@": ""}
+    needed, marked = transport, {"@JOINT@": "", "@SKIP@": "", "@LEVELS@": ""}
+    marked["@TRANSPORT@"] = "".join(f"\n{each}" for each in transport.statements)
     structured = structured_blocks(blocks)
     for s, block in structured.items():
         opening = Fragment()
@@ -274,12 +282,22 @@ def _placing(geometry: Geometry, blocks: Sequence[EffectBlock]) -> Fragment:
     return replace(needed, statements=(re.sub(r"@\w+@", lambda mark: marked[mark[0]], _EFFECTS),))
 
 
-def _stan_effects(geometry: Geometry, blocks: Sequence[EffectBlock]) -> Fragment:
+def _stan_effects(geometry: Geometry, blocks: Sequence[EffectBlock], admits_transport: bool) -> Fragment:
+    transport, clusters = (
+        stan_transport(geometry.transport, len(geometry.centre))
+        if admits_transport
+        else (Fragment(), Fragment())
+    )
     n_lifted = len(geometry.lifted)
     has_process = any(block.covariance.lscales for block in blocks)  # whose bases are seldom small
     root = _BUILT_IN_ROOT if has_process or len(geometry.joint_curvature) > _MOST_LOOPED else _LOOPED_ROOT
     data = (
-        Datum("int", "n_sampled_blocks", geometry.n_blocks, "any block after them is integrated out"),
+        Datum(
+            "int",
+            "n_sampled_blocks",
+            geometry.n_blocks - bool(geometry.transport),
+            "any block after them has clusters, or is integrated out",
+        ),
         Datum("int", "U", len(geometry.linear_term) - n_lifted, "their effects"),
         Datum("int", "n_joint_blocks", geometry.n_joint_blocks),
         Datum("int", "n_joint", len(geometry.joint_curvature)),
@@ -310,5 +328,6 @@ def _stan_effects(geometry: Geometry, blocks: Sequence[EffectBlock]) -> Fragment
         + sparse_data("stretch_in", geometry.stretch_in, "n_stretched", "wide directions of crossed factors")
         + sparse_data("stretch_out", geometry.stretch_out, "L + U", "")
         + Fragment((_ROWS_TIMES, root, _PLACE_JOINTLY, _PLACE_IN_BASIS, _PLACE_LEVELS))
-        + _placing(geometry, blocks)
+        + _placing(geometry, blocks, transport)
+        + clusters
     )

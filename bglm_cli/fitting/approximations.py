@@ -129,7 +129,7 @@ def with_wider_tails(z: Array, log_q: Array, rng: np.random.Generator) -> tuple[
     """
     (count, size), centre = z.shape, z.mean(axis=0)
     scales, log_chances = np.array([1, 1 + 2 / np.sqrt(size)]), np.log([1 - _WIDENED, _WIDENED])
-    own = (rng.random(count) < _WIDENED).astype(int)
+    own = np.where(rng.random(count) < _WIDENED, 1, 0)
     steps = z - centre
     squares = np.einsum("sd,sd,d->s", steps, steps, 1 / np.maximum(steps.var(axis=0), 1e-300))
     squares = squares[:, None] * (scales[own, None] / scales) ** 2  # of each point, in each component's units

@@ -100,7 +100,7 @@ class Names:
                 text += f" for {self._predictor(predictor)}" * bool(predictor)
             return f"the coefficient of {text}"
         if name.startswith("corme__"):
-            pair = map(labels.product, name.split("__")[1:])
+            pair = [labels.product(each) for each in name.split("__")[1:]]
             return f"the correlation between the true {' and the true '.join(pair)}"
         if found := re.fullmatch(r"(cortime|rescor)(?:_([^_].*?))?__(.+)__(.+)", name):
             kind, response, *pair = found.groups()

@@ -98,7 +98,9 @@ def test_normal_draws_give_the_evidence_and_the_sd_of_exact_quadrature(name):
     program = make_program(model_of(table, f"{y} ~ 1 + (1 | g)", family=family, priors=priors))
     assert program.geometry.transport
     z = np.random.default_rng(0).normal(size=(6000, program.geometry.size))
-    ratios = program.log_density(z) - stats.norm.logpdf(z).sum(axis=1)
+    proposal = stats.norm.logpdf(z).sum(axis=1) - np.log(2)
+    z[:, 0] *= 2  # so that the SD's own tails are covered
+    ratios = program.log_density(z) - proposal
     (index,) = program.model.blocks[0].sds
     sds = program.geometry.place(z, program.space, program.model.blocks)[0].values[:, index]
 

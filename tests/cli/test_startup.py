@@ -3,7 +3,6 @@
 import gc
 import weakref
 
-from bglm_cli.model.build import build_model
 from tests.engine.programs import python
 from tests.models import grouped_table, model_of
 
@@ -22,10 +21,9 @@ def test_a_fit_loads_no_library_that_few_models_need():
 
 
 def test_a_table_goes_with_its_model_without_a_garbage_collection():
-    first = model_of(grouped_table(), "y ~ x + (1 | g)")
     gc.disable()
     try:
-        model = build_model(first.spec, first.dataset.take(first.dataset.frame["x"].to_numpy() > 0))
+        model = model_of(grouped_table(), "y ~ x + (1 | g)")
         table = weakref.ref(model.dataset.frame)
         del model
         assert table() is None

@@ -7,6 +7,7 @@ Outside Gaussian models, a few last rounds replace the derivatives at the mode b
 Archambeau 2009).
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -52,6 +53,7 @@ class LaplaceSearch:
     evaluation: Evaluation
     partition: ParameterPartition
     integrates: bool
+    is_known: Callable[[Array], bool] | None = None  # whether (P,) values are at a mode found before
 
     def geometry(self, start: Array | None, effects: Array | None) -> Geometry:
         """The geometry at the mode reached from these values and effects, or from the usual start.
@@ -86,6 +88,8 @@ class LaplaceSearch:
             theta, root = self._outer_mode(normal)
             move = (theta - point.theta)[outer]
             point, normal = self._inner_mode(Point(theta, point.effects))
+            if self.is_known and self.is_known(normal.values[0]):
+                raise FloatingPointError("the search is bound for a known mode")
             if np.abs(np.linalg.solve(root, move)).max() < 0.5:
                 break
         if self.model.blocks and isinstance(self.evaluation, ByRows):

@@ -39,7 +39,7 @@ from bglm_cli.terms.residual_covariance import Unstructured
 _MOST_MODES = 12
 _MOST_REFITTED = 5  # of the maxima of a surface that only stands in for the posterior
 _FEW_SHRUNKEN, _MOST_SHRUNKEN = 50, 500
-_APART = 2.5  # SDs
+_APART, _ARRIVED = 2.5, 1.0  # SDs
 _MOST_COMBINATIONS = 64  # of the components of mixture priors
 _UNLIKE = 4.0  # a ratio of widths beyond which one step size does not serve two components
 _NOTHING: tuple[list["Mode"], bool, bool] = [], False, False
@@ -300,9 +300,13 @@ def _search(model: Model) -> tuple[list[Mode], bool, bool]:
                     best = [each for each in best if each.log_mass > best[0].log_mass - depth]
                 starts += [(space.values_at(each.theta), effects) for each in best]
                 trusted &= len(search.leading) <= _MOST_REFITTED or bool(model.blocks)
+
+    def is_known(values: Array) -> bool:
+        return any(_is_near(mode, values, _ARRIVED) for mode in found)
+
     for values, own_effects in starts:
         if not any(_is_near(mode, values) for mode in found) and (
-            program := fitted_program(model, values, own_effects)
+            program := fitted_program(model, values, own_effects, is_known)
         ):
             new = _mode_of(program)
             if np.isfinite(new.log_mass) and not any(
@@ -392,10 +396,10 @@ def _mode_of(program: Program) -> Mode:
     return Mode(program, "fast", program.centre.values[0], float(log_mass), sds)
 
 
-def _is_near(mode: Mode, values: Array) -> bool:
+def _is_near(mode: Mode, values: Array, sds: float = _APART) -> bool:
     assert mode.sds is not None
     here, there = mode.program.space.unconstrain(np.array([mode.values, values]))
-    return bool((np.abs(there - here) <= _APART * mode.sds)[mode.program.space.is_sampled].all())
+    return bool((np.abs(there - here) <= sds * mode.sds)[mode.program.space.is_sampled].all())
 
 
 def _few_matter(log_masses: Sequence[float], count: int) -> bool:

@@ -10,7 +10,7 @@ A path names how the likelihood is evaluated and where the geometry comes from:
 `rough` and `fast` share their Stan text, so falling back compiles nothing.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
@@ -67,10 +67,16 @@ def _can_approximate(model: Model, partition: ParameterPartition, evaluation: Ev
     )
 
 
-def fitted_program(model: Model, start: Array | None, effects: Array | None = None) -> Program | None:
+def fitted_program(
+    model: Model,
+    start: Array | None,
+    effects: Array | None = None,
+    is_known: Callable[[Array], bool] | None = None,
+) -> Program | None:
     """The fast path's program at the mode reached from these (P,) values and (U,) effects.
 
-    None if the model is too large or too far from normal, or if the search fails.
+    None if the model is too large or too far from normal, or if the search fails. It may also give up at
+    values that `is_known`.
     """
     if (exact := closed_form(model)) or (n_missing(model) and model.unit == ROW):
         with suppress(np.linalg.LinAlgError, FloatingPointError):
@@ -92,7 +98,8 @@ def fitted_program(model: Model, start: Array | None, effects: Array | None = No
         integrates = bool(leaves_some) and model.blocks[-1].can_be_integrated
         evaluation = evaluation.integrating(model, 1) if integrates else evaluation
     with suppress(np.linalg.LinAlgError, FloatingPointError):
-        geometry = _reweighted(LaplaceSearch(model, space, evaluation, partition, integrates), start, effects)
+        whole = LaplaceSearch(model, space, evaluation, partition, integrates, is_known)
+        geometry = _reweighted(whole, start, effects)
         return Program(model, space, evaluation, with_joint_basis(geometry, model.blocks))
     return None
 
@@ -108,10 +115,10 @@ def _geometry_by_rows(model: Model, start: Array | None, effects: Array | None) 
 
 def _reweighted(search: LaplaceSearch, start: Array | None, effects: Array | None) -> Geometry:
     """The search's geometry. With Student-t effects it is repeated until the levels' weights settle."""
-    geometry, model = search.geometry(start, effects), search.model
-    if not any(student_blocks(model.blocks)):
-        return geometry
-    before = np.ones(1)
+    if not any(student_blocks((model := search.model).blocks)):
+        return search.geometry(start, effects)
+    search = replace(search, is_known=None)  # other weights may yet lead elsewhere
+    geometry, before = search.geometry(start, effects), np.ones(1)
     for remaining in reversed(range(_MOST_REWEIGHTINGS)):
         z = stratified_normals(geometry.size)
         z[:, : geometry.n_scalars] = 0

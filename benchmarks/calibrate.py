@@ -49,6 +49,9 @@ BOUNDED: dict[str, object] = {
 SETTINGS = {
     "statistics_8_rows": Setting("y ~ x + f", "gaussian", 4, 2, priors=SIGMA | BOUNDED),
     "integrated_slopes": Setting("y ~ x + (1 + f | g)", "gaussian", 14, 4, priors={**SIGMA, **LKJ}),
+    "uncentred_slopes": Setting(
+        "y ~ x + (1 + age | g)", "gaussian", 20, 4, priors=SIGMA | LKJ | {"sd_g__age": "normal(0, 0.15)"}
+    ),
     "integrated_small_sd": Setting(
         "y ~ x + (1 | g)", "gaussian", 20, 2, 3, {**SIGMA, "sd": "normal(0, 0.1)"}
     ),
@@ -123,6 +126,7 @@ def spec_of(setting: Setting, folder: Path) -> Spec:
         "x": rng.normal(size=count),
         "se": rng.uniform(0.3, 1, count),
         "time": np.arange(count) % setting.per_group,
+        "age": 8 + 2 * (np.arange(count) % setting.per_group),
         "arm": groups % 2,
     }
     pd.DataFrame(table).to_csv(folder / "table.csv", index=False)

@@ -15,8 +15,10 @@ _INTRODUCTION = """\
 
 This page lists every command and flag, and the [tutorial](tutorial.md) shows the main ones at work.
 
-Results go to standard output; progress and warnings go to standard error. There is no colour or animation
-off a terminal. [Output](output.md) describes the files, and [Pipelines](pipelines.md) Make and clusters.
+Results go to standard output; progress and warnings go to standard error. Any stage that takes a while is
+named there, with the time left where that can be estimated. Off a terminal there is no colour or animation,
+only occasional plain lines.
+[Output](output.md) describes the files, and [Pipelines](pipelines.md) Make and clusters.
 
 | exit status | meaning |
 |---|---|

@@ -4,6 +4,7 @@ Blocks of effects are eliminated from the last to the first. Each leaves its nor
 that is earlier, and a Schur complement for the rest (Rue and Held 2005, chapter 2).
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from bglm_cli.program.levels import level_curvature, per_level
 from bglm_cli.program.noncentred import free_directions, noncentred, scatter
 from bglm_cli.program.space import FREE, Space
 from bglm_cli.program.sparse_blocks import Follower, SparsePlacing, SparseSystem
+from bglm_cli.program.sparse_factor import conjugate_gradients
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.covariance import block_matrix
 
@@ -23,6 +25,7 @@ _MOST_DENSE = 5000  # parameters and effects outside the largest block
 _MOST_SOLVED = 5e6  # those times the effects of a sparse block
 _NEGLIGIBLE = 0.02  # a correlation between an effect and an earlier one that is not worth a multiplication
 _MOST_STRETCHED = 30
+_LEAST_ITERATED = 500  # effects; fewer are always factored as a dense matrix
 _MOST_SYMMETRIC = 100  # parameters; a triangular root of more is far quicker to find, and half the size
 
 # With fewer levels than this an SD is vague enough to change the coefficients' own scale, so such a block
@@ -121,13 +124,13 @@ def eliminate(
                 model, block, curvature, linear_term, normal, follower
             )
         elif block is blocks[-1] and block.is_diagonal:
-            stays_sparse = blocks[-2:][0].covariance.is_sparse
+            stays_sparse = len(blocks) > 1 and _can_stay_sparse(blocks[-2])
             conditional, curvature, linear_term = _eliminate_sparse(
                 block, curvature, linear_term, normal.values, stays_sparse
             )
         else:
             conditional, curvature, linear_term = _eliminate_dense(
-                block, _dense(curvature), linear_term, normal.values, stretch
+                block, curvature, linear_term, normal.values, stretch
             )
         placed.insert(0, conditional)
     curvature = _dense(curvature)
@@ -197,10 +200,16 @@ def is_affordable(model: Model) -> bool:
     last = (
         blocks.pop() if blocks and (blocks[-1].is_diagonal or blocks[-1].covariance.places_itself) else None
     )
-    stays_sparse = blocks and blocks[-1].covariance.is_sparse and not (last and last.covariance.places_itself)
-    related = blocks.pop().size if stays_sparse else 0
-    dense = len(model.parameters) + sum(block.size for block in blocks)
+    stays_sparse = blocks and _can_stay_sparse(blocks[-1]) and not (last and last.covariance.places_itself)
+    related = blocks[-1].size if stays_sparse else 0
+    dense = len(model.parameters) + sum(block.size for block in blocks) - related
+    if related and blocks[-1].is_diagonal and dense + related <= _MOST_DENSE:
+        return True
     return dense <= _MOST_DENSE and dense * related <= _MOST_SOLVED
+
+
+def _can_stay_sparse(block: EffectBlock) -> bool:
+    return block.covariance.is_sparse or (block.is_diagonal and block.size >= _LEAST_ITERATED)
 
 
 def _eliminate_placed(
@@ -312,29 +321,54 @@ def _thinned(coupling: Array, own: Array, earlier: Array, n_parameters: int) -> 
 
 
 def _eliminate_dense(
-    block: EffectBlock, curvature: Array, linear_term: Array, values: Array, stretch: bool
+    block: EffectBlock, curvature: Array | sparse.csr_array, linear_term: Array, values: Array, stretch: bool
 ) -> tuple[_Conditional, Array, Array]:
     """The levels of this block are not independent. They are given the linear term and coupling with
     which, taken singly, they have their true means at the current SDs."""
     rest = len(linear_term) - block.size
-    within, precisions = _level_precisions(block, curvature[rest:, rest:], values)
-    total = curvature[rest:, rest:] + _prior_precision(block, values)
-    solved = np.linalg.solve(total, np.column_stack([curvature[rest:, :rest], linear_term[rest:]]))
+    own, before, across = curvature[rest:, rest:], _dense(curvature[:rest, :rest]), curvature[:rest, rest:]
+    within, precisions = _level_precisions(block, own, values)
+    right = np.column_stack([_dense(across).T, linear_term[rest:]])
+    if _is_worth_iterating(block, own, rest):
+        total = sparse.csr_array(own + block.covariance.precision_matrix(values))
+        solved = conjugate_gradients(total.dot, block_matrix(np.linalg.inv(precisions)), right)
+    else:
+        total = _dense(own) + _prior_precision(block, values)
+        solved = np.linalg.solve(total, right)
     singly = block_matrix(precisions) @ solved
-    coupling = _thinned(singly[:, :-1], np.diag(total), np.diag(curvature)[:rest], values.shape[1])
+    coupling = _thinned(singly[:, :-1], total.diagonal(), np.diag(before), values.shape[1])
     widened = _stretch(total, precisions) if stretch else None
-    conditional = _Conditional(within, singly[:, -1], coupling, widened)
-    across = curvature[:rest, rest:]
     return (
-        conditional,
-        curvature[:rest, :rest] - across @ solved[:, :-1],
+        _Conditional(within, singly[:, -1], coupling, widened),
+        before - across @ solved[:, :-1],
         linear_term[:rest] - across @ solved[:, -1],
     )
 
 
-def _stretch(total: Array, precisions: Array) -> tuple[Array, Array]:
+def _is_worth_iterating(block: EffectBlock, own: Array | sparse.csr_array, n_columns: int) -> bool:
+    """Whether some 30 products with each column cost less than a dense factor."""
+    if not (isinstance(own, sparse.sparray) and _can_stay_sparse(block)):
+        return False
+    size = block.size
+    return size > _MOST_DENSE or 30 * (own.nnz + 8 * size) * n_columns < size**3 / 30 + 30 * size**2
+
+
+def _widest(whitened: sparse.csr_array) -> tuple[Array, Array]:
+    """The least few eigenvalues and their vectors, roughly, by Lanczos's method."""
+    from scipy.sparse.linalg import ArpackError, eigsh
+
+    start = np.random.default_rng(0).standard_normal(whitened.shape[0])
+    if abs(whitened).sum(axis=1).max() > 1.1:  # or else the levels are independent, as in nested factors
+        with suppress(ArpackError):
+            roots, directions = eigsh(whitened, _MOST_STRETCHED + 1, which="SA", v0=start, tol=0.05)
+            return roots, np.linalg.qr(directions)[0]
+    return np.zeros(0), np.zeros((len(start), 0))
+
+
+def _stretch(total: Array | sparse.csr_array, precisions: Array) -> tuple[Array, Array]:
     whiten = block_matrix(np.linalg.inv(np.linalg.cholesky(precisions)))
-    roots, directions = np.linalg.eigh(whiten @ (whiten @ total).T)
+    whitened = whiten @ (whiten @ total).T
+    roots, directions = _widest(whitened) if sparse.issparse(whitened) else np.linalg.eigh(whitened)
     factors = np.maximum(roots, 1e-12) ** -0.5
     misfits = np.abs(np.log(factors))
     worst, others = np.split(np.argsort(-misfits), [_MOST_STRETCHED])

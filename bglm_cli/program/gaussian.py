@@ -17,7 +17,7 @@ from bglm_cli.model.model import Model
 from bglm_cli.model.separation import triangular_factor
 from bglm_cli.program.differences import bordered
 from bglm_cli.program.evaluation import Expansion
-from bglm_cli.program.integrated import Integrated, IntegratedWhole
+from bglm_cli.program.integrated import Integrated, IntegratedWhole, either_data, either_times
 from bglm_cli.program.levels import structured_blocks
 from bglm_cli.program.noncentred import scatter
 from bglm_cli.program.space import Space
@@ -26,7 +26,6 @@ from bglm_cli.program.tiers import Enclosing, enclosing_blocks, nested_tiers
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
-from bglm_cli.terms.stan_columns import sparse_data, times
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,9 +181,9 @@ real squares = dot_self(K > 0 ? residual - design_root * d : residual);"""
         nothing = Integrated((), sparse.eye_array(1 + len(self.estimate) + self.n_sampled, format="csr"))
         statement = f"""\
 vector[K + U] d_and_effects = append_row(d, effects);
-if (U > 0) squares += dot_product(effects, {times("cross", "d_and_effects")} - 2 * score);"""
+if (U > 0) squares += dot_product(effects, {either_times("cross", "d_and_effects")} - 2 * score);"""
         return (
-            sparse_data("cross", self._sampled_cross, "U", "(2 Z'X, Z'Z)")
+            either_data("cross", self._sampled_cross, "U", "(2 Z'X, Z'Z)")
             + Fragment(
                 data=(Datum("vector[U]", "score", self.zr[: self.n_sampled], "Z'r"),), statements=(statement,)
             )

@@ -14,12 +14,33 @@ from scipy.sparse import csr_array
 
 from bglm_cli.arrays import Array
 from bglm_cli.program.levels import triangle
-from bglm_cli.program.tiers import Tier, by_pattern
+from bglm_cli.program.tiers import Tier, by_pattern, pooled
 from bglm_cli.stan import Datum, Fragment, index_data
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.stan_columns import parts, sparse_data, times
 
 Fronts = dict[tuple[int, int], Array]  # each (M, S)
+
+_DENSE_SHARE = 0.15  # Stan multiplies by an entry of a dense matrix ten times as fast
+
+
+def either_data(name: str, matrix: csr_array, n_rows: str, comment: str) -> Fragment:
+    """A matrix as Stan data, dense or in compressed rows, whichever is quicker."""
+    is_dense = matrix.nnz > _DENSE_SHARE * np.prod(matrix.shape)
+    dense = matrix.toarray() if is_dense else np.zeros((0, 0))
+    data = (
+        Datum("array[2] int", f"{name}_shape", dense.shape, "zeros if it is given as sparse"),
+        Datum(f"matrix[{name}_shape[1], {name}_shape[2]]", f"{name}_dense", dense),
+    )
+    return sparse_data(name, csr_array(matrix.shape) if is_dense else matrix, n_rows, comment) + Fragment(
+        data=data
+    )
+
+
+def either_times(name: str, vector: str) -> str:
+    """The Stan expression for such a matrix times a vector."""
+    return f"(rows({name}_dense) > 0 ? {name}_dense * {vector}\n    : {times(name, vector)})"
+
 
 _PATTERN_SQUARES = """\
 // The sums of squares within m patterns. The first few have these sizes, and the rest one entry each.
@@ -37,7 +58,7 @@ vector pattern_squares(vector y, array[] int sizes, int m) {
 _TIERS = f"""\
 if (n_tiers > 0) {{  // the last blocks' effects, integrated out exactly from the innermost
   vector[1 + K + U] inputs = {times("folding", "append_row(1, d_and_effects)")};
-  vector[n_pulls] pulls = {times("level_cross", "inputs")};
+  vector[n_pulls] pulls = {either_times("level_cross", "inputs")};
   int deepest = n_above[1] + n_varying[B];
   array[entry(deepest, deepest)] vector[most_parents] passed_front;
   array[deepest] vector[most_parents] passed_pull;
@@ -131,13 +152,13 @@ class Integrated:
 
     @property
     def work(self) -> int:
-        """The number of pulls."""
-        return sum(tier.cross.shape[0] for tier in self.tiers)
+        """Roughly the numbers that one draw handles."""
+        return self.n_normals
 
     @property
     def n_normals(self) -> int:
-        """How many standard normals a draw takes."""
-        return self.work
+        """How many standard normals a draw takes: one for each pull."""
+        return sum(tier.cross.shape[0] for tier in self.tiers)
 
     def _eliminated(
         self, values: Array, sigma: Array, inputs: Array
@@ -191,7 +212,7 @@ class Integrated:
 
     def draw(self, values: Array, sigma: Array, x: Array, white: Array) -> Array:
         """(S, effects) given everything else, from (S, n_normals) standard normals. Not once `compressed`."""
-        effects, done = np.empty((self.work, len(x))), 0
+        effects, done = np.empty((self.n_normals, len(x))), 0
         known: list[Array] = []
         for tier, fronts, pulls in reversed(list(self._eliminated(values, sigma, with_ones(x)))):
             known = [tier.members.T @ each for each in known]
@@ -209,7 +230,9 @@ class Integrated:
         """With the same integral from fewer levels. The first `n_dense` of (d, u) reach most levels."""
         if self.rotation is not None:
             return self
-        return replace(self, tiers=by_pattern([self.tiers[0].merged(1 + n_dense), *self.tiers[1:]]))
+        tiers = by_pattern([self.tiers[0].merged(1 + n_dense), *self.tiers[1:]])
+        is_dense = self.folding.shape[0] == 1 + n_dense
+        return replace(self, tiers=pooled(tiers) if is_dense and len(tiers) > 1 else tiers)
 
     def folded(self, first: int, shares: csr_array) -> "Integrated":
         """With a sparser `cross`, where earlier entries of (d, u) act much as those from `first` on do.
@@ -255,7 +278,7 @@ class Integrated:
             Datum(f"vector[{all_patterns}]", "pattern_count", _joined([each.counts for each in tiers])),
             Datum("int", "n_front_entries", len(fronts)),
             Datum("vector[n_front_entries]", "level_fronts", fronts, "Z'Z"),
-            Datum("int", "n_pulls", self.work),
+            Datum("int", "n_pulls", self.n_normals),
         )
         if suffix:
             data += (index_data("level_example", "patterns_before[2]", tiers[0].examples),)
@@ -266,7 +289,7 @@ class Integrated:
         return (
             Fragment(data=data)
             + sparse_data("folding", self.folding, "1 + K + U", "adds what acts alike")
-            + sparse_data(
+            + either_data(
                 "level_cross", _stacked([each.cross for each in tiers], 0), "n_pulls", "Z'(r, -X, -Z)"
             )
             + sparse_data("members", members, all_levels, "the levels within each")

@@ -15,6 +15,7 @@ so precise that only the follower blurs it. It is scaled to match, which removes
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -22,12 +23,10 @@ from scipy.sparse import csr_array
 from bglm_cli.arrays import Array
 from bglm_cli.program.level_basis import LevelBasis, level_basis
 from bglm_cli.program.levels import per_level, triangle
+from bglm_cli.program.sparse_factor import conjugate_gradients
 from bglm_cli.stan import Datum, Fragment
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.covariance import LOG_TWO_PI, block_matrix
-
-_MOST_ITERATIONS = 200
-_RESIDUAL = 1e-5
 
 _MOVING = """\
 vector[n_multipliers{s}] moved = -multipliers{s};
@@ -259,23 +258,8 @@ class SparseSystem:
 
     def solve(self, right: Array) -> Array:
         """(q J, K) the coordinates of the means for these linear terms, by conjugate gradients."""
-        back, is_used = self.placing.basis.transposed_times, right.any(axis=0)
-        residual = self._by_coefficient(back, right[:, is_used])
-        solved, direction = np.zeros_like(residual), self.inverse @ residual
-        size = first = np.einsum("jk,jk->k", residual, direction)
-        for _ in range(_MOST_ITERATIONS):
-            if (size <= _RESIDUAL**2 * first).all():
-                break
-            pushed = self._by_coefficient(back, self.total @ self.effects(direction))
-            step = size / (np.einsum("jk,jk->k", direction, pushed) + 1e-300)
-            solved += step * direction
-            residual -= step * pushed
-            scaled, before = self.inverse @ residual, size
-            size = np.einsum("jk,jk->k", residual, scaled)
-            direction = scaled + size / (before + 1e-300) * direction
-        whole = np.zeros_like(right)
-        whole[:, is_used] = solved
-        return whole
+        back = partial(self._by_coefficient, self.placing.basis.transposed_times)
+        return conjugate_gradients(lambda x: back(self.total @ self.effects(x)), self.inverse, back(right))
 
     @property
     def _entries(self) -> list[Array]:

@@ -2,8 +2,10 @@
 
 Each stage is a few products of sparse matrices, so that thousands of levels go at once. What is left when
 the ties have grown dense, the core, gets an ordinary Cholesky factor. A tree leaves next to none.
+Where a rough solution will do, conjugate gradients need no factor at all.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,6 +15,8 @@ from scipy.sparse import csr_array
 from bglm_cli.arrays import Array
 
 _LEAST_CORE = 30
+_MOST_ITERATIONS = 200
+_RESIDUAL = 1e-5
 
 
 def independent_set(first: Array, second: Array, rank: Array, is_open: Array) -> Array:
@@ -90,3 +94,24 @@ class SparseFactor:
         for (start, stop), rows in zip(reversed(spans[:-1]), reversed(self.behind), strict=True):
             x[start:stop] -= rows @ x[stop:]
         return x
+
+
+def conjugate_gradients(times: Callable[[Array], Array], guess: csr_array, right: Array) -> Array:
+    """(J, K) x with times(x) near `right`, for a positive definite map and a `guess` at its inverse."""
+    is_used = right.any(axis=0)
+    residual = np.ascontiguousarray(right[:, is_used])
+    solved, direction = np.zeros_like(residual), guess @ residual
+    size = first = np.einsum("jk,jk->k", residual, direction)
+    for _ in range(_MOST_ITERATIONS):
+        if (size <= _RESIDUAL**2 * first).all():
+            break
+        pushed = times(direction)
+        step = size / (np.einsum("jk,jk->k", direction, pushed) + 1e-300)
+        solved += step * direction
+        residual -= step * pushed
+        scaled, before = guess @ residual, size
+        size = np.einsum("jk,jk->k", residual, scaled)
+        direction = scaled + size / (before + 1e-300) * direction
+    whole = np.zeros_like(right)
+    whole[:, is_used] = solved
+    return whole

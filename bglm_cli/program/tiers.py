@@ -170,3 +170,29 @@ def by_pattern(tiers: Sequence[Tier]) -> tuple[Tier, ...]:
         by_level = pattern[levels], tier.cross[tier._rows(levels)], tier.members[:, levels]
         found.append(Tier(tier.block, tier.n_above, *by_kind, *by_level, tier.families[:, kinds]))
     return tuple(found)
+
+
+def pooled(tiers: Sequence[Tier]) -> tuple[Tier, ...]:
+    """With a QR factor's rows standing in for the outermost levels of one pattern, and all that they hold.
+
+    The tiers must be `merged` and `by_pattern`, and their `cross` must have only dense columns.
+    """
+    dense = [tier.cross.toarray().reshape(tier.block.width, len(tier.pattern), -1) for tier in tiers]
+    kept, sizes = [np.ones(len(tier.pattern), dtype=bool) for tier in tiers], np.bincount(tiers[-1].pattern)
+    for kind in np.flatnonzero(sizes > 2 * len(tiers) * dense[0].shape[2]):
+        count, levels = sizes[kind], [np.flatnonzero(tiers[-1].pattern == kind)[:, None]]
+        for tier in reversed(tiers[:-1]):
+            held = tier.members[levels[0].ravel()].sorted_indices().indices
+            levels.insert(0, held.reshape(count, len(held) // count))
+        parts = [each[:, own].swapaxes(0, 1) for each, own in zip(dense, levels, strict=True)]
+        if count > sum(part[0].size for part in parts):
+            factor = triangular_factor(np.hstack([part.reshape(count, part[0].size) for part in parts]))
+            rows = np.hsplit(factor, np.cumsum([part[0].size for part in parts[:-1]]))
+            for each, is_kept, own, part, new in zip(dense, kept, levels, parts, rows, strict=True):
+                each[:, own[: len(new)]] = new.reshape(len(new), *part.shape[1:]).swapaxes(0, 1)
+                is_kept[own[len(new) :]] = False
+    found = []
+    for tier, each, is_kept, above in zip(tiers, dense, kept, [*kept[1:], slice(0)], strict=True):
+        cross, members = csr_array(np.vstack(each[:, is_kept])), tier.members[above][:, is_kept]
+        found.append(replace(tier, pattern=tier.pattern[is_kept], cross=cross, members=members))
+    return by_pattern(found)

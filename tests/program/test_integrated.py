@@ -6,7 +6,7 @@ import pytest
 from scipy import linalg, stats
 
 from bglm_cli.engine.stan_program import log_prob
-from bglm_cli.program import spectrum
+from bglm_cli.program import elimination, spectrum
 from bglm_cli.program.modes import make_program
 from bglm_cli.program.plan import restore_program
 from bglm_cli.terms.parameters import State
@@ -191,3 +191,24 @@ def test_a_large_tree_or_pedigree_is_exact_at_any_heritability(tmp_path, monkeyp
     for own, found in zip(values, means, strict=True):
         truth = dense_form(program, State(own[None], state.effects))[1]
         np.testing.assert_allclose(found, truth, atol=1e-5 * np.abs(truth).max())
+
+
+@pytest.mark.parametrize("terms", ["(1 | room) + (1 + t | pupil)", "(1 | school) + (1 | room) + (1 | pupil)"])
+def test_like_schools_and_classes_are_pooled_with_all_that_they_hold(terms):
+    table = schools(60, keep=1).query("t == 0 or school % 20 > 0")
+    table = table[table.pupil % 4 < 2].assign(x=lambda rows: rows.x + rows.y)
+    program = make_program(model_of(table, f"y ~ x + {terms}"))
+    gaussian, state = program.evaluation, somewhere(program)
+    assert len(gaussian.integrated.tiers[-1].pattern) < len(gaussian.levels.tiers[-1].pattern) / 2
+    assert gaussian.log_likelihood(state)[0] == pytest.approx(dense_form(program, state)[0], abs=1e-6)
+
+
+def test_a_large_crossed_factor_needs_no_dense_matrix(programs, monkeypatch):
+    dense = programs["crossed"]
+    monkeypatch.setattr(elimination, "_LEAST_ITERATED", 40)
+    monkeypatch.setattr(elimination, "_MOST_DENSE", 40)
+    iterated = make_program(dense.model)
+    z = np.random.default_rng(0).normal(size=(400, dense.geometry.size))
+    departures = [each.log_density(z) + 0.5 * (z**2).sum(axis=1) for each in (dense, iterated)]
+    assert iterated.geometry.centre == pytest.approx(dense.geometry.centre, abs=1e-3)
+    assert np.median(departures[1]) == pytest.approx(np.median(departures[0]), abs=0.3)

@@ -134,8 +134,9 @@ class ClusterQuadrature:
         pivot = np.abs(best_known * np.linalg.norm(root, axis=1)).argmax()
         placed = np.vstack([np.delete(np.eye(len(root)), pivot, axis=0), best_known / best_known[pivot]])
         axes = np.linalg.inv(placed)
-        # Held to the prior's precision, so that the features still move where the data dominate.
-        return axes, np.minimum(np.diag(axes.T @ curvature @ axes), 1 / ((placed @ root) ** 2).sum(axis=1))
+        # Held below the prior's precision, so that the features still move with an SD that grows.
+        prior = 1 / ((placed @ root) ** 2).sum(axis=1)
+        return axes, 0.4 * np.minimum(np.diag(axes.T @ curvature @ axes), prior)
 
     def first(self) -> Cloud:
         """At the program's centre."""

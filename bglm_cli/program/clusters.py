@@ -38,8 +38,7 @@ _MOST_GUIDES = 4
 _MOST_ROUNDS = 4
 _MOST_CELLS = 10_000_000  # rows times nodes
 _DEPARTING, _HELD_BACK = 3.0, 0.4  # the two misfits, either of which makes a map worth fitting
-# The most that it may hold a guide back, by posterior SDs from the centre. A small SD can have a funnel.
-_MOST_IN_TAILS = {-2.5: 3.0, 2.5: 10.0}
+_LOW, _FUNNEL = -2.5, 3.0  # an SD that is held back this much, that far below its centre, may be near zero
 # A skew saves iterations and adds to each gradient, which is all but the whole time once clusters are many.
 _MILD_SKEW, _MILD_SKEW_IF_MANY, _MANY_CLUSTERS = 0.1, 0.35, 1000
 
@@ -53,8 +52,7 @@ def transported(program: Program) -> Program:
         return program
     with suppress(np.linalg.LinAlgError, FloatingPointError):
         better = TransportFit(program).fitted()
-        tails = (_misfit(better, at)[1] < most for at, most in _MOST_IN_TAILS.items())
-        if _misfit(better, 0)[0] < departure and all(tails):
+        if _misfit(better, 0)[0] < departure and _misfit(better, _LOW)[1] < _FUNNEL:
             return _without_mild_skew(better)
     return program
 

@@ -16,7 +16,8 @@ from bglm_cli.spec.schema import SamplerSpec
 SHORT_WARMUP, _FULL_WARMUP = 150, 1000
 _CHEAP_WORK = 400
 _COSTLY_WORK = 5000
-_LEAST_ADAPT_DELTA = 0.55
+_LEAST_ADAPT_DELTA, _LEAST_IF_NORMAL = 0.55, 0.33
+_ALL_BUT_NORMAL = 0.075  # the roughness, for each root of a dimension
 _STEPS = (0.5, 0.3, 0.15)  # cross a standard normal in 7, 15 and 31 steps; trajectories only double
 _MANY_DIMENSIONS = 80
 _SEGMENT_WORK = 4e7  # draws times work: about a minute between checkpoints
@@ -97,6 +98,10 @@ def _first_adapt_delta(program: Program, is_normal: bool) -> float:
     size = program.geometry.size
     if size < _MANY_DIMENSIONS:
         return 0.8 if is_normal and not program.model.blocks else 0.9
+    if program.geometry.transport and _roughness(program) < _ALL_BUT_NORMAL * size**0.5:
+        # Its errors cancel again after half an orbit, so a long step loses less than its chance suggests.
+        chances = (1 / (1 + 0.17 * step**2 * size**0.5) for step in _STEPS)
+        return next((chance for chance in chances if chance >= _LEAST_IF_NORMAL), 0.8)
     if program.work < _COSTLY_WORK:
         return 0.8
     # The chance that a step is accepted in a standard normal.

@@ -39,8 +39,7 @@ _MOST_ROUNDS = 4
 _MOST_CELLS = 10_000_000  # rows times nodes
 _DEPARTING, _HELD_BACK = 3.0, 0.4  # the two misfits, either of which makes a map worth fitting
 _LOW, _FUNNEL = -2.5, 3.0  # an SD that is held back this much, that far below its centre, may be near zero
-# A skew saves iterations and adds to each gradient, which is all but the whole time once clusters are many.
-_MILD_SKEW, _MILD_SKEW_IF_MANY, _MANY_CLUSTERS = 0.1, 0.35, 1000
+_MILD_SKEW = 0.1  # a root mean square that is not worth its operations
 
 
 def transported(program: Program) -> Program:
@@ -64,8 +63,7 @@ def _without_mild_skew(program: Program) -> Program:
     precision = program.model.blocks[-1].covariance.precision(program.centre.values)
     features = transport.at(program.geometry.centre[None], precision)[0][0]
     sizes = np.sqrt(np.mean((transport.skew @ features[:2]).reshape(-1, n_levels) ** 2, axis=1))
-    is_mild = sizes < (_MILD_SKEW if n_levels < _MANY_CLUSTERS else _MILD_SKEW_IF_MANY)
-    count, shift = np.logical_and.accumulate(is_mild).sum() * n_levels, transport.shift.copy()
+    count, shift = np.logical_and.accumulate(sizes < _MILD_SKEW).sum() * n_levels, transport.shift.copy()
     shift[:count, :2] += moments_by_skew()[1][0, -1] * transport.skew[:count]
     transport = replace(transport, shift=shift, skew=transport.skew[count:])
     return replace(program, geometry=replace(program.geometry, transport=transport))

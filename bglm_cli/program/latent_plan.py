@@ -17,6 +17,7 @@ from bglm_cli.program.differences import finite_differences, newton_maximise
 from bglm_cli.program.evaluation import collapse
 from bglm_cli.program.gaussian_latents import IntegratedLatents, integrated_latents
 from bglm_cli.program.geometry import Geometry
+from bglm_cli.program.joint_basis import with_joint_basis
 from bglm_cli.program.latents import completed, exposure_parameters, n_missing
 from bglm_cli.program.missing_values import ApproximateIntegral
 from bglm_cli.program.noncentred import scatter, starting_point, typical_scales
@@ -70,7 +71,7 @@ def latent_program(
         values, weight = completed_values(program, rng), 1.0
         start, effects = values[count:], program.centre.effects[0]
     program = _straightened(program) if exact else program
-    program = replace(program, geometry=refine(program, False))
+    program = replace(program, geometry=with_joint_basis(refine(program, False), model.blocks))
     return (
         program.evaluation.sampled(program)
         if isinstance(program.evaluation, ApproximateIntegral)

@@ -10,6 +10,8 @@ from bglm_cli.model.model import Model
 from bglm_cli.model.rows import Rows
 from bglm_cli.program.noncentred import free_directions, typical_scales
 from bglm_cli.program.space import FREE, Space
+from bglm_cli.program.wide import expand_wide, wide_means, wide_parameters
+from bglm_cli.terms.blocks import decorrelate_levels
 from bglm_cli.terms.parameters import State
 
 _BATCH_CELLS = 100_000
@@ -67,11 +69,17 @@ class Surface:
         first, second = np.triu_indices(len(unit), 1)
         return np.vstack([np.zeros(len(unit)), unit, -unit, unit[first] + unit[second]])
 
+    @cached_property
+    def _is_wide(self) -> bool:
+        """Whether the channels are too many to difference in pairs."""
+        return bool(len(wide_parameters(self.model, self._others)) or wide_means(self.model))
+
     @property
     def work(self) -> float:
         """Roughly the cost of one Newton step from one start, in densities of a row."""
         n_rows, size = len(self.rows), len(self.model.parameters)
-        return (len(self._stencil) + 4) * (n_rows + size) + size**2 * (n_rows / 40 + size / 5 + 2)
+        moves = 4 * (len(self._designs) + len(self._others)) if self._is_wide else len(self._stencil)
+        return (moves + 4) * (n_rows + size) + size**2 * (n_rows / 40 + size / 5 + 2)
 
     def state(self, theta: Array) -> State:
         """The parameters on their own scales, with the held effects."""
@@ -94,8 +102,14 @@ class Surface:
 
     def derivatives(self, theta: Array, differences: Array) -> tuple[Array, Array, Array]:
         """The (S, P) gradient, minus the (S, P, P) Hessian, and better differences for nearby points."""
-        cells = len(self.rows) * max(len(self._stencil), theta.shape[1] // 4)
-        parts = [self._likelihood_derivatives(theta[b], differences[b]) for b in _batches(len(theta), cells)]
+        if self._is_wide:
+            parts = [
+                (*self._wide_derivatives(point), own[None])
+                for point, own in zip(theta, differences, strict=True)
+            ]
+        else:
+            batches = _batches(len(theta), len(self.rows) * max(len(self._stencil), theta.shape[1] // 4))
+            parts = [self._likelihood_derivatives(theta[b], differences[b]) for b in batches]
         gradient, curvature, differences = map(np.concatenate, zip(*parts, strict=True))
         size, diagonal = theta.shape[1], np.arange(theta.shape[1])
 
@@ -119,6 +133,14 @@ class Surface:
         gradient[:, self.free] += (above - below) / (2 * steps[:, self.free])
         curvature[:, self.free, self.free] -= (above + below) / steps[:, self.free] ** 2
         return gradient, curvature, differences
+
+    def _wide_derivatives(self, theta: Array) -> tuple[Array, Array]:
+        size, effects = len(theta), decorrelate_levels(self.model.blocks, self.effects[None])[0]
+        try:
+            found = expand_wide(self.model, self.rows, self.space, theta, effects, self._others)
+        except np.linalg.LinAlgError:
+            return np.full((1, size), np.nan), np.full((1, size, size), np.nan)
+        return found.gradient[None, :size], found.curvature[:size, :size].toarray()[None]
 
     def _likelihood_derivatives(self, theta: Array, differences: Array) -> tuple[Array, Array, Array]:
         (count, size), n_channels, n_designs = theta.shape, differences.shape[1], len(self._designs)

@@ -13,7 +13,7 @@ from bglm_cli.families.dpars import Dpar
 from bglm_cli.families.outcome import Outcome, Support
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Values
-from bglm_cli.stan.syntax import Expr, Lines, call
+from bglm_cli.stan.syntax import Expr, Lines, call, reduce
 
 PRECISION = dpars.positive("phi", "precision")
 
@@ -57,14 +57,27 @@ class Dirichlet(Categorical):
     def margins(self, designs: Sequence[Array], outcome: Outcome, most_cells: float) -> None:
         """No share is 0, so none can be predicted perfectly."""
 
-    def branches(self, y: Array) -> Array:
-        return np.zeros(len(y), int)
+    def by_log_chance(self, y: Array, p: Values) -> tuple[Array, Array]:
+        concentrations = p["phi"].value * np.exp(self.log_chances(p))
+        here, above = special.digamma([concentrations, concentrations * (1 + 1e-6)])  # trigamma is far slower
+        slopes = concentrations * (np.log(y).T[:, None] - here)
+        return slopes, concentrations * (above - here) / 1e-6 - slopes
 
     def stan_built_in(self, run: StanRun) -> BuiltIn:
         concentrations = run["phi"].value * Expr(f"softmax({self.stan_log_odds(run)})")
         return BuiltIn("dirichlet", (concentrations,), is_vectorised=False)
 
     def stan(self, run: StanRun) -> Lines:
+        constant = run.summed("sum_log_y", np.log(run.outcome.y).sum(axis=1))
+        return super().stan(run) + run.add(run.total(call("lgamma", run["phi"].value)) - constant)
+
+    def stan_row(self, run: StanRun) -> Lines:
+        shift, logs = run.term("phi", run.row).log - Expr("log_total"), np.log(run.outcome.y)
+        gain = run.dot(own := Expr("concentration", True), self.stan_table(run, "log_shares", logs))
+        opening = f"row_vector[cols(log_odds)] {own} = exp(log_odds + ({shift}));"
+        return [opening, *run.add(gain - reduce("sum", call("lgamma", own)))]
+
+    def stan_by_mean(self, run: StanRun) -> Lines:
         lines: Lines = []
         log_total, logs = self.stan_log_total(run, lines), np.log(run.outcome.y)
         reference = run.local(lines, "concentration0", call("exp", run["phi"].log - log_total))
@@ -75,6 +88,4 @@ class Dirichlet(Categorical):
         for number, (index, own) in enumerate(concentrations.items()):
             log_share = run.column(f"log_share{number}", logs[:, index])
             lines += run.add(run.dot(own, log_share) - run.total(call("lgamma", own)))
-        return lines + run.add(
-            run.total(call("lgamma", run["phi"].value)) - run.summed("sum_log_y", logs.sum(1))
-        )
+        return lines

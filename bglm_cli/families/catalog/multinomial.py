@@ -11,7 +11,7 @@ from bglm_cli.families.catalog.categorical import Categorical
 from bglm_cli.families.outcome import COUNTS, Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
 from bglm_cli.families.values import Values
-from bglm_cli.stan.syntax import Lines, call
+from bglm_cli.stan.syntax import Expr, Lines, call
 
 
 class Multinomial(Categorical):
@@ -38,22 +38,18 @@ class Multinomial(Categorical):
     def smoothed_counts(self, outcome: Outcome) -> Array:
         return outcome.y.sum(axis=0) + 0.5
 
-    def branches(self, y: Array) -> Array:
-        return np.zeros(len(y), int)
-
     def stan_built_in(self, run: StanRun) -> BuiltIn:
         log_odds = self.stan_log_odds(run)
         draw = call("multinomial_logit_rng", log_odds, run["trials"].value)
         return BuiltIn("multinomial_logit", (log_odds,), True, is_vectorised=False, other_draw=draw)
 
     def stan(self, run: StanRun) -> Lines:
-        lines: Lines = []
-        log_total = self.stan_log_total(run, lines)
-        for number, (name, index) in enumerate(self.means.items(), 1):
-            counts = run.column(f"count{number}_of_category", run.outcome.y[:, index])
-            lines += run.add(run.dot(counts, run[name].linear))
         constant = run.summed("log_orderings", _log_orderings(run.outcome.y), "multinomial coefficients")
-        return lines + run.add(constant - run.dot(run["trials"].value, log_total))
+        return super().stan(run) + run.add(constant)
+
+    def stan_row(self, run: StanRun) -> Lines:
+        chosen = run.dot(self.stan_table(run, "counts", run.outcome.y), Expr("log_odds", True))
+        return run.add(chosen - run.term("trials", run.row).value * Expr("log_total"))
 
 
 def _log_orderings(y: Array) -> Array:

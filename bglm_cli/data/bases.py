@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.b_splines import b_splines
 from bglm_cli.data.calls import Arguments, Function, refuse_large_matrix
 from bglm_cli.data.vectors import Vector, number
 
@@ -56,15 +57,6 @@ def _poly(arguments: Arguments) -> Vector:
         return recurrence
 
     return number(orthogonal_polynomials(x, arguments.recall(learn)))
-
-
-def b_splines(x: Array, breaks: Array, degree: int, derivative: int = 0) -> Array:
-    """The B-spline basis, N x (len(breaks) + degree - 1). The end pieces go on beyond the boundary."""
-    from scipy.interpolate import BSpline  # slow to import
-
-    return BSpline(np.pad(breaks, degree, mode="edge"), np.eye(len(breaks) + degree - 1), degree)(
-        x, derivative
-    )
 
 
 def _breaks(arguments: Arguments, x: Array, least_df: int) -> list[float]:

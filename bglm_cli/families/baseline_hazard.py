@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bglm_cli.arrays import Array
+from bglm_cli.data.b_splines import b_splines
 from bglm_cli.data.expressions import constant
 from bglm_cli.errors import InputError
 from bglm_cli.families.outcome import LEFT, Outcome
@@ -36,22 +36,19 @@ class BaselineHazard:
         """K, the number of splines."""
         return len(self.knots) + self.degree - 2 + self.has_intercept
 
-    @cached_property
-    def _splines(self) -> tuple[Any, Any]:
-        from scipy.interpolate import BSpline  # slow to import
-
-        order, knots = self.degree + 1, np.pad(self.knots, self.degree, mode="edge")
-        heights = np.diag(order / (knots[order:] - knots[:-order]))[:, -self.size :]
-        splines = BSpline(knots, heights, self.degree, extrapolate=False)
-        return splines, splines.antiderivative()
+    def _splines(self, times: Array, degree: int) -> Array:
+        within = np.where(times > self.knots[-1], np.nan, np.maximum(times, self.knots[0]))
+        return b_splines(within, np.array(self.knots), degree)[..., -self.size :]
 
     def hazards(self, times: Array) -> Array:
         """(..., K) the M-splines at these times."""
-        return self._splines[0](np.maximum(times, self.knots[0])) * (times >= self.knots[0])[..., None]
+        order, knots = self.degree + 1, np.pad(self.knots, self.degree, mode="edge")
+        heights = (order / (knots[order:] - knots[:-order]))[-self.size :]
+        return self._splines(times, self.degree) * heights * (times >= self.knots[0])[..., None]
 
     def cumulative(self, times: Array) -> Array:
-        """(..., K) their integrals up to these times."""
-        return self._splines[1](np.maximum(times, self.knots[0]))
+        """(..., K) their integrals up to these times: sums of the later B-splines of one more degree."""
+        return self._splines(times, self.degree + 1) @ np.tri(self.size)
 
     def grid(self, per_span: int) -> Array:
         """Times from the first knot to the last, with this many steps from each knot to the next."""

@@ -5,7 +5,7 @@ coefficients. Moving one channel in all rows at once gives every row's derivativ
 family needs derivatives of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -83,14 +83,16 @@ def expand_rows(
 def shared_channels(model: Model, others: Array) -> list[Channel]:
     """Parameters that reach different rows can share a channel (Curtis, Powell and Reid, 1974).
 
-    Those are the thresholds in the same place in each stratum.
+    Those are the thresholds, or the baseline hazard's weights, in the same place in each stratum.
     """
     places: dict[int, tuple[object, tuple[str, int] | None]] = {
         index: (index, None) for index in others.tolist()
     }
     for submodel in model.submodels:
-        for vector in (each for each in submodel.vectors.values() if len(each.sets) > 1):
-            for stratum, own in enumerate(vector.sets):
+        stratified: list[Sequence[Sequence[int]]] = [vector.sets for vector in submodel.vectors.values()]
+        stratified += [[simplex.indices for simplex in own] for own in submodel.simplexes.values()]
+        for sets in (each for each in stratified if len(each) > 1):
+            for stratum, own in enumerate(sets):
                 places |= {
                     i: ((submodel.name, k), (submodel.name, stratum))
                     for k, i in enumerate(own)

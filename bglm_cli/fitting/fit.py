@@ -77,7 +77,7 @@ def extend_fit(fit: Fit, more: int, resources: Resources | None = None, copies: 
     return _fit(fit.model, sampler, sampled)
 
 
-@stage("Preparing the sampler")
+@stage("Fitting the model")
 def _sample(
     model: Model,
     sampler: SamplerSpec,

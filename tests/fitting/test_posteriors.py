@@ -95,6 +95,13 @@ def test_defaults_do_not_diverge_on_few_groups_or_an_sd_near_zero(table, formula
     assert (attempt.divergences, attempt.problems) == (0, ())
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_counts_with_no_overdispersion_need_one_attempt_at_a_negative_binomial(seed):
+    table = TABLE.assign(count=np.random.default_rng(0).binomial(20, 0.1, len(TABLE)))
+    fit = fitted(table, "count ~ x", family="negbinomial", sampler={"seed": seed})
+    assert len(fit.runs[0].attempts) == 1 and fit.draws(["shape"]).max() > 1e6
+
+
 def test_a_bad_first_bet_falls_back_and_says_so(monkeypatch, capsys):
     def misshapen(model, path):
         search = find_modes(model, path)

@@ -15,6 +15,9 @@ from bglm_cli.families.values import StanTerm, Terms, Values
 from bglm_cli.stan.syntax import Expr, Lines, call, density, reduce
 
 POISSON = Poisson()
+# Data with no overdispersion leave the shape a very long tail. From here on the density changes by next to
+# nothing, while its gradient is soon all rounding error, at which trajectories diverge at any step size.
+_POISSON_SHAPE = 1e10
 
 
 class Negbinomial(Family):
@@ -70,6 +73,7 @@ class Negbinomial(Family):
         # With one shape, the gamma functions are needed once for each distinct count, not for each row.
         # That takes two thirds of the time of the fused built-in, so this family does not fuse.
         counts, weights = run.tally()
+        shape = StanTerm(call("fmin", shape.value, _POISSON_SHAPE))
         arrangements = call("lbeta", counts, shape.value) + call("log", counts)
         run.after += [
             "// The negative binomial's coefficients, once for each distinct count.",

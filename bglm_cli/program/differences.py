@@ -21,6 +21,7 @@ from bglm_cli.terms.columns import Columns
 from bglm_cli.terms.parameters import State
 
 _STEP = 0.02  # of the distance over which one row's density changes
+_MOST_DENSE = 4e6  # multiplications
 _BATCH_CELLS = 200_000
 
 LogDensity = Callable[[Array], Array]
@@ -155,7 +156,11 @@ def _chain_rule(
     designs += others
     loadings = {channel: loading for channel, (_, loading) in enumerate(by_channel) if loading.nnz}
     gradient, scalar = np.zeros(n_parameters + n_effects), np.zeros((n_parameters, n_parameters))
-    mixed, random = np.zeros((n_effects, n_parameters)), sparse.csr_array((n_effects, n_effects))
+    mixed = np.zeros((n_effects, n_parameters))
+    is_small = (len(slopes) + 20) * n_effects * (n_effects + n_parameters) <= _MOST_DENSE
+    if is_small:  # making a sparse matrix then takes longer than any product
+        loadings = {channel: loading.toarray() for channel, loading in loadings.items()}
+    random = np.zeros((n_effects, n_effects)) if is_small else sparse.csr_array((n_effects, n_effects))
     for channel, (indices, matrix) in enumerate(designs):
         gradient[indices] += slopes[:, channel] @ matrix
         for other, (other_indices, other_matrix) in enumerate(designs):
@@ -166,14 +171,18 @@ def _chain_rule(
     for channel, loading in loadings.items():
         gradient[n_parameters:] += loading.T @ slopes[:, channel]
         for other, other_loading in loadings.items():
-            random = random + loading.T @ (sparse.diags_array(curves[:, channel, other]) @ other_loading)
+            own = curves[:, channel, other]
+            scaled = own[:, None] * other_loading if is_small else sparse.diags_array(own) @ other_loading
+            random = random + loading.T @ scaled
     return Expansion(gradient, bordered(scalar, mixed, random))
 
 
-def bordered(scalar: Array, mixed: Array, random: sparse.csr_array) -> sparse.csr_array:
+def bordered(scalar: Array, mixed: Array, random: Array | sparse.csr_array) -> sparse.csr_array:
     """The symmetric matrix over parameters and effects that has these three parts."""
     if not len(mixed):
         return sparse.csr_array(scalar)
+    if isinstance(random, np.ndarray):
+        return sparse.csr_array(np.block([[scalar, mixed.T], [mixed, random]]))
     side = sparse.csr_array(mixed)
     return sparse.block_array([[sparse.csr_array(scalar), side.T], [side, random]], format="csr")
 

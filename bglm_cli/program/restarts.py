@@ -21,6 +21,7 @@ from bglm_cli.program.by_rows import ByRows
 from bglm_cli.program.noncentred import prior_scale, scatter, starting_point
 from bglm_cli.program.plan import fitted_program
 from bglm_cli.program.program import Program
+from bglm_cli.program.refine import averaged_density
 from bglm_cli.program.space import ABOVE
 from bglm_cli.terms.blocks import correlate_levels
 from bglm_cli.terms.parameters import Parameter, State
@@ -208,6 +209,10 @@ def _other_sds(program: Program, values: Array) -> Iterator[Array]:
         rise = np.nan_to_num(log_density - np.minimum.accumulate(log_density))
         if isinstance(program.evaluation, ByRows):  # far below the mode, its geometry integrates poorly
             rise *= log_density > log_density[0] - _DEEPEST
+            # The mode was found with skewed effects averaged out, so that average must show this slope too.
+            if rise[1] > 0.5:
+                here, beside = averaged_density(replace(program, geometry=moved), slice(len(sds)))(steps[:2])
+                rise[1] *= beside > here
         if rise.max() > 0.5:
             yield space.constrain(space.unconstrain(values[None]) + rotation @ steps[rise.argmax()])[0][0]
 

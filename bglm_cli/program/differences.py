@@ -183,8 +183,8 @@ def bordered(scalar: Array, mixed: Array, random: Array | sparse.csr_array) -> s
         return sparse.csr_array(scalar)
     if isinstance(random, np.ndarray):
         return sparse.csr_array(np.block([[scalar, mixed.T], [mixed, random]]))
-    side = sparse.csr_array(mixed)
-    return sparse.block_array([[sparse.csr_array(scalar), side.T], [side, random]], format="csr")
+    side, top = sparse.csr_array(mixed), sparse.csr_array(mixed.T)  # all in rows, which SciPy joins quickly
+    return sparse.block_array([[sparse.csr_array(scalar), top], [side, random]], format="csr")
 
 
 def finite_differences(

@@ -55,6 +55,13 @@ SETTINGS = {
     "integrated_small_sd": Setting(
         "y ~ x + (1 | g)", "gaussian", 20, 2, 3, {**SIGMA, "sd": "normal(0, 0.1)"}
     ),
+    "integrated_nested": Setting(
+        "y ~ x + arm + (1 | school) + (1 + f | g)", "gaussian", 16, 3, priors={**SIGMA, **LKJ}
+    ),
+    "integrated_membership": Setting("y ~ x + (1 | mm(g, h))", "gaussian", 14, 3, 14, SIGMA | SD),
+    "integrated_pedigree": Setting(
+        'y ~ x + (1 | gr(g, cov = "pedigree.csv"))', "gaussian", 1010, 1, priors=SIGMA | SD
+    ),
     "meta_3_groups": Setting("y | se(se) ~ x + (1 | g)", "gaussian", 3, 2, priors={**SD}),
     "gaussian_4_groups": Setting("y ~ x + (1 + x | g)", "gaussian", 4, 4, priors={**SIGMA, **LKJ}),
     "gaussian_crossed": Setting("y ~ x + (1 | g) + (1 | h)", "gaussian", 40, 6, 34, {**SIGMA, **SD}),
@@ -116,7 +123,7 @@ SETTINGS = {
 
 
 def spec_of(setting: Setting, folder: Path) -> Spec:
-    """The setting's spec, with its table and a map of its groups in `folder`."""
+    """The setting's spec, with its table, and a map and a pedigree of its groups, in `folder`."""
     rng, count = np.random.default_rng(0), setting.groups * setting.per_group
     groups = np.repeat(np.arange(setting.groups), setting.per_group)
     table = {
@@ -128,11 +135,16 @@ def spec_of(setting: Setting, folder: Path) -> Spec:
         "time": np.arange(count) % setting.per_group,
         "age": 8 + 2 * (np.arange(count) % setting.per_group),
         "arm": groups % 2,
+        "school": groups // 4,
     }
     pd.DataFrame(table).to_csv(folder / "table.csv", index=False)
     ladder = [(area, area + step) for step in (1, 3) for area in range(setting.groups - step)]
     pd.DataFrame(ladder, columns=["from", "to"]).to_csv(folder / "map.csv", index=False)
-    formula = setting.formula.replace("map.csv", str(folder / "map.csv"))
+    family = [(k, k // 20 * 2, k // 4 * 2 + 1) if k > 3 else (k, "NA", "NA") for k in range(setting.groups)]
+    pd.DataFrame(family, columns=["id", "sire", "dam"]).to_csv(folder / "pedigree.csv", index=False)
+    formula = setting.formula
+    for name in ("map.csv", "pedigree.csv"):
+        formula = formula.replace(name, str(folder / name))
     spec = {"data": "table.csv", "formula": formula, "family": setting.family, **SAMPLING}
     shared = {} if setting.family.startswith("mixture") else PRIORS  # whose keys name their component
     return spec_from_mapping({**spec, **setting.keys, "priors": {**shared, **setting.priors}}, folder)

@@ -262,7 +262,7 @@ class Integrated:
         fronts, pattern = _joined([each.fronts.ravel() for each in tiers]), [each.pattern for each in tiers]
         n_patterns, n_merged = [len(each) for each in sizes], [len(each) for each in pattern]
         all_patterns, all_levels = "patterns_before[n_tiers + 1]", "levels_before[n_tiers + 1]"
-        data = (
+        data: tuple[Datum, ...] = (
             Datum("int", "n_tiers", len(tiers), "nested blocks that are integrated out"),
             Datum(
                 "array[n_tiers] int", "n_above", [each.n_above for each in tiers], "enclosing coefficients"

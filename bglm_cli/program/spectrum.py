@@ -3,7 +3,7 @@
 With Q the levels' precision and D = Z'Z, the likelihood needs the determinant and the inverse of D + r Q,
 where r = (sigma / sd)^2. Both are sums over the eigenvalues of D against Q, and so are smooth in log r.
 Exact factors at a few dozen ratios therefore fix them for all r > 0, as sums over a few stand-in eigenvalues.
-The ratios are Zolotarev's points, with which the error falls geometrically (Beckermann and Townsend 2017).
+The ratios are Zolotarev's points, with which the error falls geometrically.
 """
 
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Inherited:
 
     @cached_property
     def _identity(self) -> tuple[object, bytes]:
-        return self.block.covariance, sha256(np.column_stack([self.gram, self.cross.toarray()])).digest()
+        return self.block.covariance, sha256(self.gram.tobytes() + self.cross.toarray().tobytes()).digest()
 
     def __hash__(self) -> int:
         return hash(self._identity)
@@ -77,7 +77,7 @@ class Inherited:
     @property
     def n_normals(self) -> int:
         """How many standard normals a draw takes."""
-        return self.block.size + np.count_nonzero(self.gram)
+        return self.block.size + int(np.count_nonzero(self.gram))
 
     @cached_property
     def _ordered(self) -> tuple[Array, Array, csr_array, csr_array]:

@@ -124,7 +124,8 @@ def _turn(aims: Array) -> tuple[Array, sparse.csr_array, float]:
     roots, directions = np.linalg.eigh(precision)
     own = np.linalg.pinv(aims[:, moved]) @ (scales[:, None] * (directions / np.sqrt(roots)) @ directions.T)
     # The other entries move none of the functions, and change as little as that allows.
-    free, entries = np.eye(len(moved)), []
+    free = np.eye(len(moved))
+    entries: list[int] = []
     for column in np.linalg.qr(own).Q.T:
         entries.append(int(np.where(np.isin(range(len(moved)), entries), -1, np.abs(column)).argmax()))
     others = np.setdiff1d(range(len(moved)), entries)

@@ -88,12 +88,12 @@ def fit_total(centre: Array, places: Array, slopes: Array) -> Array:
     moves[range(len(slopes)), places[is_used]] = 1e-5
     up, down = (_relative_root(each, centre, places) for each in (moves, -moves))
     changes = (up @ up.mT - down @ down.mT) / 4e-5  # of Sigma / 2
-    weights = np.zeros(places.shape)
+    weights: Array = np.zeros(places.shape)
     weights[is_used] = np.linalg.solve(changes[:, is_used], slopes)
     root = _relative_root(np.zeros((1, len(centre))), centre, places)[0]
     shares, directions = np.linalg.eigh(root.T @ (weights + weights.T) @ root)
     shares = np.maximum(shares / np.abs(shares).sum(), _LEAST_SHARE)
-    weights = np.linalg.qr(np.linalg.solve(root.T, directions * np.sqrt(shares / shares.sum())).T, mode="r")
+    weights = np.linalg.qr(np.linalg.solve(root.T, directions * np.sqrt(shares / shares.sum())).T).R
     shape = np.array([weights, np.zeros(places.shape)])
     shape[1, is_used] = (changes * (weights.T @ weights)).sum(axis=(1, 2))
     return shape

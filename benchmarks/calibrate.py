@@ -75,6 +75,12 @@ SETTINGS = {
     "pathfinder": Setting(
         "y ~ x + (1 | g)", "gaussian", 20, 4, 3, SIGMA | SD, {"sampler.algorithm": "pathfinder"}
     ),
+    "logistic_small_clusters": Setting(
+        "y ~ x + (1 | g)", "bernoulli", 150, 3, priors={"sd": "lognormal(1.3, 0.3)"}
+    ),
+    "poisson_small_clusters": Setting(
+        "y ~ x + (1 + f | g)", "poisson", 120, 2, priors=LKJ | {"sd": "lognormal(0.3, 0.3)"}
+    ),
     "series_arma": Setting("y ~ x + arma(time, g, cov = TRUE)", "gaussian", 4, 8, priors=SIGMA | AR | MA),
     "series_lagged": Setting("y ~ x + (1 | g) + ar(time, g)", "gaussian", 6, 6, priors=SIGMA | SD | AR),
     "series_unstructured": Setting("y ~ f + unstr(time, g)", "gaussian", 12, 3, priors=SIGMA),

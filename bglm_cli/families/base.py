@@ -285,6 +285,10 @@ class Family:
         assert built_in
         return run.add(built_in.density(run.counts if self.discrete else run.y))
 
+    def stan_pointwise(self, run: StanRun) -> Expr | None:
+        """The log density of each row of the run as one vector, which speeds a mixture. Scalars go first."""
+        return None
+
     def stan_draw(self, row: ReadableRow, lines: Lines) -> Expr:
         """A random value for one row, after any statements that it adds to `lines`."""
         built_in = self.stan_built_in(row)

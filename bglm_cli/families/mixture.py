@@ -18,7 +18,7 @@ from bglm_cli.families.stan_likelihood import log_mass_functions, stan_log_mass
 from bglm_cli.families.stan_run import ReadableRow, StanRun
 from bglm_cli.families.values import StanValue, Value, Values
 from bglm_cli.families.windows import censoring_window, log_mass, truncation_window, window_of
-from bglm_cli.stan.syntax import Expr, Lines, call, choose, either, indent, vector_of
+from bglm_cli.stan.syntax import Expr, Lines, call, choose, density, either, indent, total_of, vector_of
 
 T = TypeVar("T")
 
@@ -254,12 +254,35 @@ class Mixture(Family):
         return [Expr("0") if k == self.reference_component else term(f"theta{k}") for k in numbers]
 
     def stan(self, run: StanRun) -> Lines:
-        count, outcome, lines = len(self.families), run.outcome, []
+        lines: Lines = []
+        if not self.reference_component:
+            lines.append(f"vector[{len(self.families)}] log_shares = log({run.values['theta'].linear});")
+        return lines + (self._stan_in_vectors(run) or self._stan_row_by_row(run))
+
+    def _stan_shares(self, run: StanRun, rows: str) -> list[Expr]:
+        """Their logs; or their log odds, if they have formulas."""
         if self.reference_component:
-            shares = self._stan_log_odds(lambda name: run.term(name, run.row).linear)
-        else:
-            lines.append(f"vector[{count}] log_shares = log({run.values['theta'].linear});")
-            shares = [Expr(f"log_shares[{k}]") for k in range(1, count + 1)]
+            return self._stan_log_odds(lambda name: run.term(name, rows).linear)
+        return [Expr(f"log_shares[{k}]") for k in range(1, len(self.families) + 1)]
+
+    def _stan_in_vectors(self, run: StanRun) -> Lines:
+        """Nothing, unless every component has a vector of densities that serves for all the rows."""
+        has_windows = run.outcome.censoring is not None or run.outcome.truncated
+        if run.by_row or has_windows or any(part.support != self.support for part in self.families):
+            return []
+        densities = [part.stan_pointwise(run.with_values(own)) for part, own in self.split(run.values)]
+        if None in densities:
+            return []
+        lines: Lines = []
+        shares = self._stan_shares(run, run.rows)
+        parts = [total_of([share, own]) for share, own in zip(shares, filter(None, densities), strict=True)]
+        total = _stan_summed_log_total(run, lines, "component", parts)
+        if self.reference_component:
+            total -= _stan_summed_log_total(run, lines, "odds", shares)
+        return lines + run.add(total)
+
+    def _stan_row_by_row(self, run: StanRun) -> Lines:
+        count, outcome, shares = len(self.families), run.outcome, self._stan_shares(run, run.row)
         terms = {name: run.term(name, run.row) for name in run.values if not name.startswith("theta")}
         values = {name: StanValue(term.linear.text, term.link) for name, term in terms.items()}
         if outcome.trials is not None:
@@ -272,20 +295,20 @@ class Mixture(Family):
         parts, body = [Expr(f"component{k}") for k in range(1, count + 1)], []
         for k, (part, own) in enumerate(self.split(values)):
             row = ReadableRow(own, y, total=parts[k].text)
-            density = row.add_density(part.stan, part.stan_built_in)
+            lines = row.add_density(part.stan, part.stan_built_in)
             if outcome.censoring is not None:
                 mass = stan_log_mass(part, run, f"censored{k + 1}", *censoring_window(part, outcome), row)
-                density = choose((f"{run.branch} == 1", "censored", row.add(mass)), ("", "observed", density))
+                lines = choose((f"{run.branch} == 1", "censored", row.add(mass)), ("", "observed", lines))
             if outcome.truncated:
                 window = truncation_window(part, outcome)
-                density += row.add(-stan_log_mass(part, run, f"truncated{k + 1}", *window, row))
-            body += [f"real {parts[k]} = {shares[k]};", "{", *indent(density), "}"]
+                lines += row.add(-stan_log_mass(part, run, f"truncated{k + 1}", *window, row))
+            body += [f"real {parts[k]} = {shares[k]};", "{", *indent(lines), "}"]
         total = (
             _stan_log_total(parts) - _stan_log_total(shares)
             if self.reference_component
             else _stan_log_total(parts)
         )
-        return lines + run.for_each_row(body + run.add(total))
+        return run.for_each_row(body + run.add(total))
 
     def write_readable(self, response: ReadableResponse, log_lik: str) -> None:
         """Each component writes its own density and replicates, as it would alone."""
@@ -368,3 +391,10 @@ def _pooled(parts: list[tuple[Array, ...]]) -> Moments:
 
 def _stan_log_total(terms: list[Expr]) -> Expr:
     return reduce(lambda total, term: call("log_sum_exp", total, term), terms)
+
+
+def _stan_summed_log_total(run: StanRun, lines: Lines, name: str, terms: list[Expr]) -> Expr:
+    """Its sum over the run, with the last step as max(a, b) + log(1 + exp(-|a - b|)), which is quicker."""
+    a = run.local(lines, f"earlier_{name}", _stan_log_total(terms[:-1]))
+    b = run.local(lines, f"last_{name}", terms[-1])
+    return run.total(call("fmax", a, b)) - density("bernoulli_logit_lpmf", 1, call("abs", a - b))

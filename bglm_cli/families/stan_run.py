@@ -1,6 +1,7 @@
 """What a family sees when it writes Stan: a run of rows that share a weight and a branch, or one row."""
 
 from collections.abc import Callable, Collection, Mapping
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,6 +78,12 @@ class StanRun:
         name += self.suffix
         self.data.setdefault(name, Datum(stan_type, name, value, comment))
         return name
+
+    def with_values(self, values: Mapping[str, StanValue]) -> "StanRun":
+        """The same rows and data, for a component of a mixture."""
+        other = copy(self)
+        other.values = values
+        return other
 
     def _at(self, vector: str, rows: str = "") -> Expr:
         rows = rows or self.rows

@@ -8,7 +8,7 @@ from bglm_cli.families.links import LOGIT, PROBABILITY_LINKS
 from bglm_cli.families.ordinal import DISC, Ordinal, latent_mean
 from bglm_cli.families.stan_run import StanRun
 from bglm_cli.families.values import Value, Values
-from bglm_cli.stan.syntax import Expr, Lines, call, loop
+from bglm_cli.stan.syntax import Expr, Lines, call, density, loop
 
 
 class Acat(Ordinal):
@@ -35,6 +35,8 @@ class Acat(Ordinal):
 
     def stan_category(self, run: StanRun) -> Lines:
         step = self.stan_scaled(run, run["mu"].linear - self.stan_threshold(run, "step_up"))
+        if self.link is LOGIT and not run.by_row:
+            return self._stan_fused(run, step.linear)
         zero = Expr(f"zeros_vector{run.size}", True) if step.is_vector else Expr("0")
         lines: Lines = ["// Each category's log odds against the first, and the log of their total."]
         log_odds, log_total = run.local(lines, "log_odds", zero), run.local(lines, "log_total", zero)
@@ -48,3 +50,15 @@ class Acat(Ordinal):
             + loop("step_up", f"1:{self.stan_threshold_count(run)}", body)
             + run.add(-run.total(log_total))
         )
+
+    def _stan_fused(self, run: StanRun, step: Expr) -> Lines:
+        """A categorical regression on the steps, with coefficients that add up those below each category."""
+        count, most = self.stan_threshold_count(run), run.declare("int", "most_steps", self.n_thresholds)
+        is_below = np.tri(self.n_thresholds + 1, self.n_thresholds, -1).T
+        below = run.declare(f"matrix[{most}, {most} + 1]", "steps_below", is_below)
+        arguments = "steps", f"zeros_vector({count} + 1)", f"{below}[1:{count}, 1:({count} + 1)]"
+        return [
+            f"matrix[{run.size}, {count}] steps;",
+            f"for (step_up in 1:{count}) steps[:, step_up] = {step};",
+            *run.add(density("categorical_logit_glm_lpmf", Expr("category"), *map(Expr, arguments))),
+        ]

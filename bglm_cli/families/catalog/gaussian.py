@@ -52,11 +52,20 @@ class Gaussian(Family):
     def stan_built_in(self, run: StanRun) -> BuiltIn:
         return BuiltIn("normal", (run["mu"].value, run["sigma"].value))
 
+    def stan_pointwise(self, run: StanRun) -> Expr:
+        return stan_normal(run.y, run)
+
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
         return call("log_Phi", (y - p["mu"].value) / p["sigma"].value)
 
     def stan_log_survival(self, y: Expr, p: Terms) -> Expr:
         return call("log_Phi", (p["mu"].value - y) / p["sigma"].value)
+
+
+def stan_normal(y: Expr, run: StanRun) -> Expr:
+    """The log density of each of these values, at the run's mu and sigma."""
+    fall = call("square", y - run["mu"].value) * (0.5 * call("inv_square", run["sigma"].value))
+    return -run["sigma"].log - float(LOG_ROOT_TWO_PI) - fall
 
 
 def standard(y: Array, p: Values) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from bglm_cli.arrays import Array
 from bglm_cli.families import dpars
 from bglm_cli.families.base import Family, Moments, Shape, Window
-from bglm_cli.families.catalog.gaussian import Gaussian
+from bglm_cli.families.catalog.gaussian import Gaussian, stan_normal
 from bglm_cli.families.links import IDENTITY, INVERSE
 from bglm_cli.families.outcome import POSITIVE, Outcome
 from bglm_cli.families.stan_run import BuiltIn, StanRun
@@ -69,6 +69,9 @@ class Lognormal(Family):
 
     def stan(self, run: StanRun) -> Lines:
         return run.add(density("normal_lpdf", run.log_y, run["mu"].value, run["sigma"].value) - run.sum_log_y)
+
+    def stan_pointwise(self, run: StanRun) -> Expr:
+        return stan_normal(run.log_y, run) - run.log_y
 
     def stan_log_cdf(self, y: Expr, p: Terms) -> Expr:
         return NORMAL.stan_log_cdf(call("log", y), p)

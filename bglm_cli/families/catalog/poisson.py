@@ -71,6 +71,10 @@ class Poisson(Family):
             return run.add(density("poisson_log_lupmf", run.counts, run["mu"].linear) - constant)
         return run.add(density("poisson_lupmf", run.counts, run["mu"].value) - constant)
 
+    def stan_pointwise(self, run: StanRun) -> Expr:
+        constant = run.column("row_log_factorial", special.gammaln(run.outcome.y + 1))
+        return run.y * run["mu"].log - run["mu"].value - constant
+
     def stan_log_zero(self, run: StanRun) -> Expr:
         return -run.positive("mu")
 

@@ -36,16 +36,14 @@ DF_PRIOR = "gamma(2, 0.1)"  # Juárez and Steel (2010)
 _MOST_STRATA = 50
 
 _PRECISIONS = """\
-{{  // each stratum has its own covariance
-  array[entry(q{s}, q{s})] vector[n_strata{s}] of_stratum;
-  for (k in 1:n_strata{s}) {{
-    tuple(matrix[q{s}, q{s}], real) inverted
-      = block_precision(value, stratum_sd{s}[k], stratum_partial{s}[k], q{s});
-    for (i in 1:q{s}) for (j in 1:i) of_stratum[entry(i, j), k] = inverted.1[i, j];
-    target += stratum_size{s}[k] * inverted.2;
-  }}
-  for (e in 1:entry(q{s}, q{s})) level_precision{s}[e] = of_stratum[e][stratum{s}];
-}}"""
+array[entry(q{s}, q{s})] vector[n_strata{s}] of_stratum{s};  // each has its own covariance
+for (k in 1:n_strata{s}) {{
+  tuple(matrix[q{s}, q{s}], real) inverted
+    = block_precision(value, stratum_sd{s}[k], stratum_partial{s}[k], q{s});
+  for (i in 1:q{s}) for (j in 1:i) of_stratum{s}[entry(i, j), k] = inverted.1[i, j];
+  target += stratum_size{s}[k] * inverted.2;
+}}
+for (e in 1:entry(q{s}, q{s})) level_precision{s}[e] = of_stratum{s}[e][stratum{s}];"""
 _KNEE = 0.15  # below about this, the cube root of a weight bends away from 0
 _WEIGHTS = """\
 // Student-t effects are normal given a weight for each level, which is gamma(df / 2, df / 2).
@@ -70,16 +68,22 @@ if (n_scores > 0) {{
   }}
 }}"""
 _STUDENT_DENSITY = """\
-vector[n] squares = zeros_vector(n);  // without scores, the weights are integrated out
+vector[n] relative;  // without scores the weights are integrated out, and this is each level's form over df
+int n_relative = 0;
 for (i in 1:q) for (j in 1:i) {{
   if (is_student{s}[i] != is_student{s}[j]) continue;
-  vector[n] own = level_precision{s}[entry(i, j)] .* segment(effects{s}, (i - 1) * n + 1, n);
-  vector[n] other = segment(effects{s}, (j - 1) * n + 1, n);
-  if (is_student{s}[i] && n_scores == 0) squares += (i == j ? own : 2 * own) .* other;
-  else target += (i == j ? -0.5 : -1) * dot_product(own, other);
+  vector[n] product = segment(effects{s}, (i - 1) * n + 1, n) .* segment(effects{s}, (j - 1) * n + 1, n);
+  if (is_student{s}[i] && n_scores == 0) {{
+    vector[n_strata{s}] over_df = of_stratum{s}[entry(i, j)] * ((i == j ? 0.5 : 1) / half_df{s});
+    product .*= over_df[stratum{s}];
+    if (n_relative == 0) relative = product;
+    else relative += product;
+    n_relative += 1;
+  }} else {{
+    target += (i == j ? -0.5 : -1) * dot_product(level_precision{s}[entry(i, j)], product);
+  }}
 }}
 if (n_scores == 0) {{
-  vector[n] relative = squares ./ segment(fixed_weight, weights_before{s} + 1, n) * (0.5 / half_df{s});
   target += n * (lgamma(half_df{s} + half_count{s}) - lgamma(half_df{s}) - half_count{s} * log(half_df{s}))
     - (half_df{s} + half_count{s}) * sum(log1p(relative));
 }}"""

@@ -74,6 +74,36 @@ tuple(vector, real) place_series(matrix factor, real scale, array[] int kind, ar
                     - n * log(2 * pi())));
 }"""
 
+_PLACE_MARKOV = """\
+// The residuals that z stands for, given a normal guess at each row's likelihood; with the log of their
+// density times the Jacobian. Each depends on the one before alone, so their precision is tridiagonal.
+tuple(vector, real) place_markov(matrix factor, real scale, array[] int kind, array[] int gap,
+                                 vector curvature, vector pull, vector z) {
+  int n = size(z);
+  vector[size(gap)] precision = inv_square(scale * factor[:, 3]);
+  vector[size(gap)] tie = precision .* factor[:, 1];
+  vector[size(gap)] reach = tie .* factor[:, 1];
+  vector[n] total;
+  vector[n] carry;
+  vector[n] own = pull;
+  real known = curvature[n];  // what this row and the later ones say of its residual
+  for (back in 1:n) {
+    int i = n + 1 - back;
+    total[i] = known + precision[kind[i]];
+    carry[i] = tie[kind[i]] / total[i];
+    if (i == 1) break;
+    known = fma(reach[kind[i]], known / total[i], curvature[i - 1]);
+    own[i - 1] = fma(carry[i], own[i], own[i - 1]);
+  }
+  vector[n] root = sqrt(total);
+  vector[n] white = own ./ root + z;
+  vector[n] e = white ./ root;
+  for (i in 2:n) e[i] = fma(carry[i], e[i - 1], e[i]);
+  // The prior's quadratic form is the posterior's less the likelihood's.
+  return (e, 0.5 * (sum(log(precision)[kind]) - sum(log(total)) - dot_self(white)
+                    + dot_product(curvature .* e, e) - n * log(2 * pi())));
+}"""
+
 
 @dataclass(frozen=True, eq=False)
 class SeriesCovariance(PlacedCovariance):
@@ -138,13 +168,14 @@ class SeriesCovariance(PlacedCovariance):
             *integer_data(f"gap{suffix}", gaps),
             *integer_data(f"sderr_index{suffix}", np.array(self.sds) + 1),
         )
+        name, place = ("markov", _PLACE_MARKOV) if self.structure.is_markov else ("series", _PLACE_SERIES)
         statement = f"""\
-tuple(vector[n], real) placed = place_series(
+tuple(vector[n], real) placed = place_{name}(
   banded_factor(zeros_vector(gap{suffix}_size), {moments}, gap{suffix}),
   value[sderr_index{suffix}[1]], kind{suffix}, gap{suffix}, curvature, own_pull, own_latent);
 effects{suffix} = placed.1;
 target += placed.2;"""
-        return needed + Fragment((ARMA_MOMENTS, BANDED_FACTOR, _PLACE_SERIES), data, (statement,))
+        return needed + Fragment((ARMA_MOMENTS, BANDED_FACTOR, place), data, (statement,))
 
     def declare(self, writer: ModelWriter, site: ReadableEffects) -> Expr:
         arguments = self.structure.readable(writer, self.layout, has_extra=False)

@@ -200,9 +200,9 @@ class Banded(Structure):
         raise NotImplementedError
 
     @property
-    def memory(self) -> float:
-        """How many earlier rows bear on a row's prediction."""
-        return np.inf
+    def is_markov(self) -> bool:
+        """Whether the row before is all that bears on a row's prediction."""
+        return False
 
     def variance(self, values: Array) -> Array:
         return self.moments(values)[1]
@@ -220,9 +220,12 @@ class Banded(Structure):
 
     def kinds(self, layout: Layout, has_extra: bool) -> tuple[Array, Array]:
         """(N,) in order, each row's row of the factor; and the gap before each of those."""
+        if self.is_markov and not has_extra:
+            gaps, kinds = np.unique(layout.gaps, return_inverse=True)
+            return kinds, gaps
         if has_extra or layout.gaps.max() > 1:
             return np.arange(len(layout)), layout.gaps
-        kinds = np.minimum(layout.earlier, self.memory).astype(int)
+        kinds = layout.earlier.astype(int)
         return kinds, np.minimum(np.arange(kinds.max() + 1), 1)
 
     def integers(self, layout: Layout, has_extra: bool) -> Integers:
@@ -251,8 +254,8 @@ class Arma(Banded):
     is_stationary: bool = True  # or else a series starts with nothing behind it
 
     @property
-    def memory(self) -> float:
-        return np.inf if self.has_ma else 1
+    def is_markov(self) -> bool:
+        return not self.has_ma
 
     def moments(self, values: Array) -> tuple[Array, Array, Array, Array]:
         ar, ma = self.has_ar * values[:, self.parameters[:1]], self.has_ma * values[:, self.parameters[-1:]]

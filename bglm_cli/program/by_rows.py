@@ -13,6 +13,7 @@ from bglm_cli.model.series import InSeries
 from bglm_cli.model.submodel import IMPUTED, Submodel
 from bglm_cli.program.differences import expand_rows
 from bglm_cli.program.evaluation import Expansion
+from bglm_cli.program.lagged import stan_lagged
 from bglm_cli.program.series import expand_series
 from bglm_cli.program.space import Space
 from bglm_cli.program.threads import deal_rows, in_chunks
@@ -101,6 +102,8 @@ class ByRows:
     def stan(self) -> Fragment:
         """The likelihood in Stan, in chunks for threads if the rows are many."""
         measurements = join(each.stan_density(f"_me{n}") for n, each in enumerate(self.model.measurements, 1))
+        if lagged := stan_lagged(self.model, self.rows):
+            return lagged + measurements
         dealt = deal_rows(self.rows, self.model.n_effects)
         chunks = [replace(self, rows=rows)._stan_rows() for rows in dealt]
         return (in_chunks(chunks, bool(self.model.blocks)) if len(chunks) > 1 else chunks[0]) + measurements

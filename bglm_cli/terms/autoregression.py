@@ -72,14 +72,14 @@ class Autoregression:
         writer.offer([_ARMA_SHIFT])
         ar, ma = (writer.variable(own[0]) if own else "zeros_vector(0)" for own in (self.ar, self.ma))
         order = writer.integers("order", layout.order + 1, "lower=1", "the rows by series and time")
-        before = writer.integers("row_before", _rows_before(layout) + 1, "lower=1", "in the same series")
+        before = writer.integers("row_before", rows_before(layout) + 1, "lower=1", "in the same series")
         writer.transformed += [
             "// Each mean moves with the observed rows before it, so replicates are one step ahead.",
             f"{mean} += arma_shift({y - mean}, {ar}, {ma}, {order}, {before});",
         ]
 
 
-def _rows_before(layout: Layout) -> Array:
+def rows_before(layout: Layout) -> Array:
     """(N,) the row before each in its series, or N."""
     return np.where(layout.gaps > 0, np.roll(layout.order, 1), len(layout))[layout.ranks]
 
@@ -130,7 +130,7 @@ class Lags:
             *integer_data(f"ar{suffix}", np.array(self.term.ar, dtype=int) + 1),
             *integer_data(f"ma{suffix}", np.array(self.term.ma, dtype=int) + 1),
             Datum(f"array[{n_rows}] int", f"order{suffix}", self.layout.order + 1),
-            Datum(f"array[{n_rows}] int", f"before{suffix}", _rows_before(self.layout) + 1),
+            Datum(f"array[{n_rows}] int", f"before{suffix}", rows_before(self.layout) + 1),
             Datum(f"vector[{n_rows}]", f"observed{suffix}", self.y),
         )
         statement = (

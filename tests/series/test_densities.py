@@ -208,18 +208,40 @@ def everything():
         "sigma ~ x",
         "y3 ~ x + arma(t, g, 2, 2)",
         "k ~ arma(t, g)",
+        "k2 ~ ar(t, g, cov = TRUE, step = 1)",
     ]
-    return model_of(TABLE, formulas, family=["student", "gaussian", "gaussian", "poisson"], rescor=False)
+    families = ["student", "gaussian", "gaussian", "poisson", "poisson"]
+    return model_of(TABLE, formulas, family=families, rescor=False)
 
 
 def test_the_fast_path_is_numpys(everything):
     program, rng = noncentred_program(everything, "rough")[0], np.random.default_rng(0)
-    program.geometry.level_curvature[-len(TABLE) :] = rng.exponential(size=len(TABLE))
+    program.geometry.level_curvature[-2 * len(TABLE) :] = rng.exponential(size=2 * len(TABLE))
     program.geometry.linear_term[:] = rng.normal(size=len(program.geometry.linear_term))
     z = 0.5 * rng.standard_normal((3, program.geometry.size))
     with unoptimised():
         found, _ = log_prob(program.code, program.data, {"z": z}, False)
     assert found == pytest.approx(program.log_density(z), rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("formula", "table"),
+    [
+        ("y ~ x + offset(se) + (1 + x | g) + ar(t, g, cov = TRUE, step = 1)", TABLE),
+        ("y ~ x + (1 | g) + (1 | arm) + ar(t, g, cov = TRUE)", TABLE.assign(y=TABLE.y + 1e6)),
+        ("y ~ x + ar(t, g, p = 3)", TABLE),
+        ("y | weights(se) ~ 0 + ar(t, g)", TABLE),
+    ],
+)
+def test_lagged_cross_products_give_the_likelihood_of_the_rows(formula, table):
+    whole, rng = model_of(table, formula), np.random.default_rng(0)
+    for model in (whole, whole.on_rows(np.flatnonzero(table.g > 2))):
+        program = noncentred_program(model, "rough")[0]
+        assert "lagged_entries" in program.data
+        z = rng.standard_normal((3, program.geometry.size))
+        with unoptimised():
+            found, _ = log_prob(program.code, program.data, {"z": z}, False)
+        assert found == pytest.approx(program.log_density(z), rel=1e-8)
 
 
 def test_the_readable_program_is_numpys(everything):

@@ -23,6 +23,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bglm_cli.arrays import Array
+from bglm_cli.program.baselines import Baselines
 from bglm_cli.program.level_basis import LevelBasis
 from bglm_cli.program.levels import level_roots, log_determinants, solve_lower, solve_upper, triangle
 from bglm_cli.program.shrunken import ShrunkenPlacing
@@ -37,7 +38,7 @@ from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.parameters import State
 
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
-_SAVED_APART = ("transport", "placings", "shrunken", "widening", "basis")
+_SAVED_APART = ("transport", "placings", "shrunken", "widening", "baselines", "basis")
 _SAVED_AS = {"linear_term": "pull"}  # as in the Stan text, and in saved fits of every format
 
 
@@ -83,6 +84,7 @@ class Geometry:
     transport: Transport | None = None  # places the last block, whose H and g are then unused
     shrunken: ShrunkenPlacing | None = None  # of shrinkage priors' scales and coefficients
     widening: Widening = field(default_factory=Widening)  # only where no effects are sampled
+    baselines: Baselines = field(default_factory=Baselines)  # of Cox models
 
     @property
     def n_scalars(self) -> int:
@@ -111,6 +113,7 @@ class Geometry:
         log_warp += bend(scalars, self.bent, self.bends)
         x[:, :n_parameters] = (self.rotation @ scalars.T).T
         follow_totals(x[:, :n_parameters], self.centre, self.totalled, self.totals)
+        log_warp += self.baselines.bend(x[:, :n_parameters], self.centre)
         ends = [len(self.scores), self.size - self.n_scalars - len(self.linear_term)]
         scores, shrunken, latent = np.hsplit(z[:, self.n_scalars :], ends)
         theta = self.centre + x[:, :n_parameters]
@@ -235,6 +238,8 @@ class Geometry:
     def to_arrays(self) -> dict[str, Array]:
         """Plain arrays, to save with a fit."""
         arrays = _saved(self, "") | (_saved(self.widening, "widening.") if len(self.widening.into) else {})
+        if len(self.baselines.rates):
+            arrays |= _saved(self.baselines, "baselines.")
         if self.shrunken:
             arrays |= _saved(self.shrunken, "shrunken.")
         if self.transport:
@@ -261,6 +266,7 @@ class Geometry:
             **_restored(cls, arrays, ""),
             transport=transport,
             widening=widening,
+            baselines=Baselines(**_restored(Baselines, arrays, "baselines.")),
             placings=placings,
             shrunken=shrunken,
         )

@@ -16,6 +16,7 @@ from bglm_cli.model.model import Model
 from bglm_cli.model.rows import ROW
 from bglm_cli.model.series import InSeries
 from bglm_cli.priors.prior import Prior
+from bglm_cli.program.baselines import fit_baselines, with_baselines
 from bglm_cli.program.clusters import transported
 from bglm_cli.program.components import Labelling, has_collapsed, mixtures
 from bglm_cli.program.evaluation import collapse
@@ -78,11 +79,25 @@ def find_modes(model: Model, path: Path) -> ModeSearch:
         else:
             kept = [mode for mode in found if mode.log_mass > found[0].log_mass - NEGLIGIBLE]
             if trusted and not has_rivals and path == kept[0].path == "fast":
-                kept[0] = replace(kept[0], program=transported(kept[0].program))
+                kept[0] = replace(kept[0], program=with_rates(transported(kept[0].program)))
     modes = tuple(
         plan_at(mode if has_rivals else replace(mode, sds=None), path) for mode in kept[:_MOST_MODES]
     )
     return ModeSearch(modes, trusted and _few_matter([mode.log_mass for mode in kept], _MOST_MODES))
+
+
+def with_rates(program: Program) -> Program:
+    """With any baseline hazards in coordinates of their own, which replace the warps of their shares."""
+    model, geometry = program.model, program.geometry
+    if not with_baselines(model) or program.n_sampled_effects < model.n_effects:
+        return program
+    baselines = fit_baselines(model, _centre(program), abs(geometry.rotation).sum(axis=1) > 0)
+    if not (len(baselines.knees) and (baselines.knees > 0).all()):
+        return program
+    own = abs(geometry.rotation[baselines.shares[baselines.shares >= 0]]).argmax(axis=1)
+    is_kept = ~np.isin(geometry.warped, own)
+    geometry = replace(geometry, warped=geometry.warped[is_kept], warps=geometry.warps[is_kept])
+    return replace(program, geometry=replace(geometry, baselines=baselines))
 
 
 def make_program(model: Model, plain: bool = False) -> Program:

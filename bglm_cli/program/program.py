@@ -11,6 +11,7 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
+from bglm_cli.program.baselines import with_baselines
 from bglm_cli.program.by_rows import ByRows
 from bglm_cli.program.evaluation import Evaluation, log_joint
 from bglm_cli.program.gaussian import SufficientStatistics
@@ -55,7 +56,8 @@ class Program:
     def _fragment(self) -> Fragment:
         blocks, sampled = self.model.blocks, self.geometry.n_blocks
         blocks = (*blocks[:sampled], *(block.as_integrated for block in blocks[sampled:]))
-        geometry = stan_geometry(self.geometry, self.space, blocks, self.admits_transport)
+        has_baselines = bool(with_baselines(self.model))
+        geometry = stan_geometry(self.geometry, self.space, blocks, self.admits_transport, has_baselines)
         if blocks and isinstance(self.evaluation, SufficientStatistics):
             geometry += self.geometry.widening.stan()
         weights = stan_weights(self.geometry.scores, self.geometry.weights)

@@ -204,7 +204,11 @@ if (b == b{s}) {{
 
 
 def stan_geometry(
-    geometry: Geometry, space: Space, blocks: Sequence[EffectBlock], admits_transport: bool
+    geometry: Geometry,
+    space: Space,
+    blocks: Sequence[EffectBlock],
+    admits_transport: bool,
+    has_baselines: bool,
 ) -> Fragment:
     """The Stan data and statements of this geometry."""
     sizes = (
@@ -237,6 +241,8 @@ def stan_geometry(
     scalars = Fragment((STAN_WARP,), sizes) + rotation + Fragment(statements=statements)
     if blocks:
         scalars += stan_totals(geometry.totalled, geometry.totals)
+    if has_baselines:
+        scalars += geometry.baselines.stan()
     scalars += Fragment(statements=("vector[P] theta = centre + deviation;",))
     if shrunken := geometry.shrunken:
         scalars += shrunken.stan_scales(space.prior, geometry.n_scalars + len(geometry.scores))

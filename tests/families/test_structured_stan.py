@@ -6,6 +6,7 @@ from scipy import special, stats
 
 from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.model.readable import ReadableProgram
+from bglm_cli.program.modes import with_rates
 from bglm_cli.program.plan import noncentred_program
 from bglm_cli.stan.names import identifier
 from tests.families.programs import sample_near, unoptimised
@@ -19,6 +20,8 @@ RESPONSES = {
     "mixture(gaussian, gaussian)": ["y ~ x"],
     "mixture(lognormal, weibull)": ["t2 | cens(code, t2 + 0.5) + trunc(lb = t2 / 3) ~ 1", "theta2 ~ x"],
     "mixture(poisson, zero_inflated_poisson, poisson)": ["count | weights(w) ~ 1"],
+    "mixture(poisson, poisson, poisson)": ["n | weights(w) ~ 1", "theta1 + theta3 ~ x"],
+    "mixture(lognormal, lognormal)": ["se ~ 1", "sigma1 ~ x"],
 }
 
 
@@ -38,6 +41,8 @@ def program():
 
 
 def test_the_fast_path(program):
+    program = with_rates(program)
+    assert len(program.geometry.baselines.rates)
     z = 0.5 * np.random.default_rng(0).normal(size=(3, program.geometry.size))
     with unoptimised():
         densities, gradients = log_prob(program.code, program.data, {"z": z})

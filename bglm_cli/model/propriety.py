@@ -15,8 +15,10 @@ from bglm_cli.model.submodel import Submodel
 from bglm_cli.priors.kernels import STUDENT_T
 from bglm_cli.terms.columns import Columns
 from bglm_cli.terms.groups import GroupColumns
+from bglm_cli.terms.measurement import TrueValues
 from bglm_cli.terms.nonlinear import predictor_keys
 from bglm_cli.terms.parameters import Parameter
+from bglm_cli.terms.products import Product
 
 _FAR = 30.0  # on a probability's link scale
 _MOST_MARGIN_CELLS = 5e7
@@ -40,11 +42,34 @@ def check_propriety(model: Model) -> list[str]:
                     _check_separation(
                         model, (matrix, columns.coefficients, _is_ones(matrix)), escapes[counted]
                     )
+        notes += _check_weighted_true_values(model, submodel)
         if submodel.vectors:
             notes += _check_thresholds(model, submodel, model.rows.take(counted))
         if model.prior.flat and (margins := _category_margins(submodel, model.rows.take(counted))):
             _check_separation(model, margins, np.ones(len(margins[0])))
     return notes
+
+
+def _check_weighted_true_values(model: Model, submodel: Submodel) -> Iterator[str]:
+    """A row whose true value can fit it exactly has the likelihood sigma^(1 - weight) near sigma = 0."""
+    outcome, key = model.rows.outcomes[submodel.name], submodel.predicted.get("mu")
+    if outcome.weights is None or outcome.se is not None or "sigma" not in submodel.scalars:
+        return
+    is_fitted_exactly = outcome.is_latent.copy()
+    for each in model.rows.predictors[key].specials if isinstance(key, str) else ():
+        if isinstance(each, Product) and any(isinstance(own.table, TrueValues) for own in each.lookups):
+            is_fitted_exactly |= each.covariate != 0
+    counted, sigma = outcome.weights > 0, model.parameters[submodel.scalars["sigma"]]
+    if sigma.prior.constant is not None or sigma.prior.lower > 0 or not is_fitted_exactly[counted].all():
+        return
+    near_zero, total = np.array([1e-50, 1e-100]), outcome.weights.sum()
+    larger, smaller = sigma.prior.log_density(near_zero) + (1 + counted.sum() - total) * np.log(near_zero)
+    if smaller > larger:
+        yield (
+            f"The weights of {submodel.name} add up to {total:g} in {counted.sum()} rows, each of which its "
+            f"true value can fit exactly. The posterior is therefore improper at {sigma.name} = 0. Scale the "
+            f"weights to a mean of 1, repeat the rows that they count, or give {sigma.name} a lower bound."
+        )
 
 
 def _check_thresholds(model: Model, submodel: Submodel, rows: Rows) -> Iterator[str]:

@@ -249,7 +249,7 @@ class IntegratedLatents:
 
     def log_likelihood(self, state: State) -> Array:
         """(S,) of the responses and the measurements. A state that has true values is taken as complete."""
-        total = self._constant
+        total = np.full(len(state), self._constant)
         if self.model.measurements:
             if state.effects.shape[1] == self.model.n_effects:
                 return self._by_rows.log_likelihood(state)

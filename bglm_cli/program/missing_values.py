@@ -111,7 +111,7 @@ class ApproximateIntegral:
                 roots[i, k] * roots[j, k] for k in range(j)
             )
             roots[i, j] = np.sqrt(np.maximum(rest, _LEAST_CURVATURE)) if i == j else rest / roots[j, j]
-        return roots, solve_lower(roots, np.stack((up - down) / 2, axis=1))
+        return roots, solve_lower(roots, (up - down).swapaxes(0, 1) / 2)
 
     def log_likelihood(self, state: State) -> Array:
         """(S,) up to a constant, after one of Newton's steps in each row. Long steps gain only linearly."""

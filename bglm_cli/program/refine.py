@@ -23,6 +23,7 @@ from bglm_cli.program.warp import fit_bend, fit_warp
 
 _MOST_WORK = 3e6  # evaluations times the work of each: about a tenth of a second
 _SKEWED = 0.1  # on a log or logit scale, a posterior narrower than this is normal enough
+_MANY_BOUNDED, _VERY_SKEWED = 60, 0.4  # among so many, such as thresholds, only the worst repay their grids
 _GRID = np.sinh(np.linspace(-3.4, 3.4, 41))
 
 _PAIRS = 4
@@ -68,7 +69,9 @@ def refine(program: Program, has_outer: bool) -> Geometry:
         program = replace(program, geometry=geometry)
     program, shared = with_totals(_straightened(program), partial(averaged_density, moved=slice(size)))
     reach = abs(program.geometry.rotation[np.flatnonzero(program.space.ranges != FREE)]).toarray()
-    skewed = np.unique([row.argmax() for row in reach if row.max(initial=0) > _SKEWED]).astype(int)
+    reach = reach[reach.any(axis=1)]
+    least = _SKEWED if len(reach) <= _MANY_BOUNDED else _VERY_SKEWED
+    skewed = np.unique([row.argmax() for row in reach if row.max(initial=0) > least]).astype(int)
     skewed = np.union1d(skewed, np.append(program.geometry.bent, shared))
     if not len(skewed) or len(skewed) * len(_GRID) * program.work > 30 * _MOST_WORK:
         return program.geometry

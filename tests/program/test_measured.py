@@ -60,6 +60,22 @@ def test_other_models_sample_their_true_values(formula):
     assert make_program(model).n_sampled_effects == model.n_effects
 
 
+@pytest.mark.parametrize(
+    ("weight", "prior", "is_improper"),
+    [(1.2, "normal(0, 2)", True), (1.0, "normal(0, 2)", False), (1.2, "lognormal(0, 1)", False)],
+)
+def test_weights_that_leave_sigma_improper_are_noted(weight, prior, is_improper):
+    table = noisy(20, 0.5).assign(w=weight)
+    model = model_of(table, "y | weights(w) ~ me(x, sx)", priors={"sigma": prior})
+    assert any("improper" in note for note in model.notes) == is_improper
+    program, _ = noncentred_program(model, "rough")
+    values, index = program.centre.values.repeat(2, axis=0), model.submodels[0].scalars["sigma"]
+    values[:, index] = 1e-4, 1e-8
+    values[:, [each.name == "bsp_mexsx" for each in model.parameters]] = 1
+    larger, smaller = program.log_joint(State(values, np.zeros((2, 0)))) + np.log(values[:, index])
+    assert (smaller > larger) == is_improper
+
+
 def test_an_intercept_far_from_its_prior_gives_way_to_sigma():
     table = noisy(120, 0.5).eval("y = y + 1000")
     model = model_of(table, "y ~ me(x, sx)", priors={"Intercept": "normal(0, 10)", "b": "normal(0, 2)"})

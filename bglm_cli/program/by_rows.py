@@ -11,12 +11,13 @@ from bglm_cli.model.model import Model
 from bglm_cli.model.rows import Rows
 from bglm_cli.model.series import InSeries
 from bglm_cli.model.submodel import IMPUTED, Submodel
-from bglm_cli.program.differences import expand_rows
 from bglm_cli.program.evaluation import Expansion
 from bglm_cli.program.lagged import stan_lagged
 from bglm_cli.program.series import expand_series
 from bglm_cli.program.space import Space
+from bglm_cli.program.stacked import stacked_keys, stan_stacked
 from bglm_cli.program.threads import deal_rows, in_chunks
+from bglm_cli.program.wide import expand_wide
 from bglm_cli.stan import Datum, Fragment, join
 from bglm_cli.stan.syntax import Expr
 from bglm_cli.terms.blocks import correlate_levels
@@ -57,7 +58,7 @@ class ByRows:
             expand_series(model, each, *point) for each in model.likelihoods if isinstance(each, InSeries)
         ]
         if by_rows := tuple(each for each in model.likelihoods if not isinstance(each, InSeries)):
-            parts.append(expand_rows(replace(model, likelihoods=by_rows) if parts else model, *point))
+            parts.append(expand_wide(replace(model, likelihoods=by_rows) if parts else model, *point))
         expansion = reduce(lambda a, b: Expansion(a.gradient + b.gradient, a.curvature + b.curvature), parts)
         for measurement in self.model.measurements:
             design = measurement.design(len(theta), len(effects))
@@ -111,12 +112,19 @@ class ByRows:
     def _stan_rows(self) -> Fragment:
         fused = {self._fused(submodel) for submodel in self.model.submodels}
         fragment = Fragment(data=(Datum("int", "n_rows", len(self.rows), "after merging identical ones"),))
+        stacked = {key for each in self.model.submodels for key in stacked_keys(each, self.model.rows)}
         for key, columns in self.rows.predictors.items():
-            fragment += stan_predictor(columns, self._labels[key], self.model.n_effects, key in fused)
+            if key not in stacked:
+                fragment += stan_predictor(columns, self._labels[key], self.model.n_effects, key in fused)
         distributions = {}
         for submodel in self.model.submodels:
             own, distributions[submodel.name] = self._stan_dpars(submodel)
             fragment += own
+            if means := [self.rows.predictors[key] for key in stacked_keys(submodel, self.model.rows)]:
+                own, values = stan_stacked(
+                    submodel, means, self._suffixes[submodel.name], self.model.n_effects
+                )
+                fragment, distributions[submodel.name] = fragment + own, distributions[submodel.name] | values
         likelihoods = (part.stan(distributions, self.rows, self._suffixes) for part in self.model.likelihoods)
         return fragment + join(likelihoods)
 

@@ -44,6 +44,7 @@ from bglm_cli.program.refine import stratified_normals
 from bglm_cli.program.series import compress_series
 from bglm_cli.program.space import Space
 from bglm_cli.program.student import expected_weights, needs_scores, scores_at, student_blocks, with_weights
+from bglm_cli.program.wide import wide_parameters
 
 Path = Literal["plain", "rough", "fast"]
 
@@ -58,12 +59,14 @@ def _evaluation(model: Model, path: Path) -> Evaluation:
 
 def _can_approximate(model: Model, partition: ParameterPartition, evaluation: Evaluation) -> bool:
     is_scored = all(isinstance(each, InSeries) for each in model.likelihoods)  # needs no second differences
-    n_channels = len(shared_channels(model, partition.others))
+    wide = wide_parameters(model, partition.others)
+    n_channels = len(shared_channels(model, np.setdiff1d(partition.others, wide)))
     return (
         not model.shrinkages  # these posteriors are far from normal
         and is_affordable(model)
         and (is_scored or n_channels <= 60)
-        and n_channels * (20 if is_scored else n_channels) * evaluation.work <= _MOST_DIFFERENCED
+        and (n_channels * (20 if is_scored else n_channels) + 20 * len(wide)) * evaluation.work
+        <= _MOST_DIFFERENCED
     )
 
 

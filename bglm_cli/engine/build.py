@@ -7,27 +7,23 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from bglm_cli.engine.compiler import Compiler, find_compiler
 from bglm_cli.engine.cores import available_cores
 from bglm_cli.engine.folders import CACHE_REMEDY, cache_folder, is_plain, writing_to
-from bglm_cli.engine.instructions import BUILD_FLAGS, chosen_build, require_build
 from bglm_cli.engine.locks import compiler_slot, exclusive
 from bglm_cli.engine.notices import notice
 from bglm_cli.engine.processes import ProcessGroup, process_group
 from bglm_cli.engine.toolchain import find_toolchain, install_toolchain
 from bglm_cli.errors import ToolchainError
 
-# These follow CmdStan's own flags. None changes a data layout, so its prebuilt main object still fits.
+# These follow CmdStan's own flags. None changes a data layout, so its prebuilt main object still fits,
+# and none names an instruction set, so every node of a cluster can run the result.
 COMPILE_FLAGS = ("-DNDEBUG", "-DSTAN_NO_RANGE_CHECKS", "-w")
 _HEADER = "stan/src/stan/model/model_header.hpp"
 _MOST_OPTIMISERS = 4
-_BUILD_REMEDY = (
-    f"{CACHE_REMEDY} Jobs can use a read-only cache after `bglm setup SPEC`. "
-    "If their processors differ, set BGLM_BUILD=portable for both."
-)
+_BUILD_REMEDY = f"{CACHE_REMEDY} Jobs can use a read-only cache after `bglm setup SPEC`."
 
 
 def is_threaded(code: str) -> bool:
@@ -40,43 +36,38 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-def cached_path(code: str, build: str = "") -> Path:
+def cached_path(code: str) -> Path:
     """Where this program's executable is, or will be once built."""
-    flags = COMPILE_FLAGS + BUILD_FLAGS[build or chosen_build()]
-    return cache_folder() / "programs" / digest(code, find_toolchain().identity, flags)
+    return cache_folder() / "programs" / digest(code, find_toolchain().identity, COMPILE_FLAGS)
 
 
-def executable(code: str, build: str = "") -> Path:
+def executable(code: str) -> Path:
     """Build it if need be. Once it is built this reads the cache and writes nothing."""
-    build = build or chosen_build()
-    require_build(build)
-    path = cached_path(code, build)
+    path = cached_path(code)
     if not path.exists():
-        _compile_program(code, build, path)
+        _compile_program(code, path)
     return path
 
 
 @contextmanager
-def ready_compiler(threaded: bool = False, build: str = "") -> Iterator[tuple[Compiler, ProcessGroup]]:
+def ready_compiler(threaded: bool = False) -> Iterator[tuple[Compiler, ProcessGroup]]:
     """The compiler, installed if need be, and a process group to run it in."""
-    toolchain, build = find_toolchain(), build or chosen_build()
-    require_build(build)
+    toolchain = find_toolchain()
     if toolchain.managed:
         install_toolchain()
     building = cache_folder() / "building"
     with writing_to(cache_folder(), _BUILD_REMEDY):
         building.mkdir(parents=True, exist_ok=True)
         with process_group(building) as group:
-            found, flags = find_compiler(toolchain, group, threaded), BUILD_FLAGS[build]
-            yield replace(found, compile=found.compile + flags, link=found.link + flags), group
+            yield find_compiler(toolchain, group, threaded), group
 
 
-def _compile_program(code: str, build: str, target: Path) -> None:
+def _compile_program(code: str, target: Path) -> None:
     threaded = is_threaded(code)
     with writing_to(cache_folder(), _BUILD_REMEDY), exclusive(target, "the compilation of this model"):
         if target.exists():
             return
-        with ready_compiler(threaded, build) as (compiler, group):
+        with ready_compiler(threaded) as (compiler, group):
             source = _translate(code, compiler, group)
             # The header costs more than it saves on one program, so a cache's first does without.
             if not threaded and any(target.parent.glob("*")):

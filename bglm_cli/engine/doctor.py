@@ -15,7 +15,6 @@ from bglm_cli.engine.build import cached_path, executable, ready_compiler
 from bglm_cli.engine.cores import available_cores, available_memory
 from bglm_cli.engine.failures import SEE_DOCTOR
 from bglm_cli.engine.folders import CACHE_REMEDY, SCRATCH_REMEDY, cache_folder, scratch_folder, writing_to
-from bglm_cli.engine.instructions import chosen_build
 from bglm_cli.engine.processes import process_group
 from bglm_cli.engine.sampling import Settings, sample
 from bglm_cli.engine.toolchain import PLATFORM, find_toolchain
@@ -81,7 +80,7 @@ def _cmdstan() -> str:
 
 def _compiler() -> str:
     with ready_compiler() as (compiler, _):
-        return f"{compiler.version} at {compiler.which(compiler.compile[0])}, for the {chosen_build()} build"
+        return f"{compiler.version} at {compiler.which(compiler.compile[0])}"
 
 
 def _trial(code: str) -> str:

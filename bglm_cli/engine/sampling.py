@@ -14,7 +14,6 @@ from bglm_cli.arrays import Array
 from bglm_cli.engine.build import executable, is_threaded
 from bglm_cli.engine.chains import Chains, empty_chains, keep_draws, segment_views
 from bglm_cli.engine.folders import SCRATCH_REMEDY, scratch_folder, writing_to
-from bglm_cli.engine.instructions import pinned_build
 from bglm_cli.engine.notices import IterationCounter, silent
 from bglm_cli.engine.processes import ProcessGroup, process_group
 from bglm_cli.engine.segments import (
@@ -39,7 +38,6 @@ class SamplingJob:
     """What the chains of one call share."""
 
     code: str
-    build: str
     program: Path  # its executable, on this machine
     data: bytes  # JSON
     settings: Settings
@@ -139,9 +137,7 @@ def _fill(
     runner: SegmentRunner | None,
 ) -> None:
     in_stan = replace(settings, thin=settings.thin // settings.stride, stride=1)
-    build = pinned_build(resources.checkpoints)
-    program = executable(code, build)
-    job = SamplingJob(code, build, program, stan_json(data), in_stan, resources.checkpoints, runner)
+    job = SamplingJob(code, executable(code), stan_json(data), in_stan, resources.checkpoints, runner)
     if resources.spread and job.checkpoints:
         elsewhere = replace(job, checkpoints=job.checkpoints.absolute())
         if tasks := [partial(_save_chain, elsewhere, one) for one in stretches if not _is_saved(job, one)]:
@@ -151,8 +147,7 @@ def _fill(
 
 def _save_chain(job: SamplingJob, stretch: Segment) -> None:
     """Run one chain, perhaps on another node, for the sake of its checkpoints."""
-    here = replace(job, program=executable(job.code, job.build))
-    _run(here, [stretch], silent, Resources())
+    _run(replace(job, program=executable(job.code)), [stretch], silent, Resources())
 
 
 def _run(job: SamplingJob, stretches: Sequence[Segment], keep: Keep, resources: Resources) -> None:

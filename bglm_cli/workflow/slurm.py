@@ -17,7 +17,6 @@ from submitit.core.utils import FailedJobError, pickle_load
 from threadpoolctl import threadpool_limits
 
 from bglm_cli.engine.folders import writing_to
-from bglm_cli.engine.instructions import chosen_build, using_build
 from bglm_cli.errors import BglmError, InputError, ToolchainError, explain
 from bglm_cli.spec.text import shown
 from bglm_cli.store.results import OUT_REMEDY, PRIVATE
@@ -48,14 +47,13 @@ class _Task:
     """Running a task again is harmless: it goes on from its checkpoints."""
 
     work: Callable[[], Any]
-    build: str  # of the machine that submitted it, so that all the jobs of an array agree
     requeues: int = 0
 
     def __call__(self) -> Any:
         # submitit ignores SIGTERM. A preempted job would then report its killed chains as its result.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         try:
-            with threadpool_limits(1), using_build(self.build):
+            with threadpool_limits(1):
                 return self.work()
         except BglmError as error:
             return error
@@ -144,7 +142,7 @@ def _submit(
     try:
         with submitit.helpers.clean_env():
             os.environ.update(settings)
-            return executor.submit_array([_Task(task, chosen_build()) for task in tasks])
+            return executor.submit_array([_Task(task) for task in tasks])
     except FailedJobError as error:
         remedy = "Check --partition, --account, --time, --memory and --cores against `sinfo`."
         raise ToolchainError(f"Slurm refused the jobs: {str(error).strip()}", remedy=remedy) from None

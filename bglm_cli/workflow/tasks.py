@@ -17,7 +17,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -27,7 +27,6 @@ import numpy as np
 
 from bglm_cli.engine.cores import available_memory
 from bglm_cli.engine.folders import scratch_folder
-from bglm_cli.engine.instructions import pinned_build, using_build
 from bglm_cli.engine.notices import Progress, silent
 from bglm_cli.engine.processes import ProcessGroup, process_group
 from bglm_cli.model.model import Model
@@ -68,15 +67,13 @@ class _Queue:
     pending: Sequence[tuple[int, int]]
     cores: int  # for each task
     is_kept: bool  # after the command, so that a long task's checkpoints are worth writing
-    build: str
 
     def work(self, places: Iterable[int], finished: Callable[[], None], progress: Progress = silent) -> None:
         journals = [Journal(folder) for folder in self.folders]
         for index, number in map(self.pending.__getitem__, places):
             checkpoints = self.folders[index] / f"checkpoints-{number}"
             runner = Runner(self.cores, progress=progress, checkpoints=checkpoints if self.is_kept else None)
-            with using_build(self.build):
-                journals[index].add(number, self.series[index].work(number, runner))
+            journals[index].add(number, self.series[index].work(number, runner))
             shutil.rmtree(checkpoints, ignore_errors=True)
             finished()
 
@@ -93,8 +90,7 @@ def run_tasks(runner: Runner, stage: str, *series: Tasks) -> list[Iterator[Any]]
     Under `runner.shard`, do that part alone and raise `ShardEnded`.
     """
     home = runner.journals or Path(tempfile.mkdtemp(prefix="bglm-", dir=scratch_folder()))
-    build = pinned_build(runner.journals)
-    journals = [Journal(home.absolute() / _digest([build, each.identity])) for each in series]
+    journals = [Journal(home.absolute() / _digest(each.identity)) for each in series]
     owner = threading.Event()  # any object that the readers can keep alive
     if not runner.journals:
         weakref.finalize(owner, shutil.rmtree, home, ignore_errors=True)
@@ -104,8 +100,7 @@ def run_tasks(runner: Runner, stage: str, *series: Tasks) -> list[Iterator[Any]]
     def left(cores: int) -> _Queue:
         done = [journal.places() for journal in journals]
         pending = [(index, number) for index, number in wanted if number not in done[index]]
-        folders = [each.folder for each in journals]
-        return _Queue(series, folders, pending, cores, bool(runner.journals), build)
+        return _Queue(series, [each.folder for each in journals], pending, cores, bool(runner.journals))
 
     queue = left(runner.spread_cores if runner.spread else runner.cores)
     if len(wanted) > max(len(queue.pending), 1):
@@ -177,7 +172,7 @@ def _digest(identity: Any) -> str:
 
 def _part(queue: _Queue, places: Iterable[int], cores: int | None = None) -> _Queue:
     pending = [queue.pending[place] for place in places]
-    return replace(queue, pending=pending, cores=cores or queue.cores)
+    return _Queue(queue.series, queue.folders, pending, cores or queue.cores, queue.is_kept)
 
 
 def _work_on_node(queue: _Queue) -> None:

@@ -18,6 +18,7 @@ from bglm_cli.posterior.fit import Draws, Fit, Part, Refit, stack_chains
 from bglm_cli.program.components import label_failures
 from bglm_cli.program.modes import find_modes, plan_at
 from bglm_cli.program.plan import Path as SamplerPath
+from bglm_cli.program.shrinkage_plan import exchange_failures
 from bglm_cli.spec.schema import SamplerSpec
 
 Sampled = tuple[Draws, Part]  # of one copy of the data
@@ -98,7 +99,9 @@ def _sample(
     run, apart = sample_mode(
         ModeAttempts(mode, sampler, stream), resources or Resources(), not search.trusted
     )
-    return run.draws, Part((run,), search.trusted, failures=(disagreement(apart),) if apart else ())
+    unseen = exchange_failures(model, run.geometry, run.draws.state.values)
+    failures = (*([disagreement(apart)] if apart else []), *unseen)
+    return run.draws, Part((run,), search.trusted, failures=failures)
 
 
 def _checkpoint(model: Model, sampler: SamplerSpec, folder: Path | None, stream: tuple[int, ...]) -> None:

@@ -3,7 +3,8 @@
 Given all the other scales, and with the coefficients integrated out, the likelihood of one scale s is
 (1 + h s^2)^-1/2 exp(g^2 s^2 / 2 (1 + h s^2)), for two numbers h and g (Tipping and Faul 2003). So its
 distribution is known on a grid. Each sweep draws half of the scales from those at once, which is not quite a
-Gibbs sampler, but lets collinear columns take turns. The result only chooses coordinates.
+Gibbs sampler, or else lets a collinear column take a signal's place. The result chooses coordinates, and says
+which such exchanges the chains must show.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +26,8 @@ LogLikelihood = Callable[[Array], Array]  # of an SD's logarithm
 _SCORES = np.linspace(-5, 11, 65)  # a local scale's grid: the prior's quantiles at these normal scores
 _SLICE = np.sinh(np.linspace(-3, 3, 25))
 _SWEEPS_PER_SEARCH = 4  # for the global scales
+_SIGNAL = 9.0  # a squared estimate over its variance
+_MOST_SIGNALS = 30  # that one sweep tries to exchange
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,22 @@ class Evidence:
 
     curvature: Array
     linear_term: Array
+
+    def log_likelihood(self, indices: Array | list[int], variances: Array) -> Array:
+        """Of these K coefficients' squared scales, which are (..., K or 1, G), against scales of zero."""
+        inflation = 1 + self.curvature[indices, None] * variances
+        return 0.5 * (self.linear_term[indices, None] ** 2 * variances / inflation - np.log(inflation))
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A signal that the prior might shrink away instead, in favour of a collinear coefficient."""
+
+    signal: int  # parameter indices
+    substitute: int
+    estimate: float  # of the signal
+    chance: float  # of the exchange, given the other scales
+    is_rare: bool  # whether the prior so seldom keeps both that chains may never cross
 
 
 @dataclass(eq=False)
@@ -97,8 +116,7 @@ class ScaleSampler:
     def _log_weights(self, overall: Array, evidence: Evidence) -> Array:
         """(S, K, G) the local scales' posterior masses on the grid, not normalised."""
         variances, own = self._variances(overall), list(self.shrinkage.coefficients + self.shrinkage.sds)
-        inflation = 1 + evidence.curvature[own, None] * variances
-        found = 0.5 * (evidence.linear_term[own, None] ** 2 * variances / inflation - np.log(inflation))
+        found = evidence.log_likelihood(own, variances)
         for place, index in enumerate(self.shrinkage.sds, len(self.shrinkage.coefficients)):
             found[:, place] = self.sds[index](0.5 * np.log(variances[:, place % variances.shape[1]]))
         return found - 0.5 * _SCORES**2
@@ -129,6 +147,20 @@ class ScaleSampler:
         self.nodes = np.where(is_drawn, drawn, self.nodes)
         own = np.array(self.shrinkage.coefficients + self.shrinkage.sds)
         variances[own[is_drawn]] = self._at_nodes(self._variances(self.overall[None])[0])[is_drawn]
+
+    def exchange(self, signal: int, without: Evidence, variances: Array) -> Exchange:
+        """With its likeliest substitute, from the evidence `without` it and the (P,) current variances."""
+        own, grid = np.array(self.shrinkage.coefficients), self._variances(self.overall[None])[0]
+        gains = without.linear_term[own] ** 2 / (without.curvature[own] + 1e-300)
+        gains -= 2 * without.log_likelihood(own, variances[own, None])[:, 0]
+        places = np.array([(own == signal).argmax(), np.where(own == signal, -np.inf, gains).argmax()])
+        pair, grid, prior = own[places], grid[places % len(grid)], special.log_softmax(-0.5 * _SCORES**2)
+        kept, taken = np.logaddexp.reduce(without.log_likelihood(pair, grid) + prior, axis=1)
+        taken -= without.log_likelihood(pair[1:], variances[pair[1:], None])[0, 0]
+        estimate = without.linear_term[signal] / without.curvature[signal]
+        small = np.exp(prior) @ (grid[0] < (estimate / 4) ** 2)
+        chance = small * special.expit(taken - kept) * (len(own) > 1)
+        return Exchange(signal, int(pair[1]), float(estimate), float(chance), bool(small > 0.9))
 
     def mean(self, function: Callable[[Array, Array], Array]) -> Array:
         """(K,) the posterior mean of a function of the (K, G) squared scales and their (K, 1) h."""
@@ -188,17 +220,33 @@ class NormalLikelihood:
         response = scipy.linalg.solve_triangular(factor[:, :rank], pull, trans="T") if rank else pull
         return cls(indices, factor[:, np.argsort(order)] / units, response)
 
-    def evidence(self, variances: Array) -> tuple[Evidence, Array]:
-        """At (P,) prior variances; and the coefficients' (K,) means. This is the Woodbury form."""
-        own, found = variances[self.indices], np.zeros((2, len(variances)))
+    def evidence(self, variances: Array) -> tuple[Evidence, Array, dict[int, Evidence]]:
+        """At (P,) prior variances; the coefficients' (K,) means; and that without each signal in turn.
+
+        This is the Woodbury form, in which a signal is taken out by an update of rank one.
+        """
+        own = variances[self.indices]
         scaled = self.design * np.sqrt(own)
         root = np.linalg.cholesky(scaled @ scaled.T + np.eye(len(scaled)))
         solved = scipy.linalg.solve_triangular(
             root, np.column_stack([self.design, self.response]), lower=True
         )
         curvature, pull = (solved[:, :-1] ** 2).sum(axis=0), solved[:, -1] @ solved[:, :-1]
-        found[:, self.indices] = np.array([curvature, pull]) / np.maximum(1 - own * curvature, 1e-12)
-        return Evidence(*found), own * pull
+        left = np.maximum(1 - own * curvature, 1e-12)
+
+        def at(given: Array, terms: Array) -> Evidence:
+            found = np.zeros((2, len(variances)))
+            found[:, self.indices] = terms / np.maximum(1 - given * terms[0], 1e-12)
+            return Evidence(*found)
+
+        terms, without = np.array([curvature, pull]), {}
+        signals = np.flatnonzero((pull**2 > _SIGNAL * curvature * left) & (left < 0.5))
+        # Those that others explain best are the likeliest to have a substitute.
+        for k in signals[np.argsort((pull**2 / (curvature * left + 1e-300))[signals])][:_MOST_SIGNALS]:
+            shared = solved[:, k] @ solved[:, :-1]
+            change = own[k] / left[k] * shared * np.array([shared, np.full(len(own), pull[k])])
+            without[int(self.indices[k])] = at(own * (np.arange(len(own)) != k), terms + change)
+        return at(own, terms), own * pull, without
 
 
 def sweep(
@@ -207,21 +255,30 @@ def sweep(
     variances: Array,
     count: int,
     rng: np.random.Generator,
-) -> Array:
+) -> tuple[Array, list[Exchange]]:
     """Runs `count` sweeps from these (P,) variances, which it updates. The samplers keep the later evidence.
 
-    Gives the coefficients' (K,) means.
+    Gives the coefficients' (K,) means, and the exchanges that were weighed.
     """
-    means = []
+    means, weighed = [], []
     for sampler in samplers:
         sampler.seen.clear()
     for number in range(count):
-        evidence, mean = likelihood.evidence(variances)
+        evidence, mean, without = likelihood.evidence(variances)
         for sampler in samplers:
             if number % _SWEEPS_PER_SEARCH == 0:
                 sampler.search(evidence)
-            sampler.redraw(evidence, variances, rng)
+            signals = without.keys() & sampler.shrinkage.coefficients
+            exchanges = [sampler.exchange(index, without[index], variances) for index in sorted(signals)]
+            if made := [each for each in exchanges if rng.random() < each.chance / 2]:
+                one = made[rng.integers(len(made))]
+                alone, pair = without[one.signal], [one.signal, one.substitute]
+                estimate = alone.linear_term[one.substitute] / (alone.curvature[one.substitute] + 1e-300)
+                variances[pair] = variances[one.substitute], estimate**2
+            else:
+                sampler.redraw(evidence, variances, rng)
             if number >= count // 4:
                 sampler.seen.append(evidence)
+                weighed += exchanges
         means.append(mean)
-    return np.mean(means[count // 4 :], axis=0)
+    return np.mean(means[count // 4 :], axis=0), weighed

@@ -69,9 +69,9 @@ def find_modes(model: Model, path: Path) -> ModeSearch:
     """Search the posterior for its modes. The result is the same on every run and any number of cores."""
     with threadpool_limits(1), np.errstate(all="ignore"):
         found, has_rivals, trusted = (_search_shrunken if model.shrinkages else _search_components)(model)
+        if model.shrinkages and found and path == "fast" and (fitted := _spanning(model, found, has_rivals)):
+            return ModeSearch((Mode(fitted, path, fitted.centre.values[0], 0.0),), trusted)
         if not found or (model.shrinkages and not has_rivals):
-            if found and path == "fast" and (fitted := shrinkage_program(model, found[0].values)):
-                return ModeSearch((Mode(fitted, path, fitted.centre.values[0], 0.0),), trusted)
             program, taken = noncentred_program(model, path)
             return ModeSearch((Mode(program, taken, program.centre.values[0], 0.0),), trusted)
         if model.shrinkages:
@@ -194,25 +194,27 @@ def _is_rugged(model: Model) -> bool:
 
 
 def _search_shrunken(model: Model) -> tuple[list[Mode], bool, bool]:
-    """As `_search`, for the stand-in of a model with shrinkage priors.
-
-    Under a log-concave likelihood, maxima that differ only in which coefficients are shrunk are no rivals:
-    the geometry of such priors spans them.
-    """
-    shrunken, is_concave = model.prior.shrunken, is_log_concave(model)
-    if is_concave and len(shrunken) > _FEW_SHRUNKEN:
+    """As `_search`, for the stand-in of a model with shrinkage priors."""
+    count = len(model.prior.shrunken)
+    if count > _FEW_SHRUNKEN and is_log_concave(model):
         found, has_rivals, trusted = _search_components(stand_in(model, is_pilot=True))
         if found and not has_rivals:
             return found, False, trusted
-    if len(shrunken) > _MOST_SHRUNKEN:
-        return _NOTHING
-    found, has_rivals, trusted = _search_components(stand_in(model))
-    if is_concave and has_rivals and not any(parameter.prior.mixture for parameter in model.parameters):
-        is_shrunken = np.isin(range(len(model.parameters)), shrunken)
-        has_rivals = not all(
-            _is_near(found[0], np.where(is_shrunken, found[0].values, m.values)) for m in found
-        )
-    return found, has_rivals, trusted
+    return _search_components(stand_in(model)) if count <= _MOST_SHRUNKEN else _NOTHING
+
+
+def _spanning(model: Model, found: Sequence[Mode], has_rivals: bool) -> Program | None:
+    """One program for all the stand-in's modes, if they differ only in which coefficients are shrunk."""
+    first, is_shrunken = found[0], np.isin(range(len(model.parameters)), model.prior.shrunken)
+    if has_rivals and not (
+        is_log_concave(model)
+        and not any(parameter.prior.mixture for parameter in model.parameters)
+        and all(_is_near(first, np.where(is_shrunken, first.values, mode.values)) for mode in found)
+    ):
+        return None
+    program = shrinkage_program(model, first.values)
+    placing = program.geometry.shrunken if program else None
+    return None if has_rivals and placing and len(placing.exchanged) else program
 
 
 def _search_components(model: Model) -> tuple[list[Mode], bool, bool]:

@@ -5,7 +5,7 @@ method gives its geometry, and so a normal approximation of their likelihood. Un
 sampled roughly, which gives the next pilot priors that shrink each coefficient as much as the true one does.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,7 +18,7 @@ from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.latents import n_missing
-from bglm_cli.program.local_scales import LogLikelihood, NormalLikelihood, ScaleSampler, sweep
+from bglm_cli.program.local_scales import Exchange, LogLikelihood, NormalLikelihood, ScaleSampler, sweep
 from bglm_cli.program.noncentred import scatter, starting_point
 from bglm_cli.program.plan import fitted_program, restore_program
 from bglm_cli.program.program import Program
@@ -34,6 +34,7 @@ _FEWEST_SWEEPS, _MOST_SWEEPS, _SWEEP_WORK = 8, 32, 2e8
 _PROFILE = np.sinh(np.linspace(-2.6, 2, 31))  # changes in the logarithm of an SD
 _COLLINEAR = 1.3  # a coefficient's variance over that given the others
 _MOST_DENSE = 64
+_LEAST_CHANCE = 0.025  # of an exchange, at which a 95% interval reaches into it
 
 
 def shrinkage_program(model: Model, start: Array | None) -> Program | None:
@@ -86,7 +87,7 @@ def _geometry(model: Model, space: Space, start: Array | None) -> Geometry:
         )
         moved, before = np.abs(centre - before)[others] / np.sqrt(np.diag(covariance)), centre
         is_last = not remaining or (remaining < _MOST_ROUNDS - 1 and (moved < 0.7).all())
-        means = sweep(samplers, likelihood, variances, int(count) // (1 if is_last else 2), rng)
+        means, weighed = sweep(samplers, likelihood, variances, int(count) // (1 if is_last else 2), rng)
         if is_last:
             break
         for sampler in samplers:
@@ -94,7 +95,7 @@ def _geometry(model: Model, space: Space, start: Array | None) -> Geometry:
             assumed[list(sampler.shrinkage.coefficients + sampler.shrinkage.sds)] = kept / lost
     curvature = conditional - np.diag(1 / assumed[placed])
     coupling = sparse.csr_array(across) @ scatter(others, len(centre)).T
-    placing = _placing(samplers, placed, curvature, conditional @ centre[placed], coupling, means)
+    placing = _placing(samplers, placed, curvature, conditional @ centre[placed], coupling, means, weighed)
     sds = np.sqrt(np.diag(covariance))
     roots, directions = np.linalg.eigh(covariance / np.outer(sds, sds))
     root = sds[:, None] * (directions * np.sqrt(roots)) @ directions.T
@@ -139,6 +140,7 @@ def _placing(
     linear_term: Array,
     coupling: sparse.csr_array,
     means: Array,
+    weighed: Sequence[Exchange],
 ) -> ShrunkenPlacing:
     """From the coefficients' H and g. A pull allows for those outside its factor at their `means`."""
     warps, shears = zip(*(sampler.coordinates() for sampler in samplers), strict=True)
@@ -152,7 +154,7 @@ def _placing(
         own = list(sampler.shrinkage.coefficients + sampler.shrinkage.sds)
         inflation[own] = sampler.mean(lambda v, h, alone=alone[own, None]: (1 + alone * v) / (1 + h * v))
     order = np.argsort(-inflation[placed], kind="stable")
-    n_dense = _n_dense(inflation[placed])
+    n_dense = min(_MOST_DENSE, int((inflation[placed] > _COLLINEAR).sum()))
     dense, single = order[:n_dense], order[n_dense:]
     joint = _semidefinite(curvature[np.ix_(dense, dense)])
     kept = np.append(joint @ means[dense], alone[placed[single]] * means[single])
@@ -165,11 +167,35 @@ def _placing(
         alone[placed[single]],
         (linear_term - curvature @ means)[order] + kept,
         sparse.csr_array(coupling[order]),
+        *_rare_exchanges(weighed, len(samplers[0].seen)),
     )
 
 
-def _n_dense(inflation: Array) -> int:
-    return min(_MOST_DENSE, int((inflation > _COLLINEAR).sum()))
+def _rare_exchanges(weighed: Sequence[Exchange], n_sweeps: int) -> tuple[Array, Array]:
+    """Those that matter, averaged over the sweeps, as `ShrunkenPlacing` holds them."""
+    pairs, numbers = [], []
+    for signal in sorted({each.signal for each in weighed}):
+        own = [each for each in weighed if each.signal == signal]
+        chance = np.mean([each.chance * each.is_rare for each in own])
+        if chance > _LEAST_CHANCE and len(own) >= n_sweeps / 5:
+            pairs.append((signal, max(own, key=lambda each: each.chance).substitute))
+            numbers.append((np.median([each.estimate for each in own]), chance))
+    return np.array(pairs, dtype=int).reshape(-1, 2), np.reshape(numbers, (-1, 2))
+
+
+def exchange_failures(model: Model, saved: Mapping[str, Array], values: Array) -> Iterator[str]:
+    """A failure for each exchange in a saved geometry that these (S, P) draws show far too seldom, or always."""
+    placing = Geometry.from_arrays(saved).shrunken if model.shrinkages else None
+    for pair, (estimate, chance) in zip(placing.exchanged, placing.exchanges, strict=True) if placing else ():
+        seen = np.mean(values[:, pair[0]] / estimate < 0.5)
+        if seen < chance / 5 or (chance < 0.8 and seen > 0.99):
+            signal, substitute = (model.parameters[index].name for index in pair)
+            yield (
+                f"The columns of {signal} and {substitute} are so alike that the shrinkage prior keeps "
+                f"either one, and chains seldom cross between the two. {signal} should be near 0 in "
+                f"about {chance:.0%} of the draws, but is in {seen:.0%}. Combine the two columns or drop "
+                "one, or give their coefficients priors of their own."
+            )
 
 
 def _semidefinite(curvature: Array) -> Array:

@@ -87,6 +87,9 @@ class ShrunkenPlacing:
     single_curvature: Array
     linear_term: Array  # (K,) g, about coefficients of zero
     coupling: csr_array  # (K, P): H against the other scalars' deviations
+    # Signals that a collinear coefficient may replace, across a valley that chains seldom cross
+    exchanged: Array  # (E, 2) parameter indices: the signal and its substitute
+    exchanges: Array  # (E, 2) the signal's estimate, and the rough chance that it is replaced
 
     @property
     def size(self) -> int:

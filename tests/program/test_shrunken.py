@@ -7,6 +7,7 @@ from scipy import special, stats
 
 from bglm_cli.program.modes import find_modes, make_program
 from bglm_cli.program.plan import restore_program
+from bglm_cli.program.shrinkage_plan import exchange_failures, shrinkage_program
 from bglm_cli.terms.shrinkage import R2D2
 from tests.models import grouped_table, model_of
 
@@ -96,3 +97,26 @@ def test_a_wide_regression_has_its_exact_covariance():
     x, root = table.to_numpy()[:, :-1], geometry.rotation.toarray()[geometry.rotation.sum(axis=1) != 0]
     assert root @ root.T == pytest.approx(np.linalg.inv(x.T @ x / 4 + 4 * np.eye(120)), abs=1e-6)
     assert geometry.log_volume == pytest.approx(np.linalg.slogdet(root)[1])
+
+
+def twins(n_others):
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=(100, 1)) + 0.03**0.5 * rng.normal(size=(2, 100)).T
+    y = rng.normal(1.5 * np.random.default_rng(3).normal(size=100))
+    table = pd.DataFrame(np.column_stack([x, rng.normal(size=(100, n_others))])).add_prefix("x")
+    priors = {"b": "horseshoe(scale_global = 0.001, df_global = 30)", "sigma": "constant(1)"}
+    return model_of(table.assign(y=y), "y ~ 0 + " + " + ".join(table.columns), priors=priors)
+
+
+@pytest.mark.parametrize("n_others", [0, 60])
+def test_draws_that_keep_just_one_of_two_twins_fail(n_others):
+    """By quadrature, the first twin of the two alone is shrunk away with a chance of 0.77."""
+    model = twins(n_others)
+    geometry, pair = shrinkage_program(model, None).geometry, model.prior.shrunken[:2]
+    values = np.zeros((100, len(model.parameters)))
+    values[:, pair[1]] = 1.5
+    (failure,) = exchange_failures(model, geometry.to_arrays(), values)
+    assert "b_x1 and b_x0" in failure
+    assert geometry.shrunken.exchanges[-1, 1] == pytest.approx(0.23, abs=0.08)
+    values[:23, pair] = 1.5, 0
+    assert not list(exchange_failures(model, geometry.to_arrays(), values))

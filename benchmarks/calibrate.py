@@ -91,6 +91,10 @@ SETTINGS = {
     "space_proper": Setting(
         'y ~ x + car("map.csv", gr = g)', "gaussian", 12, 2, priors=SIGMA | {"sdcar": HALF}
     ),
+    "horseshoe": Setting("y ~ x + f + x:f", "gaussian", 10, 2, priors=SIGMA | {"b": "horseshoe(3)"}),
+    "r2d2_shared": Setting(
+        "y ~ x + f + (1 | g)", "bernoulli", 14, 4, priors={"b": "R2D2(0.3, 6, main = TRUE)", "sd": "R2D2()"}
+    ),
     "gp_exact": Setting("y ~ gp(x) + f", "gaussian", 10, 2, priors=SIGMA | GP),
     "gp_basis": Setting("y ~ gp(x, k = 10) + f", "bernoulli", 20, 3, priors={**GP}),
     "smooth": Setting("y ~ s(x, k = 6) + f", "gaussian", 15, 2, priors=SIGMA | {"sds": HALF}),

@@ -177,10 +177,18 @@ def _chain_rule(
     return Expansion(gradient, bordered(scalar, mixed, random))
 
 
+def compressed(matrix: Array) -> sparse.csr_array:
+    """In compressed rows. SciPy's own conversion, by way of coordinates, is slow on a large, full matrix."""
+    is_kept = matrix != 0
+    columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)[is_kept]
+    starts = np.append(0, is_kept.sum(axis=1).cumsum()).astype(np.int32)
+    return sparse.csr_array((matrix[is_kept], columns, starts), shape=matrix.shape)
+
+
 def bordered(scalar: Array, mixed: Array, random: Array | sparse.csr_array) -> sparse.csr_array:
     """The symmetric matrix over parameters and effects that has these three parts."""
     if not len(mixed):
-        return sparse.csr_array(scalar)
+        return compressed(scalar)
     if isinstance(random, np.ndarray):
         return sparse.csr_array(np.block([[scalar, mixed.T], [mixed, random]]))
     side, top = sparse.csr_array(mixed), sparse.csr_array(mixed.T)  # all in rows, which SciPy joins quickly

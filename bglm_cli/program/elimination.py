@@ -12,6 +12,7 @@ from scipy import sparse
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
+from bglm_cli.program.differences import compressed
 from bglm_cli.program.geometry import Geometry
 from bglm_cli.program.levels import level_curvature, per_level
 from bglm_cli.program.noncentred import free_directions, noncentred, scatter
@@ -138,7 +139,8 @@ def eliminate(
     coupling = curvature[own, :n_parameters] * np.isin(range(n_parameters), partition.inner)
     joint = _Conditional(_ridged(curvature[np.ix_(own, own)]), linear_term[own], sparse.csr_array(coupling))
 
-    total = curvature + np.diag(np.append(normal.prior_curvature, np.zeros(len(linear_term) - n_parameters)))
+    total = curvature.copy()
+    total[range(n_parameters), range(n_parameters)] += normal.prior_curvature
     total[np.ix_(own, own)] += joint.curvature - curvature[np.ix_(own, own)]
     for block in blocks[: partition.n_joint_blocks]:
         total[n_parameters:, n_parameters:][block.span, block.span] += _prior_precision(block, normal.values)
@@ -150,7 +152,7 @@ def eliminate(
     precision = total[np.ix_(partition.inner, partition.inner)] - solved @ across
     root, log_volume = _covariance_root(model, partition.inner, precision, normal.scales[partition.inner])
     columns = [
-        scatter(partition.inner, n_parameters) @ sparse.csr_array(root),
+        scatter(partition.inner, n_parameters) @ compressed(root),
         scatter(partition.outer, n_parameters),
     ]
     geometry = noncentred(normal.centre, sparse.hstack(columns, format="csr"), log_volume, blocks)

@@ -148,10 +148,17 @@ class SufficientStatistics:
             return Expansion(-(spread @ (squares @ np.concatenate([[1], d, effects]))), curvature)
         gradient = np.concatenate([np.zeros(n_parameters), self.zr - self.zx @ d - self.zz @ effects])
         gradient[self.coefficients] = self.root.T @ (self.residual - self.root @ d) - self.zx.T @ effects
-        scalar, mixed = np.zeros((n_parameters, n_parameters)), np.zeros((len(effects), n_parameters))
-        scalar[np.ix_(self.coefficients, self.coefficients)] = self.root.T @ self.root
-        mixed[:, self.coefficients] = self.zx
-        return Expansion(gradient / variance, bordered(scalar, mixed, self.zz) / variance)
+        if n_parameters not in self._grams:
+            scalar, mixed = np.zeros((n_parameters, n_parameters)), np.zeros((len(effects), n_parameters))
+            scalar[np.ix_(self.coefficients, self.coefficients)] = self.root.T @ self.root
+            mixed[:, self.coefficients] = self.zx
+            self._grams[n_parameters] = bordered(scalar, mixed, self.zz)
+        return Expansion(gradient / variance, self._grams[n_parameters] / variance)
+
+    @cached_property
+    def _grams(self) -> dict[int, sparse.csr_array]:
+        """The curvature at a sigma of 1, by the number of parameters."""
+        return {}
 
     def stan(self) -> Fragment:
         """`log_likelihood` in Stan."""

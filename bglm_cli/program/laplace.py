@@ -30,6 +30,7 @@ from bglm_cli.terms.blocks import correlate_levels
 from bglm_cli.terms.parameters import State
 
 _MOST_ROUNDS = 8
+_WIDE = 1000  # coefficients and scales of a pilot
 _MOST_AVERAGINGS = 4
 _MOST_NEWTON_STEPS = 100
 _MOST_NESTED = 4  # outer parameters
@@ -84,7 +85,8 @@ class LaplaceSearch:
     def _alternate(self, point: Point) -> Geometry:
         outer, root = self.partition.outer, np.zeros((0, 0))
         point, normal = self._inner_mode(point)
-        for _ in range(_MOST_ROUNDS if len(outer) else 0):
+        most = 1 if self.space.is_piloted.sum() > _WIDE else _MOST_ROUNDS  # a pilot is itself repeated
+        for _ in range(most if len(outer) else 0):
             theta, root = self._outer_mode(normal)
             move = (theta - point.theta)[outer]
             point, normal = self._inner_mode(Point(theta, point.effects))

@@ -184,7 +184,7 @@ def _rare_exchanges(weighed: Sequence[Exchange], n_sweeps: int) -> tuple[Array, 
 
 
 def exchange_failures(model: Model, saved: Mapping[str, Array], values: Array) -> Iterator[str]:
-    """A failure for each exchange in a saved geometry that these (S, P) draws show far too seldom, or always."""
+    """A failure for each exchange of a saved geometry that (S, P) draws show far too seldom, or always."""
     placing = Geometry.from_arrays(saved).shrunken if model.shrinkages else None
     for pair, (estimate, chance) in zip(placing.exchanged, placing.exchanges, strict=True) if placing else ():
         seen = np.mean(values[:, pair[0]] / estimate < 0.5)

@@ -186,9 +186,11 @@ def _rare_exchanges(weighed: Sequence[Exchange], n_sweeps: int) -> tuple[Array, 
 def exchange_failures(model: Model, saved: Mapping[str, Array], values: Array) -> Iterator[str]:
     """A failure for each exchange of a saved geometry that (S, P) draws show far too seldom, or always."""
     placing = Geometry.from_arrays(saved).shrunken if model.shrinkages else None
+    named: list[set[int]] = []
     for pair, (estimate, chance) in zip(placing.exchanged, placing.exchanges, strict=True) if placing else ():
         seen = np.mean(values[:, pair[0]] / estimate < 0.5)
-        if seen < chance / 5 or (chance < 0.8 and seen > 0.99):
+        if (seen < chance / 5 or (chance < 0.8 and seen > 0.99)) and set(pair) not in named:
+            named.append(set(pair))
             signal, substitute = (model.parameters[index].name for index in pair)
             yield (
                 f"The columns of {signal} and {substitute} are so alike that the shrinkage prior keeps "

@@ -116,7 +116,7 @@ def test_draws_that_keep_just_one_of_two_twins_fail(n_others):
     values = np.zeros((100, len(model.parameters)))
     values[:, pair[1]] = 1.5
     (failure,) = exchange_failures(model, geometry.to_arrays(), values)
-    assert "b_x1 and b_x0" in failure
+    assert "b_x0" in failure and "b_x1" in failure
     assert geometry.shrunken.exchanges[-1, 1] == pytest.approx(0.23, abs=0.08)
     values[:23, pair] = 1.5, 0
     assert not list(exchange_failures(model, geometry.to_arrays(), values))

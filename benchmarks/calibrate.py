@@ -42,6 +42,14 @@ class Setting:
     keys: Mapping[str, object] = field(default_factory=dict)  # further ones of the spec
 
 
+def _imputing(response: str) -> dict[str, object]:
+    return {"formula": [f"{response} ~ mi(m) + f", "m | mi() ~ x"], "rescor": False, "design.missing": 0.25}
+
+
+def _levels(count: int) -> dict[str, object]:
+    return {"data.factors": {"y": {"levels": [str(level + 1) for level in range(count)]}}}
+
+
 BOUNDED: dict[str, object] = {
     "b_x": {"prior": "normal(0, 1)", "lb": 0},
     "b_f": {"prior": "cauchy(0, 0.7)", "scale": "sigma"},
@@ -110,6 +118,12 @@ SETTINGS = {
         2,
         priors=SIGMA | {"meanme": "normal(0, 1)", "sdme": "lognormal(0, 0.3)"},
     ),
+    "missing_integrated": Setting("", "gaussian", 10, 3, priors={**SIGMA}, keys=_imputing("y | mi()")),
+    "missing_sampled": Setting(
+        "", "bernoulli", 10, 4, priors={**SIGMA}, keys=_imputing("y") | {"family": ["bernoulli", "gaussian"]}
+    ),
+    "many_categories": Setting("y ~ x", "categorical", 20, 4, keys=_levels(6)),
+    "many_thresholds": Setting("y ~ x", "cumulative", 20, 4, keys=_levels(15)),
     "ordinal_specific": Setting(
         "y ~ x + cs(f)", "acat", 20, 3, keys={"data.factors": {"y": {"levels": ["1", "2", "3", "4"]}}}
     ),

@@ -62,7 +62,7 @@ def test_a_softmax_has_the_derivatives_that_differences_give(family):
     ],
 )
 def test_the_sampler_sees_about_a_standard_normal(formula, family, count):
-    search = find_modes(model_of(categories(count, 700), formula, family=family), "fast")
+    search = find_modes(model_of(categories(count, 40 * count), formula, family=family), "fast")
     (mode,) = search.modes
     z = np.random.default_rng(0).normal(size=(100, size := mode.program.geometry.size))
     assert search.trusted and mode.path == "fast"

@@ -128,6 +128,9 @@ SETTINGS = {
         "y ~ x + cs(f)", "acat", 20, 3, keys={"data.factors": {"y": {"levels": ["1", "2", "3", "4"]}}}
     ),
     "cox": Setting("y | cens(censored) ~ x + f", "cox", 20, 3, keys={"design.censor": "uniform(1, 3)"}),
+    "cox_strata": Setting(
+        "y | cens(censored) + bhaz(gr = arm) ~ x", "cox", 20, 4, keys={"design.censor": "uniform(1, 3)"}
+    ),
     "mixture": Setting(
         "y ~ 1",
         "mixture(gaussian, gaussian)",

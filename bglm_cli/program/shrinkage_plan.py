@@ -8,7 +8,6 @@ sampled roughly, which gives the next pilot priors that shrink each coefficient 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import scipy
@@ -61,10 +60,9 @@ def _geometry(model: Model, space: Space, start: Array | None) -> Geometry:
     samplers: list[ScaleSampler] = []
     before = np.full(len(model.parameters), np.inf)
     for remaining in reversed(range(_MOST_ROUNDS)):
-        assumed = 2 ** np.round(np.log2(assumed))  # like priors are evaluated together
-        priors = {index: pilot_prior(assumed[index]) for index in placed}
-        if not (pilot := fitted_program(simple.with_priors(priors), start)):
-            raise FloatingPointError("the pilot has no approximation")
+        assumed[:] = 2 ** np.round(np.log2(assumed))  # like priors are evaluated together
+        priors = {index: pilot_prior(float(assumed[index])) for index in placed}
+        pilot = _pilot(simple.with_priors(priors), start)
         start, centre = pilot.centre.values[0], pilot.geometry.centre
         scalars = np.flatnonzero(np.diff(pilot.geometry.rotation.indptr))
         others = np.setdiff1d(scalars, list(model.prior.shrinkage_parts))
@@ -91,7 +89,7 @@ def _geometry(model: Model, space: Space, start: Array | None) -> Geometry:
         if is_last:
             break
         for sampler in samplers:
-            kept, lost = (sampler.mean(lambda v, h, k=k: v**k / (1 + h * v)) for k in (1, 0))
+            kept, lost = _kept_and_lost(sampler)
             assumed[list(sampler.shrinkage.coefficients + sampler.shrinkage.sds)] = kept / lost
     curvature = conditional - np.diag(1 / assumed[placed])
     coupling = sparse.csr_array(across) @ scatter(others, len(centre)).T
@@ -113,6 +111,12 @@ def _geometry(model: Model, space: Space, start: Array | None) -> Geometry:
     )
 
 
+def _pilot(model: Model, start: Array | None) -> Program:
+    if not (program := fitted_program(model, start)):
+        raise FloatingPointError("the pilot has no approximation")
+    return program
+
+
 def _moments(rotation: sparse.csr_array, placed: Array, others: Array) -> tuple[Array, Array]:
     """The precision of the placed coefficients and then the others; and the covariance of those others."""
     root = rotation[np.append(placed, others)].toarray()
@@ -123,6 +127,11 @@ def _moments(rotation: sparse.csr_array, placed: Array, others: Array) -> tuple[
     return scipy.linalg.cho_solve(factor, np.eye(len(sds))) / units, covariance[len(placed) :, len(placed) :]
 
 
+def _kept_and_lost(sampler: ScaleSampler) -> tuple[Array, Array]:
+    """(K,) each coefficient's mean variance given the scales, and the mean share that is shrunk away."""
+    return sampler.mean(lambda v, h: v / (1 + h * v)), sampler.mean(lambda v, h: 1 / (1 + h * v))
+
+
 def _profile(pilot: Program, index: int) -> LogLikelihood:
     """That of an SD which shares the prior, with the effects integrated out by their approximation."""
     geometry = replace(pilot.geometry, rotation=scatter(np.array([index]), len(pilot.geometry.centre)))
@@ -130,7 +139,8 @@ def _profile(pilot: Program, index: int) -> LogLikelihood:
     logs = geometry.centre[index] + _PROFILE
     found = replace(pilot, geometry=geometry).log_density(z)
     found -= pilot.model.parameters[index].prior.log_density(np.exp(logs)) + logs
-    return partial(np.interp, xp=logs, fp=np.maximum(found - found.max(), -1e6))
+    heights = np.maximum(found - found.max(), -1e6)
+    return lambda at: np.asarray(np.interp(at, logs, heights))
 
 
 def _placing(
@@ -152,7 +162,8 @@ def _placing(
     alone[placed] = np.abs(np.diag(curvature))
     for sampler in samplers:
         own = list(sampler.shrinkage.coefficients + sampler.shrinkage.sds)
-        inflation[own] = sampler.mean(lambda v, h, alone=alone[own, None]: (1 + alone * v) / (1 + h * v))
+        kept, lost = _kept_and_lost(sampler)
+        inflation[own] = lost + alone[own] * kept
     order = np.argsort(-inflation[placed], kind="stable")
     n_dense = min(_MOST_DENSE, int((inflation[placed] > _COLLINEAR).sum()))
     dense, single = order[:n_dense], order[n_dense:]

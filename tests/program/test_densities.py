@@ -8,7 +8,7 @@ from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.model.model import Constraint
 from bglm_cli.program import laplace
 from bglm_cli.program.modes import find_modes, make_program
-from bglm_cli.program.plan import restore_program
+from bglm_cli.program.plan import fitted_program, restore_program
 from bglm_cli.terms.parameters import State
 from tests.models import grouped_table, model_of
 
@@ -166,7 +166,7 @@ def test_averaged_derivatives_bring_skewed_levels_nearer_to_a_standard_normal(mo
     model = model_of(grouped_table(groups=150, per_group=4, sd=3), "yes ~ x + (1 | g)", family="bernoulli")
 
     def departure():
-        program = make_program(model)
+        program = fitted_program(model, None)  # without the map for clusters, which would hide the gain
         z = np.random.default_rng(0).normal(size=(500, program.geometry.size))
         return np.std(program.log_density(z) + 0.5 * (z**2).sum(axis=1))
 

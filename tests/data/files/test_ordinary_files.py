@@ -130,7 +130,7 @@ FLAT = pd.DataFrame({"y": [0.1, 2, None], "a.ok": [True, False, None]})
     ("name", "text"),
     [
         ("d.json", json.dumps(RECORDS, indent=1)),
-        ("d.jsonl.gz", gzip.compress("\r\n".join(map(json.dumps, RECORDS)).encode())),
+        ("d.jsonl.gz", gzip.compress("\r\n".join(map(json.dumps, RECORDS)).encode(), mtime=0)),
         ("results.txt", json.dumps(RECORDS[:1]) + "\n" + json.dumps(RECORDS[1:])),
         ("d.json", json.dumps({"version": 2, "notes": [{"z": 1}], "trials": RECORDS})),
         ("d.json", json.dumps({"y": [0.1, 2, float("nan")], "a.ok": [True, False, None]})),

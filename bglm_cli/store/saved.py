@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from bglm_cli.data.encoder_state import EncoderState
     from bglm_cli.data.prepare import Dataset
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 CHECKSUMS = "checksums.json"  # of all the other files, from format 2 on
 PROGRAM = "model.stan"

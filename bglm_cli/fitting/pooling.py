@@ -25,6 +25,8 @@ from bglm_cli.posterior.convergence import ess_mean
 from bglm_cli.posterior.estimate import Estimate, Unreliable
 from bglm_cli.posterior.fit import Draws, Part, Run, stack_chains
 from bglm_cli.posterior.partition import Partition, coordinates
+from bglm_cli.program.gaussian_latents import IntegratedLatents
+from bglm_cli.program.latents import n_missing
 from bglm_cli.program.modes import Mode, ModeSearch, plan_at
 from bglm_cli.spec.schema import SamplerSpec
 
@@ -154,13 +156,16 @@ class ModeSampler:
     @cached_property
     def _partition(self) -> Partition:
         """Around the search's approximations at first, and then around the draws that stayed near them."""
-        pilots = self._pilot_points
+        pilots, program = self._pilot_points, self.search.modes[0].program
+        # Missing values that are drawn afresh would put one z in several cells, and bias their masses.
+        are_drawn = isinstance(program.evaluation, IntegratedLatents)
+        n_ignored = int(program.space.is_sampled[: n_missing(self.model)].sum()) * are_drawn
         samples = [self._approximation(*each) for each in zip(self.search.modes, pilots, strict=True)]
         for _ in range(2):
-            partition = Partition.around(samples)
+            partition = Partition.around(samples, n_ignored)
             stayed = [points[partition.cell(points) == cell] for cell, points in enumerate(pilots)]
             samples = [new if len(new) >= _FEWEST else old for new, old in zip(stayed, samples, strict=True)]
-        return Partition.around(samples)
+        return Partition.around(samples, n_ignored)
 
     def _approximation(self, mode: Mode, pilot: Array) -> Array:
         """Points from the normal approximation at a mode or, failing one, with the spread of its chains."""

@@ -5,7 +5,7 @@ is the mixture of its restrictions to the cells. A good one only puts the border
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -36,25 +36,27 @@ class Partition:
     centres: Array  # (K, F)
     scales: Array  # (K, F)
     roots: Array  # (K, C, C) Cholesky factors of the correlations of the first C coordinates
+    ignored: Array = field(default_factory=lambda: np.zeros(0, dtype=int))  # further coordinates of points
 
     @classmethod
-    def around(cls, samples: Sequence[Array]) -> "Partition":
-        """With a cell for each sample of (S, F) points."""
+    def around(cls, samples: Sequence[Array], n_ignored: int = 0) -> "Partition":
+        """With a cell for each sample of points, whatever their first `n_ignored` coordinates are."""
         cells = []
-        for points in samples:
+        for points in (each[:, n_ignored:] for each in samples):
             low, centre, high = np.quantile(points, [0.16, 0.5, 0.84], axis=0)
             scale = np.maximum((high - low) / 2, 1e-12 * np.abs(centre) + 1e-100)
             standard = np.clip((points - centre) / scale, -6, 6)[:, :_MOST_CORRELATED]
             correlation = standard.T @ standard / len(points) + 1e-5 * np.eye(standard.shape[1])
             cells.append((centre, scale, np.linalg.cholesky(correlation)))
-        return cls(*map(np.array, zip(*cells, strict=True)))
+        centres, scales, roots = map(np.array, zip(*cells, strict=True))
+        return cls(centres, scales, roots, np.arange(n_ignored))
 
     def __len__(self) -> int:
         return len(self.centres)
 
     def cell(self, points: Array) -> Array:
-        """(S,) the cell of each of (S, F) points."""
-        scores = []
+        """(S,) the cell of each of S points."""
+        points, scores = np.delete(points, self.ignored, axis=1), []
         for centre, scale, root in zip(self.centres, self.scales, self.roots, strict=True):
             white = np.clip((points - centre) / scale, -_FARTHEST, _FARTHEST)
             white[:, : len(root)] = np.linalg.solve(root, white[:, : len(root)].T).T
@@ -64,5 +66,5 @@ class Partition:
 
     def cell_of_state(self, model: Model, state: State) -> Array:
         """(S,) the cell of each draw, for a partition of `coordinates`."""
-        n_effects = self.centres.shape[1] - int(Space(model.prior).is_sampled.sum())
+        n_effects = len(self.ignored) + self.centres.shape[1] - int(Space(model.prior).is_sampled.sum())
         return self.cell(coordinates(model, state, n_effects))

@@ -180,6 +180,17 @@ def test_under_mi_the_incomplete_rows_still_inform_the_fit():
     assert first.moment_matched and first.elpd == pytest.approx(evidence() - evidence(0, 30), abs=TOLERANCE)
 
 
+def test_a_row_with_a_missing_predictor_is_not_mended():
+    """Without the row its x has no posterior, and a prediction from a typical x would make it an outlier."""
+    frame = line().assign(t=np.linspace(-6, 6, 30))
+    frame = frame.assign(x=frame.t + 0.3 * frame.x, y=frame.t + 0.3 * frame.y)
+    frame.loc[[0, 1, 28, 29], "x"] = np.nan
+    fit = bglm.fit(data=frame, formula=["y ~ mi(x)", "x | mi() ~ t"], rescor=False)
+    rows = fit.residuals().table.query("response == 'y'").iloc[[0, 1, 28, 29]]
+    assert (rows.pareto_k > 0.7).any() and not rows.moment_matched.any()
+    assert rows.loo_mean.to_numpy() == pytest.approx(rows.observed.to_numpy(), abs=2)
+
+
 def test_a_row_without_which_the_posterior_is_improper_stays_flagged():
     fit = bglm.fit(data=line().assign(x=np.arange(30) == 0), formula="y ~ x", priors=FLAT)
     assert rows_of(fit).pareto_k[0] > 0.7

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bglm_cli.analysis.comparison.folds import restricted_to
-from bglm_cli.analysis.comparison.matching import ComparedModel, has_several_modes
+from bglm_cli.analysis.comparison.matching import ComparedModel, complete_rows, has_several_modes
 from bglm_cli.analysis.comparison.scores import Scores, numeric_responses, over_imputations, prediction_key
 from bglm_cli.arrays import Array
 from bglm_cli.engine.stages import stage
@@ -91,8 +91,10 @@ def mended_rows(
 ) -> Iterator[tuple[int, float, list[tuple[Block, Array]]]]:
     """Each fitted row whose high k can be mended, with its new k.
 
-    For each imputed copy there is a block of that row, and the (1, S) weights that leave it out.
+    For each imputed copy there is a block of that row, and the (1, S) weights that leave it out. A row with
+    a value under mi() is never mended: without the row, that value has no posterior to predict from.
     """
+    pareto_k = np.where(complete_rows(copies[0].model, np.arange(len(pareto_k))), pareto_k, 0)
     count = int((pareto_k > pareto_k_limit(len(copies[0].state))).sum())
     if not (count and copies[0].runs) or has_several_modes(copies):
         return

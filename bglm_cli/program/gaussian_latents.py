@@ -383,6 +383,7 @@ def _response_equation(model: Model, submodel: Submodel) -> tuple[Columns, _Nois
         or outcome.truncated
         or response.family.link is not IDENTITY
         or (submodel.imputed and np.isfinite(response.family.support.lower))
+        or (submodel.imputed and not predictors[submodel.imputed].specials)  # held, in a completed model
         or not all(isinstance(key, str) for key in keys.values())
     ):
         return None

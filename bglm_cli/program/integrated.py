@@ -281,7 +281,8 @@ class Integrated:
             Datum("int", "n_pulls", self.n_normals),
         )
         if suffix:
-            data += (index_data("level_example", "patterns_before[2]", tiers[0].examples),)
+            examples = _joined([each.examples for each in tiers[:1]])
+            data += (index_data("level_example", "patterns_before[1 + (n_tiers > 0)]", examples),)
         members = _stacked([each.members for each in tiers], sum(n_merged[:1]))
         families = _stacked([each.families for each in tiers], sum(n_patterns[:1]))
         statement = _TIERS.replace("@UNIFORM@", " && t > 1" * bool(suffix))

@@ -7,12 +7,15 @@ import pytest
 from scipy import linalg, stats
 
 from bglm_cli.analysis.comparison.folds import restricted_to
+from bglm_cli.engine.settings import Resources
+from bglm_cli.fitting.pooling import ModeSampler
 from bglm_cli.model.model import Constraint
+from bglm_cli.posterior.partition import coordinates
 from bglm_cli.program import clusters
 from bglm_cli.program.latents import n_missing
 from bglm_cli.program.modes import find_modes
 from bglm_cli.program.noncentred import constraint_weights
-from bglm_cli.program.plan import restore_program
+from bglm_cli.program.plan import noncentred_program, restore_program
 from bglm_cli.program.relearn import relearned
 from bglm_cli.program.student import log_density_of_weights, weights_at
 from bglm_cli.program.warp import warp
@@ -26,6 +29,7 @@ def _table():
     table, rng = grouped_table(groups=36, per_group=3, items=4, sd=1.5), np.random.default_rng(3)
     row = table.index
     table = table.assign(room=row // 9, school=row // 36, arm=row // 9 % 2, other=rng.permutation(table.g))
+    table["side"] = table.h.isin(["h0", "h1"])
     table["y"] += rng.normal(size=12)[table.room]
     table["age"], table["time"] = 10 + table.t + table.w, rng.exponential(np.exp(table.y / 2))
     return table.assign(gappy=table.x.mask(row % 11 == 3), holed=table.y.mask(row % 13 == 3), error=0.4)
@@ -38,14 +42,15 @@ HORSESHOE, APART, BINARY = {"priors": {"b": "horseshoe()"}}, {"rescor": False}, 
 IMPUTED, COX = "gappy | mi() ~ t", "time | cens(yes) + bhaz(gr = arm)"
 CASES = {  # with the shortcuts that each is there to meet
     "nested, weighted, held": (f"y | weights(w) ~ x + t + {NESTED}", {"priors": HELD}, "integrated widening"),
-    "nested, null": ("y | se(se, sigma = TRUE) ~ x + t + (1 | room) + (1 + age | g)", {}, ""),
+    "nested, by rows, null": ("y | se(se, sigma = TRUE) ~ x + t + (1 | room) + (1 | g)", {}, "transport"),
     "nested, known errors, null": (f"y | se(se) ~ x + t + {NESTED}", {}, "integrated"),
     "nested, uncentred": ("y ~ x + (1 + age | room) + (1 + age | g)", {}, "integrated widening totals"),
     "nested in strata": ("y ~ x + (1 | gr(room, by = arm)) + (1 | g)", {}, "integrated"),
+    "few levels in strata": ("y ~ x + (1 | gr(h, by = side))", {}, ""),
     "nested in Student": ("y ~ x + (1 | gr(room, dist = 'student')) + (1 | g)", {}, "integrated scores"),
     "nested, smooth": ("y ~ s(x, k = 4) + (1 | room) + (1 + t | gr(g, by = arm))", {}, "integrated"),
     "nested, R2D2": (f"y ~ x + t + {NESTED}", {"priors": SHARED}, "integrated shrunken"),
-    "memberships, horseshoe": ("y ~ x + t + (1 | h) + (1 | mm(g, other))", HORSESHOE, "integrated shrunken"),
+    "memberships, horseshoe": ("y ~ x + t + (1 | mm(g, other))", HORSESHOE, "integrated shrunken"),
     "process, uncentred": ("y ~ gp(x, k = 5) + (1 + age | g)", {}, "integrated bends"),
     "known errors, basis": ("y | se(se) ~ x + (1 | h)", {}, "joint_spectrum"),
     "basis, horseshoe": ("yes ~ x + t + (1 | h) + (1 | g)", BINARY | HORSESHOE, "joint_spectrum shrunken"),
@@ -192,6 +197,7 @@ def test_the_density_is_the_models_when_fitted_relearned_saved_and_restored_on_f
     z = 0.7 * rng.normal(size=(1, size))
     assert_has_its_jacobian(program, z)
     assert_has_the_joint_density(program, z)
+    assert noncentred_program(model, "rough")[0].code
 
     learned, moved = relearned(program, draws, 400, z)
     arrays = learned.geometry.to_arrays()
@@ -200,3 +206,21 @@ def test_the_density_is_the_models_when_fitted_relearned_saved_and_restored_on_f
     assert_has_its_jacobian(restored, moved)
     fewer = restricted_to(model, np.flatnonzero((TABLE.room != 0) & (TABLE.g != "g20") & (TABLE.index != 80)))
     assert_has_the_joint_density(restore_program(fewer, "fast", arrays), moved)
+
+
+def test_a_point_has_one_cell_whatever_missing_values_are_drawn_for_it():
+    """Bridge sampling weighs a mode over z alone, and draws those values again."""
+    table = grouped_table(groups=100).assign(gappy=lambda rows: rows.x.mask(rows.index >= 200))
+    priors = {"bsp_y_migappy": "0.5 * normal(0.45, 0.01) + 0.5 * normal(0.45, 0.3)"}
+    model = model_of(table, ["y ~ mi(gappy)", IMPUTED], priors=priors, **APART)
+    search, rng = find_modes(model, "fast"), np.random.default_rng(0)
+
+    def states(program, z):
+        return next(program.states(z, rng))[1]
+
+    programs = [mode.program for mode in search.modes]
+    z = rng.normal(size=(500, programs[0].geometry.size))
+    sampler = ModeSampler(model, search, model.spec.sampler, Resources(), ())
+    vars(sampler)["_pilot_points"] = [coordinates(model, states(each, z), 0) for each in programs]
+    first, again = (sampler._partition.cell_of_state(model, states(programs[0], z)) for _ in range(2))
+    assert len(programs) == 2 and len(set(first)) == 2 and (first != again).mean() == 0

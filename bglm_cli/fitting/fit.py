@@ -15,9 +15,9 @@ from bglm_cli.fitting.runs import ModeAttempts, extend_run, sample_mode
 from bglm_cli.model.model import Model
 from bglm_cli.posterior.approximation import check_algorithm, require_nuts
 from bglm_cli.posterior.fit import Draws, Fit, Part, Refit, stack_chains
-from bglm_cli.program.components import label_failures
 from bglm_cli.program.modes import find_modes, plan_at
 from bglm_cli.program.plan import Path as SamplerPath
+from bglm_cli.program.search.components import label_failures
 from bglm_cli.program.shrinkage_plan import exchange_failures
 from bglm_cli.spec.schema import SamplerSpec
 

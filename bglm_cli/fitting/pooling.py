@@ -25,8 +25,8 @@ from bglm_cli.posterior.convergence import ess_mean
 from bglm_cli.posterior.estimate import Estimate, Unreliable
 from bglm_cli.posterior.fit import Draws, Part, Run, stack_chains
 from bglm_cli.posterior.partition import Partition, coordinates
-from bglm_cli.program.gaussian_latents import IntegratedLatents
 from bglm_cli.program.latents import n_missing
+from bglm_cli.program.likelihoods.gaussian_latents import IntegratedLatents
 from bglm_cli.program.modes import Mode, ModeSearch, plan_at
 from bglm_cli.spec.schema import SamplerSpec
 

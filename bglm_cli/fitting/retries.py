@@ -9,7 +9,7 @@ from bglm_cli.engine.chains import Chains
 from bglm_cli.fitting.attempts import SHORT_WARMUP, Rung
 from bglm_cli.fitting.lengthening import has_mixed
 from bglm_cli.posterior.fit import Attempt, Run
-from bglm_cli.program.relearn import least_variance, relearned
+from bglm_cli.program.tuning.relearn import least_variance, relearned
 from bglm_cli.spec.schema import SamplerSpec
 
 PILOT_DRAWS = 200  # of each chain, after which a doubtful first attempt is looked at

@@ -19,7 +19,7 @@ from bglm_cli.model.rows import Rows
 from bglm_cli.model.submodel import Submodel
 from bglm_cli.posterior.prediction import BLOCK_CELLS, Block, spaced_draws
 from bglm_cli.posterior.targets import Target
-from bglm_cli.program.noncentred import starting_point
+from bglm_cli.program.coordinates.noncentred import starting_point
 from bglm_cli.program.space import Space
 from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.columns import Columns, Groups

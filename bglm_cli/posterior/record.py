@@ -10,7 +10,7 @@ That is all of format 1. Format 2 adds `trusted` and `failures` to a part. If it
 it adds `modes`, a record for each run (the last `light` of them give no draws), and the arrays
 part0.partition.* and part0.run_of_draw. A run's arrays, with draws of its own, are then under part0.mode0.
 
-Format 3 adds arrays to a geometry, without which its z would be misread; their absence means what it did before.
+Format 3 adds arrays to a geometry, which change what its z means. Without them it means what it did before.
 An approximate fit's part has no run, but the record `approximation` and the array part0.origins.
 """
 

@@ -16,23 +16,23 @@ from bglm_cli.model.model import Model
 from bglm_cli.model.rows import ROW
 from bglm_cli.model.series import InSeries
 from bglm_cli.priors.prior import Prior
-from bglm_cli.program.baselines import fit_baselines, with_baselines
-from bglm_cli.program.clusters import transported
-from bglm_cli.program.components import Labelling, has_collapsed, mixtures
+from bglm_cli.program.coordinates.baselines import fit_baselines, with_baselines
+from bglm_cli.program.coordinates.noncentred import starting_point
 from bglm_cli.program.evaluation import collapse
-from bglm_cli.program.gaussian_latents import IntegratedLatents
-from bglm_cli.program.latent_plan import completed_values
 from bglm_cli.program.latents import completed, n_missing
-from bglm_cli.program.multistart import NEGLIGIBLE, Multistart
-from bglm_cli.program.noncentred import starting_point
+from bglm_cli.program.likelihoods.gaussian_latents import IntegratedLatents
 from bglm_cli.program.plan import Path, fitted_program, noncentred_program
 from bglm_cli.program.program import Program
-from bglm_cli.program.restarts import has_rival_levels, outlying_level_starts, restarts, strains
+from bglm_cli.program.search.components import Labelling, has_collapsed, mixtures
+from bglm_cli.program.search.multistart import NEGLIGIBLE, Multistart
+from bglm_cli.program.search.restarts import has_rival_levels, outlying_level_starts, restarts, strains
+from bglm_cli.program.search.stand_in import hyperparameters, stand_in, with_hyperparameters
+from bglm_cli.program.search.starts import diffuse_draws
+from bglm_cli.program.search.surface import Surface, sample_rows
 from bglm_cli.program.shrinkage_plan import shrinkage_program
 from bglm_cli.program.space import Space
-from bglm_cli.program.stand_in import hyperparameters, stand_in, with_hyperparameters
-from bglm_cli.program.starts import diffuse_draws
-from bglm_cli.program.surface import Surface, sample_rows
+from bglm_cli.program.tuning.clusters import transported
+from bglm_cli.program.tuning.latent_plan import completed_values
 from bglm_cli.terms.blocks import correlate_levels
 from bglm_cli.terms.parameters import State
 from bglm_cli.terms.residual_covariance import Unstructured

@@ -22,29 +22,35 @@ from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
 from bglm_cli.model.rows import ROW
 from bglm_cli.model.series import InSeries
-from bglm_cli.program.by_rows import ByRows
+from bglm_cli.program.coordinates.geometry import Geometry
+from bglm_cli.program.coordinates.joint_basis import with_joint_basis
+from bglm_cli.program.coordinates.noncentred import noncentred_geometry
+from bglm_cli.program.coordinates.student import (
+    expected_weights,
+    needs_scores,
+    scores_at,
+    student_blocks,
+    with_weights,
+)
 from bglm_cli.program.differences import shared_channels
-from bglm_cli.program.elimination import (
+from bglm_cli.program.evaluation import Evaluation, collapse
+from bglm_cli.program.latents import n_missing
+from bglm_cli.program.likelihoods.by_rows import ByRows
+from bglm_cli.program.likelihoods.gaussian import SufficientStatistics, gaussian_statistics
+from bglm_cli.program.likelihoods.gaussian_latents import integrated_latents
+from bglm_cli.program.likelihoods.series import compress_series
+from bglm_cli.program.likelihoods.wide import wide_parameters
+from bglm_cli.program.program import Program
+from bglm_cli.program.space import Space
+from bglm_cli.program.tuning.elimination import (
     ParameterPartition,
     is_affordable,
     partition_parameters,
 )
-from bglm_cli.program.evaluation import Evaluation, collapse
-from bglm_cli.program.gaussian import SufficientStatistics, gaussian_statistics
-from bglm_cli.program.gaussian_latents import integrated_latents
-from bglm_cli.program.geometry import Geometry
-from bglm_cli.program.joint_basis import with_joint_basis
-from bglm_cli.program.laplace import LaplaceSearch
-from bglm_cli.program.latent_plan import closed_form, latent_program
-from bglm_cli.program.latents import n_missing
-from bglm_cli.program.marginal import marginal_search
-from bglm_cli.program.noncentred import noncentred_geometry
-from bglm_cli.program.program import Program
-from bglm_cli.program.refine import stratified_normals
-from bglm_cli.program.series import compress_series
-from bglm_cli.program.space import Space
-from bglm_cli.program.student import expected_weights, needs_scores, scores_at, student_blocks, with_weights
-from bglm_cli.program.wide import wide_parameters
+from bglm_cli.program.tuning.laplace import LaplaceSearch
+from bglm_cli.program.tuning.latent_plan import closed_form, latent_program
+from bglm_cli.program.tuning.marginal import marginal_search
+from bglm_cli.program.tuning.refine import stratified_normals
 
 Path = Literal["plain", "rough", "fast"]
 

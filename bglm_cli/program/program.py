@@ -11,15 +11,15 @@ import numpy as np
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
-from bglm_cli.program.baselines import with_baselines
-from bglm_cli.program.by_rows import ByRows
+from bglm_cli.program.coordinates.baselines import with_baselines
+from bglm_cli.program.coordinates.geometry import Geometry
+from bglm_cli.program.coordinates.stan_geometry import stan_geometry
+from bglm_cli.program.coordinates.student import stan_weights
 from bglm_cli.program.evaluation import Evaluation, log_joint
-from bglm_cli.program.gaussian import SufficientStatistics
-from bglm_cli.program.gaussian_latents import IntegratedLatents
-from bglm_cli.program.geometry import Geometry
+from bglm_cli.program.likelihoods.by_rows import ByRows
+from bglm_cli.program.likelihoods.gaussian import SufficientStatistics
+from bglm_cli.program.likelihoods.gaussian_latents import IntegratedLatents
 from bglm_cli.program.space import Space
-from bglm_cli.program.stan_geometry import stan_geometry
-from bglm_cli.program.student import stan_weights
 from bglm_cli.stan import Fragment, listed, summing_function
 from bglm_cli.terms.blocks import correlate_levels, decorrelate_levels
 from bglm_cli.terms.parameters import State

@@ -15,17 +15,23 @@ from scipy import sparse
 
 from bglm_cli.arrays import Array
 from bglm_cli.model.model import Model
-from bglm_cli.program.geometry import Geometry
+from bglm_cli.program.coordinates.geometry import Geometry
+from bglm_cli.program.coordinates.noncentred import scatter, starting_point
+from bglm_cli.program.coordinates.shrunken import ShrunkenPlacing
+from bglm_cli.program.coordinates.widening import Widening
 from bglm_cli.program.latents import n_missing
-from bglm_cli.program.local_scales import Exchange, LogLikelihood, NormalLikelihood, ScaleSampler, sweep
-from bglm_cli.program.noncentred import scatter, starting_point
 from bglm_cli.program.plan import fitted_program, restore_program
 from bglm_cli.program.program import Program
-from bglm_cli.program.refine import refine
-from bglm_cli.program.shrunken import ShrunkenPlacing
+from bglm_cli.program.search.stand_in import hyperparameters, pilot_prior, stand_in
 from bglm_cli.program.space import Space
-from bglm_cli.program.stand_in import hyperparameters, pilot_prior, stand_in
-from bglm_cli.program.widening import Widening
+from bglm_cli.program.tuning.local_scales import (
+    Exchange,
+    LogLikelihood,
+    NormalLikelihood,
+    ScaleSampler,
+    sweep,
+)
+from bglm_cli.program.tuning.refine import refine
 from bglm_cli.terms.shrinkage import R2D2, Horseshoe
 
 _MOST_ROUNDS = 6

@@ -6,6 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
+from bglm_cli.store.saved import FORMAT
+
 SPEC = "data: toothgrowth.csv\nformula: len ~ supp + dose\npriors:\n  b: normal(0, 10)\n"
 FIT = ("fit", "m.yaml", "--no-plots")
 
@@ -172,7 +174,7 @@ def test_a_damaged_fit_is_named_and_force_mends_it(fitted, file):
 
 
 def test_a_fit_in_a_later_format_is_refused_and_kept(fitted):
-    edit(fitted / "results/m/fits/1/manifest.json", '"format": 2', '"format": 99')
+    edit(fitted / "results/m/fits/1/manifest.json", f'"format": {FORMAT}', '"format": 99')
     assert "Upgrade bglm" in fitted.bglm(*FIT, status=2).stderr
     assert fits(fitted) == [1]
 

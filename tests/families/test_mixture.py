@@ -10,8 +10,8 @@ from bglm_cli.errors import InputError
 from bglm_cli.families.registry import parse_family
 from bglm_cli.families.values import Value
 from bglm_cli.model.readable import ReadableProgram
-from bglm_cli.program.components import label_failures
 from bglm_cli.program.modes import find_modes
+from bglm_cli.program.search.components import label_failures
 from bglm_cli.terms.parameters import State
 from tests.families.cases import response_of
 from tests.model.test_readable import assert_valid, somewhere

@@ -16,9 +16,9 @@ from bglm_cli.errors import InputError
 from bglm_cli.families.links import PROBABILITY_LINKS
 from bglm_cli.posterior.prediction import row_blocks
 from bglm_cli.program import differences
-from bglm_cli.program.by_rows import ByRows
+from bglm_cli.program.coordinates.noncentred import starting_point
 from bglm_cli.program.evaluation import collapse
-from bglm_cli.program.noncentred import starting_point
+from bglm_cli.program.likelihoods.by_rows import ByRows
 from bglm_cli.program.space import Space
 from bglm_cli.terms.parameters import State
 from tests.families import oracles

@@ -11,8 +11,8 @@ from bglm_cli.fitting import runs
 from bglm_cli.fitting.fit import extend_fit, fit_model
 from bglm_cli.fitting.retries import PILOT_DRAWS
 from bglm_cli.program.modes import find_modes, make_program
-from bglm_cli.program.refine import rescaled
-from bglm_cli.program.relearn import relearned
+from bglm_cli.program.tuning.refine import rescaled
+from bglm_cli.program.tuning.relearn import relearned
 from tests.models import grouped_table, model_of
 
 TABLE = grouped_table()

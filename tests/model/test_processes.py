@@ -13,9 +13,9 @@ from bglm_cli.data.processes import _distance_range
 from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.errors import InputError
 from bglm_cli.model.readable import ReadableProgram
-from bglm_cli.program import refine
 from bglm_cli.program.modes import make_program
 from bglm_cli.program.plan import restore_program
+from bglm_cli.program.tuning import refine
 from bglm_cli.terms.parameters import State
 from bglm_cli.terms.process import Process
 from tests.data.test_smooth_bases import REFERENCE, TABLE

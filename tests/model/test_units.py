@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from bglm_cli.model.rows import distinct_rows, join_units
-from bglm_cli.program import threads
 from bglm_cli.program.evaluation import collapse
+from bglm_cli.program.likelihoods import threads
 from bglm_cli.terms.parameters import State
 from tests.models import model_of
 

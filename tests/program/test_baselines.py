@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bglm_cli.program.baselines import Baselines
+from bglm_cli.program.coordinates.baselines import Baselines
 from bglm_cli.program.modes import find_modes, make_program
 from bglm_cli.program.plan import noncentred_program, restore_program
 from tests.models import model_of

@@ -11,10 +11,10 @@ from scipy.special import expit, logsumexp, softmax
 
 from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.model.model import Constraint
-from bglm_cli.program.clusters import TransportFit
+from bglm_cli.program.coordinates.transport import skewed
 from bglm_cli.program.modes import make_program
 from bglm_cli.program.plan import fitted_program, restore_program
-from bglm_cli.program.transport import skewed
+from bglm_cli.program.tuning.clusters import TransportFit
 from tests.models import model_of
 
 

@@ -11,14 +11,14 @@ from bglm_cli.engine.settings import Resources
 from bglm_cli.fitting.pooling import ModeSampler
 from bglm_cli.model.model import Constraint
 from bglm_cli.posterior.partition import coordinates
-from bglm_cli.program import clusters
+from bglm_cli.program.coordinates.noncentred import constraint_weights
+from bglm_cli.program.coordinates.student import log_density_of_weights, weights_at
+from bglm_cli.program.coordinates.warp import warp
 from bglm_cli.program.latents import n_missing
 from bglm_cli.program.modes import find_modes
-from bglm_cli.program.noncentred import constraint_weights
 from bglm_cli.program.plan import noncentred_program, restore_program
-from bglm_cli.program.relearn import relearned
-from bglm_cli.program.student import log_density_of_weights, weights_at
-from bglm_cli.program.warp import warp
+from bglm_cli.program.tuning import clusters
+from bglm_cli.program.tuning.relearn import relearned
 from bglm_cli.terms.blocks import decorrelate_levels
 from bglm_cli.terms.shrinkage import R2D2
 from tests.models import grouped_table, model_of

@@ -6,9 +6,9 @@ from scipy import stats
 
 from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.model.model import Constraint
-from bglm_cli.program import laplace
 from bglm_cli.program.modes import find_modes, make_program
 from bglm_cli.program.plan import fitted_program, restore_program
+from bglm_cli.program.tuning import laplace
 from bglm_cli.terms.parameters import State
 from tests.models import grouped_table, model_of
 

@@ -6,9 +6,10 @@ import pytest
 from scipy import linalg, stats
 
 from bglm_cli.engine.stan_program import log_prob
-from bglm_cli.program import elimination, spectrum
+from bglm_cli.program.likelihoods import spectrum
 from bglm_cli.program.modes import make_program
 from bglm_cli.program.plan import restore_program
+from bglm_cli.program.tuning import elimination
 from bglm_cli.terms.parameters import State
 from tests.models import model_of
 

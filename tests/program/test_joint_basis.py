@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from bglm_cli.program.geometry import Geometry
-from bglm_cli.program.joint_basis import with_joint_basis
+from bglm_cli.program.coordinates.geometry import Geometry
+from bglm_cli.program.coordinates.joint_basis import with_joint_basis
 from bglm_cli.program.modes import find_modes
 from bglm_cli.terms.stan_columns import _distinct_loadings
 from tests.models import grouped_table, model_of

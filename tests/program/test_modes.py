@@ -9,8 +9,9 @@ from benchmarks.modes import fit_verdict, search_verdict
 from benchmarks.multimodal import problem_of
 from bglm_cli.fitting.fit import fit_model
 from bglm_cli.model.model import Constraint
-from bglm_cli.program import modes, multistart, restarts
+from bglm_cli.program import modes
 from bglm_cli.program.modes import dispersed_start, find_modes, misses_a_mode
+from bglm_cli.program.search import multistart, restarts
 from tests.models import grouped_table, model_of
 
 TABLE = grouped_table()

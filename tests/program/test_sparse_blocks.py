@@ -8,7 +8,7 @@ from scipy import linalg, stats
 from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.fitting.plain import PlainProgram
 from bglm_cli.model.readable import ReadableProgram
-from bglm_cli.program import level_basis
+from bglm_cli.program.coordinates import level_basis
 from bglm_cli.program.modes import find_modes, make_program
 from bglm_cli.program.plan import noncentred_program, restore_program
 from bglm_cli.terms.blocks import decorrelate_levels

@@ -1,6 +1,6 @@
 from bglm_cli.engine.settings import Resources
 from bglm_cli.fitting.fit import fit_model
-from bglm_cli.program import threads
+from bglm_cli.program.likelihoods import threads
 from bglm_cli.program.modes import make_program
 from tests.models import grouped_table, model_of
 

@@ -8,9 +8,9 @@ from scipy import stats
 from bglm_cli.fitting.fit import fit_model
 from bglm_cli.posterior.convergence import mcse_mean
 from bglm_cli.priors.correlation import correlation_root
-from bglm_cli.program.geometry import Geometry
+from bglm_cli.program.coordinates.geometry import Geometry
+from bglm_cli.program.coordinates.totals import fit_total, follow_totals
 from bglm_cli.program.modes import make_program
-from bglm_cli.program.totals import fit_total, follow_totals
 from tests.models import model_of
 
 PLACES = np.array([[1, -1, -1], [4, 2, -1], [5, 6, 3]])

@@ -8,9 +8,9 @@ from scipy.special import softmax
 from bglm_cli.engine.stan_program import log_prob
 from bglm_cli.program.differences import expand_rows
 from bglm_cli.program.evaluation import collapse
+from bglm_cli.program.likelihoods.wide import expand_wide
 from bglm_cli.program.modes import find_modes
 from bglm_cli.program.plan import fitted_program, noncentred_program
-from bglm_cli.program.wide import expand_wide
 from tests.models import model_of
 
 
@@ -72,7 +72,7 @@ def test_the_sampler_sees_about_a_standard_normal(formula, family, count):
 def test_many_steps_have_the_mode_that_differences_in_pairs_give(monkeypatch):
     model = model_of(categories(16), "y ~ mo(step)")
     found = fitted_program(model, None).geometry
-    monkeypatch.setattr("bglm_cli.program.wide._MOST_IN_VECTOR", 99)
+    monkeypatch.setattr("bglm_cli.program.likelihoods.wide._MOST_IN_VECTOR", 99)
     expected = fitted_program(model, None).geometry
     sds, expected_sds = (np.linalg.norm(each.rotation.toarray(), axis=1) for each in (found, expected))
     assert (np.abs(found.centre - expected.centre) < 0.3 * sds).all()

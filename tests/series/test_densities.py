@@ -10,11 +10,11 @@ from bglm_cli.errors import InputError
 from bglm_cli.model.readable import ReadableProgram
 from bglm_cli.posterior import prediction, series
 from bglm_cli.posterior.prediction import row_blocks
-from bglm_cli.program.by_rows import ByRows
 from bglm_cli.program.evaluation import collapse
+from bglm_cli.program.likelihoods.by_rows import ByRows
+from bglm_cli.program.likelihoods.series import compress_series
 from bglm_cli.program.modes import make_program
 from bglm_cli.program.plan import noncentred_program
-from bglm_cli.program.series import compress_series
 from bglm_cli.program.space import Space
 from bglm_cli.terms.parameters import State
 from tests.families.programs import sample_near, unoptimised

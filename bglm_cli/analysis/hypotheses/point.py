@@ -24,9 +24,9 @@ from bglm_cli.posterior.fit import Fit, Refit
 from bglm_cli.posterior.importance import LARGEST_ERROR, importance_evidence, reweighted_mean
 from bglm_cli.posterior.prediction import row_blocks
 from bglm_cli.priors.distributions import widened
+from bglm_cli.program.coordinates.noncentred import prior_scale
 from bglm_cli.program.modes import find_modes, is_log_concave
-from bglm_cli.program.noncentred import prior_scale
-from bglm_cli.program.restarts import strains
+from bglm_cli.program.search.restarts import strains
 from bglm_cli.terms.parameters import Quantity, State
 
 IMPORTANCE, CONDITIONAL, BRIDGED = "importance sampling", "conditional density", "bridge sampling of the null"

@@ -17,7 +17,7 @@ from bglm_cli.posterior.approximation import USE_NUTS
 from bglm_cli.posterior.convergence import mcse_mean
 from bglm_cli.posterior.estimate import Estimate, share_covariance
 from bglm_cli.posterior.fit import Fit
-from bglm_cli.program.components import mixtures
+from bglm_cli.program.search.components import mixtures
 
 Verdict = Literal["agrees", "disagrees", "inconclusive"]
 

@@ -28,10 +28,10 @@ from bglm_cli.posterior.bridge import bridge_cells
 from bglm_cli.posterior.estimate import Estimate, Unreliable
 from bglm_cli.posterior.fit import Fit
 from bglm_cli.posterior.partition import Partition, coordinates
-from bglm_cli.program.by_rows import ByRows
-from bglm_cli.program.components import Labelling, mixtures
+from bglm_cli.program.likelihoods.by_rows import ByRows
 from bglm_cli.program.modes import dispersed_start, is_log_concave
 from bglm_cli.program.plan import noncentred_program
+from bglm_cli.program.search.components import Labelling, mixtures
 from bglm_cli.terms.parameters import State
 
 DISPERSED, MANY_DISPERSED = 8, 24  # chains

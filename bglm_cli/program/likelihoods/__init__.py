@@ -1,0 +1,1 @@
+"""The ways to evaluate a likelihood: row by row, from sufficient statistics, or with parts integrated out."""

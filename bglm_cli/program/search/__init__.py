@@ -1,0 +1,1 @@
+"""The starts and the climbs of the search for modes."""

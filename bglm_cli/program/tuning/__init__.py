@@ -1,0 +1,1 @@
+"""Fitting a geometry to a posterior, so that z is nearly a standard normal."""

@@ -250,11 +250,11 @@ def test_a_state_without_the_integrated_process_has_its_marginal_density():
     assert state.effects.size == 0 and program.log_joint(state) == pytest.approx(marginal)
 
 
-def test_a_process_is_sampled_if_nothing_else_is_or_if_coefficients_are_shrunk(tmp_path):
-    fixed = dict.fromkeys(("sdgp", "lscale", "sigma"), "constant(0.5)")
-    for right, priors in ("0 + gp(x)", fixed), ("z + w + gp(x)", {"b": "horseshoe(1)"}):
+def test_a_process_is_sampled_only_if_nothing_else_is(tmp_path):
+    fixed, shrunk = dict.fromkeys(("sdgp", "lscale", "sigma"), "constant(0.5)"), {"b": "horseshoe(1)"}
+    for right, priors, sampled in ("0 + gp(x)", fixed, CURVED.x.nunique()), ("z + w + gp(x)", shrunk, 0):
         program = make_program(model_of(CURVED, f"y ~ {right}", priors=priors))
-        assert program.n_sampled_effects == CURVED.x.nunique()
+        assert program.n_sampled_effects == sampled
         assert_valid(program.code, tmp_path)
 
 

@@ -35,7 +35,7 @@ class Acat(Ordinal):
 
     def stan_category(self, run: StanRun) -> Lines:
         step = self.stan_scaled(run, run["mu"].linear - self.stan_threshold(run, "step_up"))
-        if self.link is LOGIT and not run.by_row:
+        if self.link is LOGIT and not run.by_row and step.linear.is_vector:
             return self._stan_fused(run, step.linear)
         zero = Expr(f"zeros_vector{run.size}", True) if step.is_vector else Expr("0")
         lines: Lines = ["// Each category's log odds against the first, and the log of their total."]

@@ -52,7 +52,7 @@ CASES = {  # with the shortcuts that each is there to meet
     "nested, R2D2": (f"y ~ x + t + {NESTED}", {"priors": SHARED}, "integrated shrunken"),
     "memberships, horseshoe": ("y ~ x + t + (1 | mm(g, other))", HORSESHOE, "integrated shrunken"),
     "process, uncentred": ("y ~ gp(x, k = 5) + (1 + age | g)", {}, "integrated bends"),
-    "exact process, horseshoe": ("y ~ t + w + gp(x)", HORSESHOE, "integrated shrunken"),
+    "exact process, horseshoe": ("y ~ t + w + gp(x, cov = 'exponential')", HORSESHOE, "integrated shrunken"),
     "known errors, basis": ("y | se(se) ~ x + (1 | h)", {}, "joint_spectrum"),
     "basis, horseshoe": ("yes ~ x + t + (1 | h) + (1 | g)", BINARY | HORSESHOE, "joint_spectrum shrunken"),
     "Student, horseshoe": ("y ~ x + t + (1 | gr(room, dist = 'student'))", HORSESHOE, "scores shrunken"),

@@ -108,7 +108,9 @@ def test_a_level_dirichlet_and_a_horseshoe_have_no_conflict_with_a_strong_signal
 ):
     strong = table.assign(step=10 * (table.g > 0) + table.near, signal=8 * table.x + table.near)
     strong.to_csv(project / "strong.csv", index=False)
-    model = spec(formula, data="strong.csv", Intercept=None, sigma=None, **priors)
+    # The shrunken slope's sensitivity is 0.03, and the noise of 4,000 draws can take that past 0.05.
+    longer = "sampler: {draws: 4000}"
+    model = spec(formula, data="strong.csv", rest=longer, Intercept=None, sigma=None, **priors)
     assert bglm("fit", model, "--json", "--no-plots", status=None).json["prior_conflicts"] == []
     found = bglm("sensitivity", model, "--json", "--no-plots", status=None).json["parameters"]
     assert not [row["name"] for row in found if row["diagnosis"]]

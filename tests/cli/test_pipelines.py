@@ -119,7 +119,7 @@ def test_a_job_waits_its_turn_while_readers_do_not(fitted):
             eventually(fitted.samplers)
             fitted.bglm("ppcheck", "m.yaml", "--no-plots", "--no-fit")
             second = fitted.start(*FIT, "--seed", 2)
-            assert "Waiting for another job" in second.stderr.readline()
+            assert "Waiting for another job" in next(line for line in second.stderr if "so far" not in line)
         finally:
             first.kill()
     _, errors = second.communicate()

@@ -17,6 +17,7 @@ _FEWEST = 400  # draws to learn from
 _MOST_CELLS = 2e7  # of them that are read
 _DELTAS = (0.95, 0.98, 0.99, 0.999)
 _SHORTER = 3.4  # the fall in 1 - adapt_delta that about halves a step
+_LAST_RESORT, _MOST_WORK = 4, 1e5  # a further fall in the step; and the work of a trajectory of such steps
 _LONG_PATHS, _NARROW = 20, 0.1  # leapfrogs; and a variance, along a ridge that no diagonal metric can follow
 
 
@@ -47,7 +48,11 @@ def retry(rung: Rung, run: Run, sampler: SamplerSpec, is_first: bool) -> tuple[R
         delta = next(
             (each for each in _DELTAS if 1 - each <= (1 - delta) / _SHORTER), max(_DELTAS[-1], delta)
         )
-    if not can_learn(run) or not (is_first or (only_diverged(attempt) and delta > rung.settings.adapt_delta)):
+    step_size, is_shorter = rung.settings.step_size, delta > rung.settings.adapt_delta
+    if not (is_shorter or sampler.adapt_delta) and _can_shorten(rung, run):
+        # No adapt_delta shortens the steps further: Stan's adaptation now ends near ten times the given size.
+        step_size, is_shorter = float(np.median(run.step_sizes)) / (10 * _LAST_RESORT), True
+    if not can_learn(run) or not (is_first or (only_diverged(attempt) and is_shorter)):
         return None
     program, starts = relearned(rung.program, _some(run.z), attempt.ess, run.z[:, -1])
     # Only Stan's metric can scale the entries of z that are neither scalars nor effects.
@@ -58,9 +63,21 @@ def retry(rung: Rung, run: Run, sampler: SamplerSpec, is_first: bool) -> tuple[R
         warmup=SHORT_WARMUP if sampler.warmup == "auto" and not adapts else rung.settings.warmup,
         adapt_delta=delta,
         adapt_metric=adapts,
+        step_size=step_size,
         stream=(*rung.settings.stream, 50),
     )
     return Rung(rung.path, program, settings), starts
+
+
+def _can_shorten(rung: Rung, run: Run) -> bool:
+    """Whether much shorter steps are affordable. At a wall, only they make divergences rarer."""
+    assert run.draws.transitions
+    if not run.attempt.divergences or rung.settings.adapt_metric:  # a new metric forgets the given size
+        return False
+    leapfrogs = _LAST_RESORT * run.draws.transitions.leapfrogs.mean()
+    return bool(
+        leapfrogs < 2 ** (rung.settings.max_treedepth - 1) and leapfrogs * rung.program.work < _MOST_WORK
+    )
 
 
 def _some(z: Array) -> Array:

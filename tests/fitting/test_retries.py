@@ -71,7 +71,7 @@ def test_a_sound_first_stretch_goes_on_and_extends_like_any_run(monkeypatch):
 @pytest.mark.parametrize(
     ("sampler", "expected"),
     [
-        ({}, [("fast", 150, 0.93), ("fast", 150, 0.98), ("fast", 150, 0.999), ("rough", 1000, 0.995)]),
+        ({}, [*(("fast", 150, delta) for delta in (0.93, 0.98, 0.999, 0.999)), ("rough", 1000, 0.995)]),
         ({"adapt_delta": 0.9}, [("fast", 150, 0.9), ("fast", 150, 0.9), ("rough", 1000, 0.9)]),
     ],
 )

@@ -76,7 +76,8 @@ class Agreement:
 
 def agreement(ours: Record, brms: Record) -> Agreement:
     own = {_bare(name): row for name, row in ours["parameters"].items()}
-    theirs = brms["parameters"]
+    # The signs of a smooth's unpenalised coefficients are arbitrary.
+    theirs = {name: row for name, row in brms["parameters"].items() if not name.startswith("bs_")}
     pairs = [(own[_bare(name)], row) for name, row in theirs.items() if _bare(name) in own]
     gaps = [
         (abs(a["mean"] - b["mean"]), math.hypot(_error(a), _error(b)), a["sd"], b["sd"]) for a, b in pairs
@@ -102,4 +103,4 @@ def _error(row: Record) -> float:
 
 
 def _bare(name: str) -> str:
-    return re.sub(r"[^0-9A-Za-z]", "", name)  # brms strips punctuation from names
+    return re.sub(r"[^0-9A-Za-z]", "", name.replace("^", "E"))  # brms strips punctuation from names

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from bglm_cli.analysis.sensitivity import power
+
 KNOWN = {"sigma": "constant(1)"}
 
 
@@ -108,12 +110,31 @@ def test_a_level_dirichlet_and_a_horseshoe_have_no_conflict_with_a_strong_signal
 ):
     strong = table.assign(step=10 * (table.g > 0) + table.near, signal=8 * table.x + table.near)
     strong.to_csv(project / "strong.csv", index=False)
-    # The shrunken slope's sensitivity is 0.03, and the noise of 4,000 draws can take that past 0.05.
-    longer = "sampler: {draws: 4000}"
-    model = spec(formula, data="strong.csv", rest=longer, Intercept=None, sigma=None, **priors)
+    model = spec(formula, data="strong.csv", Intercept=None, sigma=None, **priors)
     assert bglm("fit", model, "--json", "--no-plots", status=None).json["prior_conflicts"] == []
     found = bglm("sensitivity", model, "--json", "--no-plots", status=None).json["parameters"]
-    assert not [row["name"] for row in found if row["diagnosis"]]
+    assert {row["diagnosis"] for row in found} <= {None, "borderline"}
+
+
+def test_noise_is_not_taken_for_a_conflict_and_its_error_is_bounded():
+    rng = np.random.default_rng(1)
+    draws, unrelated = rng.normal(size=(300, 4000)), 25 * rng.normal(size=4000)
+
+    def measured(component):
+        near = [power.reweight(component, each) for each in power.NEAR_POWERS]
+        return power.sensitivities(draws, near), power.monte_carlo_errors(draws, near, 1)
+
+    found, errors = measured(unrelated)
+    verdicts = [
+        power.diagnosis(s, 1, e, 0) for s, e in zip(found, errors, strict=True) if s >= power.THRESHOLD
+    ]
+    assert len(verdicts) > 30 and verdicts.count("prior-data conflict") <= 3
+    found, errors = measured(draws.sum(axis=0))  # which moves every quantity alike
+    exact = power.sensitivities(
+        even := stats.norm.ppf(np.arange(0.5, 4000) / 4000)[None],
+        [power.reweight(even[0], each) for each in power.NEAR_POWERS],
+    )
+    assert np.mean(abs(found - exact) < errors) > 0.5 and np.mean(abs(found - exact) > 1.5 * errors) < 0.03
 
 
 @pytest.mark.parametrize(("eta", "matters"), [(1, False), (4, True)])
@@ -127,6 +148,6 @@ def test_only_a_peaked_lkj_prior_moves_a_strong_correlation(spec, project, sensi
     model = spec("y ~ x + (x | g)", rest="sensitivity: {priors: [cor]}", data="slopes.csv", cor=f"lkj({eta})")
     if matters:
         found = {row["name"]: row["diagnosis"] for row in sensitivity(model)["parameters"]}
-        assert found["cor_g__Intercept__x"] == "prior-data conflict"
+        assert found["cor_g__Intercept__x"] in ("prior-data conflict", "sensitive to the prior")
     else:
         assert not any(row["diagnosis"] for row in sensitivity(model)["parameters"])

@@ -17,6 +17,8 @@ from bglm_cli.program.evaluation import collapse
 
 THRESHOLD = 0.05
 NEAR_POWERS = (0.99, 1.01)
+_TURNS = 10
+_MARGIN = 1.5  # errors. Noise takes about one simulated sensitivity in a hundred so far above its true value
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,17 @@ def sensitivities(draws: Array, near: Sequence[Reweighting]) -> Array:
     return np.mean(slopes, axis=0)
 
 
+def monte_carlo_errors(draws: Array, near: Sequence[Reweighting], copies: int) -> Array:
+    """(quantities,) the root mean square of the `sensitivities` that noise alone gives.
+
+    Turning the draws round keeps their autocorrelation, and cuts their link to the weights.
+    """
+    by_copy = draws.reshape(len(draws), copies, -1)
+    turns = np.arange(1, _TURNS + 1) * by_copy.shape[2] // (_TURNS + 1)
+    noise = [sensitivities(np.roll(by_copy, turn, axis=2).reshape(draws.shape), near) for turn in turns]
+    return np.sqrt(np.mean(np.square(noise), axis=0))
+
+
 def _distance(gaps: Array, weights: Array) -> Array:
     """The cumulative Jensen-Shannon distance between sorted draws with equal weights and with these."""
     before, after = np.arange(1, weights.shape[1]) / weights.shape[1], np.cumsum(weights[:, :-1], axis=1)
@@ -71,8 +84,10 @@ def _distance(gaps: Array, weights: Array) -> Array:
     return np.sqrt(np.maximum(divergence, 0) / (2 * gaps * middle).sum(axis=1))
 
 
-def diagnosis(prior: float, likelihood: float) -> str | None:
-    """What a pair of sensitivities suggests; None if the prior hardly matters."""
-    if prior < THRESHOLD:
-        return None
+def diagnosis(prior: float, likelihood: float, prior_error: float, likelihood_error: float) -> str:
+    """What a prior's sensitivity of THRESHOLD or more suggests, given the Monte Carlo errors."""
+    if prior - THRESHOLD < _MARGIN * prior_error:
+        return "borderline"
+    if abs(likelihood - THRESHOLD) < _MARGIN * likelihood_error:
+        return "sensitive to the prior"
     return "prior-data conflict" if likelihood >= THRESHOLD else "strong prior, weak likelihood"

@@ -20,6 +20,8 @@ POWERS = (0.5, 0.8, 1.25, 2.0)
 _ADVICE = {
     "prior-data conflict": "Prior and data pull {} in different directions",
     "strong prior, weak likelihood": "The data say little of {}, so the prior decides",
+    "sensitive to the prior": "The prior moves {}, and more draws would show whether the data disagree",
+    "borderline": "The prior may move {}, but that is within Monte Carlo error",
 }
 _REFIT = "A Bayes factor can depend on a prior that leaves the posterior alone. Add --refit to see both."
 
@@ -105,27 +107,30 @@ def power_scaling(fit: Fit, copies: Sequence[Fit]) -> Sensitivity:
         "likelihood": np.concatenate([power.log_likelihood(copy) for copy in copies]),
     }
 
-    def measure(component: Array) -> tuple[list[float | None], float]:
-        near = [power.reweight(component, each, len(copies)) for each in power.NEAR_POWERS]
-        is_sound = all(each.is_sound for each in near)
-        found = power.sensitivities(draws, near).tolist() if is_sound else [None] * len(names)
-        return found, max(each.pareto_k for each in near)
+    def near(component: Array) -> list[power.Reweighting]:
+        return [power.reweight(component, each, len(copies)) for each in power.NEAR_POWERS]
 
-    measured = {label: measure(component) for label, component in whole.items()}
-    of_blocks = {label: measure(component)[0] for label, component in by_block.items()}
-    rows = [
-        _row(
-            name,
-            measured["prior"][0][i],
-            measured["likelihood"][0][i],
-            {k: v[i] for k, v in of_blocks.items()},
-        )
-        for i, name in enumerate(names)
-    ]
+    def measure(weights: Sequence[power.Reweighting]) -> list[float | None]:
+        is_sound = all(each.is_sound for each in weights)
+        return power.sensitivities(draws, weights).tolist() if is_sound else [None] * len(names)
+
+    reweighted = {label: near(component) for label, component in whole.items()}
+    of_blocks = {label: measure(near(component)) for label, component in by_block.items()}
+    rows = []
+    for i, (prior, likelihood) in enumerate(zip(*map(measure, reweighted.values()), strict=True)):
+        verdict: str | None = "unreliable" if prior is None or likelihood is None else None
+        if prior is not None and likelihood is not None and prior >= power.THRESHOLD:
+            errors = (
+                power.monte_carlo_errors(draws[[i]], own, len(copies))[0] for own in reweighted.values()
+            )
+            verdict = power.diagnosis(prior, likelihood, *errors)
+        by_prior = {label: found[i] for label, found in of_blocks.items()}
+        main = max(by_prior, key=lambda label: of_blocks[label][i] or 0) if verdict in _ADVICE else None
+        rows.append(ParameterSensitivity(names[i], prior, likelihood, verdict, main, by_prior))
     return Sensitivity(
         fit.model.spec.summary,
         tuple(blocks),
-        {label: k for label, (_, k) in measured.items()},
+        {label: max(each.pareto_k for each in own) for label, own in reweighted.items()},
         tuple(rows),
         tuple(_shifts(names, draws, whole, len(copies))),
         notes=tuple(_notes(fit)),
@@ -156,14 +161,6 @@ def _without_new_factors(variant: Variant, fitted: Variant) -> Variant:
         for test, base in zip(variant.hypotheses, fitted.hypotheses, strict=True)
     ]
     return replace(variant, hypotheses=tests)
-
-
-def _row(
-    name: str, prior: float | None, likelihood: float | None, by_prior: Mapping[str, float | None]
-) -> ParameterSensitivity:
-    verdict = "unreliable" if prior is None or likelihood is None else power.diagnosis(prior, likelihood)
-    main = max(by_prior, key=lambda label: by_prior[label] or 0) if verdict in _ADVICE else None
-    return ParameterSensitivity(name, prior, likelihood, verdict, main, by_prior)
 
 
 def _shifts(

@@ -363,11 +363,14 @@ def _checks(found: PredictiveChecks, names: Names) -> Iterator[str]:
 
 def _sensitivity(found: Sensitivity, names: Names) -> Iterator[str]:
     unknown = [row.name for row in found.parameters if row.diagnosis == "unreliable"]
-    moved = [row.name for row in found.parameters if (row.prior or 0) >= THRESHOLD]
+    borderline = [row.name for row in found.parameters if row.diagnosis == "borderline"]
+    moved = [r.name for r in found.parameters if (r.prior or 0) >= THRESHOLD and r.name not in borderline]
     if found.scaled and len(unknown) < len(found.parameters):
         scaled = f" of {in_words(found.scaled)}" * bool(names.model.spec.sensitivity.priors)
         sensitive = names.parameters(moved) or "no parameter"
         yield f"Power-scaling found {sensitive} to be sensitive to the priors{scaled}."
+    if borderline:
+        yield f"Monte Carlo error left it open whether the priors move {names.parameters(borderline)}."
     if unknown:
         yield f"Power-scaling was unreliable for {names.parameters(unknown)}."
     for variant in found.alternatives[1:]:

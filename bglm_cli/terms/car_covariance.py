@@ -33,6 +33,10 @@ class Graph:
     size: int
     edges: Array  # (E, 2)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """SciPy's factors cannot be pickled, so a worker makes its own."""
+        return {name: kept for name, kept in vars(self).items() if name != "grounded"}
+
     @cached_property
     def differences(self) -> csr_array:
         """(E, J) the map from effects to the differences between neighbours."""

@@ -119,6 +119,8 @@ _WIDE: dict[str, tuple[str, int, Callable[[int], pd.DataFrame], str, tuple[str, 
     "multinomial": ("categories", 20, _COUNTS, "multinomial", ("{all} | trials(n) ~ x",)),
     "dirichlet": ("categories", 20, _SHARES, "dirichlet", ("{all} ~ x",)),
     "cumulative": ("categories", 20, _categories, "cumulative", ("rating ~ x",)),
+    "sratio": ("categories", 20, _categories, "sratio", ("rating ~ x",)),
+    "acat": ("categories", 20, _categories, "acat", ("rating ~ x",)),
     "monotonic": ("levels of mo()", 20, _categories, "gaussian", ("y ~ mo(step)",)),
     "factor": ("levels of a factor", 20, _categories, "bernoulli", ("yes ~ level + x",)),
 }

@@ -269,9 +269,28 @@ class Sequential(Ordinal):
     def favouring(self, category: int, count: int) -> Array:
         return np.vstack([np.eye(count)[category : category + 1], -np.eye(count)[:category]])
 
+    def _log_chance(self, gaps: Array, stops: bool) -> Array:
+        """Of stopping, or of going on, at a category that has been reached."""
+        step = Value(gaps if self.models_stopping else -gaps, self.link)
+        return step.log if stops == self.models_stopping else step.log1m
+
+    def _terms(self, y: Array, gaps: Array) -> Array:
+        """(T, S, N) what each threshold adds to the log density."""
+        places, own = np.arange(1, len(gaps) + 1)[:, None, None], _of_category(gaps, np.minimum(y, len(gaps)))
+        stop = np.where(y == places, self._log_chance(own, stops=True), 0)
+        return np.where(y > places, self._log_chance(gaps, stops=False), stop)
+
+    def log_density(self, y: Array, p: Values) -> Array:
+        return self._terms(y, self.gaps(p)).sum(axis=0)
+
+    def gains_by_threshold(self, y: Array, p: Values, moves: Array) -> Array:
+        """(T, S, N) the change in the log density when each threshold alone makes its move."""
+        gaps = self.gaps(p)
+        return self._terms(y, gaps + p["disc"].value * moves[:, None, None]) - self._terms(y, gaps)
+
     def log_chances(self, p: Values) -> Array:
-        step = Value(self.gaps(p) if self.models_stopping else -self.gaps(p), self.link)
-        stop, go_on = (step.log, step.log1m) if self.models_stopping else (step.log1m, step.log)
+        gaps = self.gaps(p)
+        stop, go_on = self._log_chance(gaps, stops=True), self._log_chance(gaps, stops=False)
         certain = np.zeros_like(stop[:1])
         return np.concatenate([stop, certain]) + np.concatenate([certain, np.cumsum(go_on, axis=0)])
 

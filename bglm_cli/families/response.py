@@ -129,7 +129,7 @@ class Response:
     @quietly
     def log_likelihood(self, outcome: Outcome, values: Values, y: Array | None = None) -> Array:
         """(S, N), with every constant, censoring and truncation, but not the weights. `y` is imputed."""
-        p, shape = self._parameters(outcome, self._in_range(values))
+        p, shape = self.on_rows(outcome, self._in_range(values))
         result = self.family.log_density(outcome.y if y is None else y, p)
         if outcome.censoring is not None:
             censored = outcome.censoring != OBSERVED
@@ -143,7 +143,7 @@ class Response:
     @quietly
     def expectation(self, outcome: Outcome, values: Values) -> Array:
         """(S, N); or (S, N, K) for categories: their probabilities, or a multinomial's expected counts."""
-        p, shape = self._parameters(outcome, values)
+        p, shape = self.on_rows(outcome, values)
         return _filled(
             self._truncated(outcome, p, shape)[0] if outcome.truncated else self.family.mean(p), shape
         )
@@ -151,14 +151,14 @@ class Response:
     @quietly
     def variance(self, outcome: Outcome, values: Values) -> Array:
         """In the shape of `expectation`."""
-        p, shape = self._parameters(outcome, values)
+        p, shape = self.on_rows(outcome, values)
         found = self._truncated(outcome, p, shape)[1] if outcome.truncated else self.family.variance(p)
         return _filled(found, shape)
 
     @quietly
     def simulate(self, outcome: Outcome, values: Values, rng: np.random.Generator) -> Array:
         """(S, N) new observations, coded as `Outcome.y` is: truncated, but not censored."""
-        p, shape = self._parameters(outcome, self._in_range(values))
+        p, shape = self.on_rows(outcome, self._in_range(values))
         if outcome.truncated:
             return draw_within(self.family, *truncation_window(self.family, outcome), p, rng, shape)
         return np.asarray(self.family.draw(p, rng, shape), float)
@@ -174,7 +174,7 @@ class Response:
                 f"The recorded values of {deparse(self.node)} have no distribution function in closed form."
             )
             raise InputError(problem, self.node.where, "Use a check that does not need one.")
-        p, shape = self._parameters(outcome, self._in_range(values))
+        p, shape = self.on_rows(outcome, self._in_range(values))
         family = self.family
         start, end = truncation_window(family, outcome)
         possible = (outcome.y >= family.support.lower) & (outcome.y > start)
@@ -189,7 +189,7 @@ class Response:
     @quietly
     def survival(self, outcome: Outcome, values: Values, y: Array) -> Array:
         """(S, N) of P(Y > y), given any truncation, for any (N,) or (S, N) numbers y."""
-        family, (p, shape) = self.family, self._parameters(outcome, self._in_range(values))
+        family, (p, shape) = self.family, self.on_rows(outcome, self._in_range(values))
         start, end = truncation_window(family, outcome)
         y, least = np.floor(y) if family.discrete else y, np.maximum(start, family.support.lower)
         is_early = (y <= start) | (y < least) | ((y == least) & (not family.support.includes_lower))
@@ -209,26 +209,26 @@ class Response:
         chance = 1 - self.survival(outcome, values, ends)
         upper = ends if outcome.upper is None else np.minimum(outcome.upper, ends)
         # The horizon is no part of the model's own truncation, on which a mixture's weights depend.
-        within = self._truncated(replace(outcome, upper=upper), *self._parameters(outcome, values))[0]
+        within = self._truncated(replace(outcome, upper=upper), *self.on_rows(outcome, values))[0]
         return np.where(chance <= 1e-12, 0, chance * within) + (1 - chance) * ends
 
     @quietly
     def derive(self, name: str, outcome: Outcome, values: Values) -> Array:
         """(S, N) one of the family's `derived` probabilities."""
-        p, shape = self._parameters(outcome, values)
+        p, shape = self.on_rows(outcome, values)
         return _filled(self.family.derive(name, p), shape)
 
     @quietly
     def memberships(self, outcome: Outcome, values: Values) -> Array:
         """(S, N, components) the probability that each row came from each component of a mixture."""
-        return self.family.memberships(outcome, *self._parameters(outcome, self._in_range(values)))
+        return self.family.memberships(outcome, *self.on_rows(outcome, self._in_range(values)))
 
     @quietly
     def simulate_decisions(
         self, outcome: Outcome, values: Values, y: Array, rng: np.random.Generator
     ) -> Array:
         """(S, N) new decisions, to go with the times `y` that `simulate` gave."""
-        return self.family.draw_decisions(y, self._parameters(outcome, values)[0], rng)
+        return self.family.draw_decisions(y, self.on_rows(outcome, values)[0], rng)
 
     def _in_range(self, values: Values) -> Values:
         """NaN where a link lets a parameter leave its range, as Stan would reject it."""
@@ -238,7 +238,8 @@ class Response:
                 checked[dpar.name] = values[dpar.name].within(dpar.lower, dpar.upper)
         return checked
 
-    def _parameters(self, outcome: Outcome, values: Values) -> tuple[Values, Shape]:
+    def on_rows(self, outcome: Outcome, values: Values) -> tuple[Values, Shape]:
+        """The parameters as the family takes them, with fixed ones and the rows' own; and (S, N)."""
         p = {dpar.name: Value(np.array(dpar.fixed)) for dpar in self.dpars if dpar.fixed is not None}
         p.update(values)
         if outcome.trials is not None:

@@ -42,6 +42,7 @@ CASES = {
     "thres": (f"rating | thres(gr = arm) ~ x + mo(t) + {CAR}", 'sratio(threshold = "equidistant")', {}),
     "noisy": ("time | mi(se * yes) ~ x + t2(z, se, k = 3) + (x | gr(g, by = arm))", "lognormal", {}),
     "mmrm": (f"y ~ x + me(z, se) + {MM} + unstr(t, g)", "student", {"b": "horseshoe()"}),
+    "areas": (f"y ~ x + {CAR}", "gaussian", {}),
     "ends": ("share ~ x + gp(z, by = arm) + cosy(gr = g)", "ordered_beta", {}),
 }
 

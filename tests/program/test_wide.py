@@ -52,6 +52,20 @@ def test_a_softmax_has_the_derivatives_that_differences_give(family):
     )
 
 
+@pytest.mark.parametrize("family", ["sratio", "cratio(cloglog)", "acat", "acat(probit)"])
+@pytest.mark.parametrize("more", [[], ["disc ~ 0 + w"]])
+def test_thresholds_moved_in_one_pass_give_what_they_give_one_by_one(family, more, monkeypatch):
+    model = model_of(categories(15), ["rating | weights(w) ~ x + (1 | g)", *more], family=family)
+    program, effects = noncentred_program(model, "rough")[0], np.linspace(-0.3, 0.3, model.n_effects)
+    thresholds = np.array(model.submodels[0].vectors["thresholds"].indices)
+    point = (collapse(model), program.space, program.geometry.centre + 0.05, effects, thresholds)
+    found = expand_wide(model, *point)
+    monkeypatch.setattr("bglm_cli.program.likelihoods.wide._Stepwise", bytes)
+    expected = expand_wide(model, *point)
+    assert found.gradient == pytest.approx(expected.gradient, rel=1e-6, abs=1e-6)
+    assert found.curvature.toarray() == pytest.approx(expected.curvature.toarray(), rel=1e-4, abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("formula", "family", "count"),
     [

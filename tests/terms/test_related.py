@@ -1,8 +1,10 @@
 """Maps, pedigrees and trees: their covariances against dense algebra and R, and the files that hold them."""
 
 import json
+import pickle
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,6 +63,8 @@ def test_car_has_its_covariance_on_a_map_with_parts_and_an_island(tmp_path, kind
         expected -= 0.7**2 * 0.2 * np.eye(9)
     truth = stats.multivariate_normal(cov=expected, allow_singular=True).logpdf(drawn[0][0])
     assert model.blocks[0].log_density(values, np.hstack(drawn)[:1])[0] == pytest.approx(truth)
+    in_worker = pickle.loads(cloudpickle.dumps(model))
+    assert in_worker.blocks[0].log_density(values, np.hstack(drawn)[:1])[0] == pytest.approx(truth)
 
 
 def test_car_has_the_names_and_priors_of_brms(tmp_path):

@@ -29,18 +29,18 @@ from bglm_cli.terms.blocks import EffectBlock
 from bglm_cli.terms.covariance import LOG_TWO_PI, block_matrix
 
 _MOVING = """\
-vector[n_multipliers{s}] moved = -multipliers{s};
+vector[n_multipliers{s}] changes = -multipliers{s};
 real widening = 0;
 for (i in 1:q) for (j in 1:i) for (k in 1:n_terms{s}) {{
-  moved[(entry(i, j) - 1) * n_terms{s} + k] += precision[b, i, j] * term_weights{s}[k] * square(noise);
+  changes[(entry(i, j) - 1) * n_terms{s} + k] += precision[b, i, j] * term_weights{s}[k] * square(noise);
 }}
 if (follower_precision{s} > 0) {{
   widening = follower_precision{s} / ({follower} * square(noise)) - 1;
-  moved[n_multipliers{s}] = precision[b, 1, 1] * sum(term_weights{s}) * square(noise) * widening;
+  changes[n_multipliers{s}] = precision[b, 1, 1] * sum(term_weights{s}) * square(noise) * widening;
 }}
 if (intercept{s} > 0) {{
   real width = noise * sqrt(1 + intercept_shares{s}[2] * widening
-    + intercept_shares{s}[1] * (1 / (1 + dot_product(intercept_weights{s}, moved)) - 1));
+    + intercept_shares{s}[1] * (1 / (1 + dot_product(intercept_weights{s}, changes)) - 1));
   value[intercept{s}] += (width - 1) * x[intercept{s}];
   x[intercept{s}] *= width;
   target += log(width);
@@ -53,7 +53,7 @@ if (follower_precision{s} > 0) {{
   own_latent .*= sqrt(inflation);
   target += 0.5 * sum(log(inflation));
 }}
-own_pull += drift{s} * (moved / hypot(1, dot_product(levelling{s}, moved)));
+own_pull += drift{s} * (changes / hypot(1, dot_product(levelling{s}, changes)));
 array[entry(q, q)] vector[n] level_precision{s};
 for (i in 1:q) for (j in 1:i) level_precision{s}[entry(i, j)] = precision[b, i, j] * tie;"""
 _TO_EFFECTS = """\

@@ -7,6 +7,7 @@ that the predictors' own scores explain is taken off. For mo(), that is the Gaus
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -40,6 +41,13 @@ class _Softmax(Protocol):
     def log_chances(self, p: Values) -> Array: ...
 
     def by_log_chance(self, y: Array, p: Values) -> tuple[Array, Array]: ...
+
+
+@runtime_checkable
+class _Stepwise(Protocol):
+    """A family whose density takes all its thresholds to compute, but which can move each in one pass."""
+
+    def gains_by_threshold(self, y: Array, p: Values, moves: Array) -> Array: ...
 
 
 def wide_parameters(model: Model, others: Array) -> Array:
@@ -210,21 +218,46 @@ def _add_softmax(sums: _Sums, submodel: Submodel, keys: Sequence[str], channels:
             sums.add(other, _combined(designs, (down - up) / (2 * step.sum())), np.ones(len(total)))
 
 
+def _after_each_move(model: Model, channels: _Channels, start: Array, steps: Array) -> Array:
+    """(channels, N) the log likelihood after the moves `start`, and then each channel's own step."""
+    rows, is_left = channels.rows, np.ones(len(steps), dtype=bool)
+    found = np.empty((len(steps), len(rows)))
+    places = {index: place for place, index in enumerate(channels.parameters.tolist(), len(channels.keys))}
+
+    def log_likelihood(values: Array, linear: Mapping[str, Array]) -> Array:
+        return model.log_likelihood(values, linear, rows)
+
+    def by_threshold(submodel: Submodel, moves: Array, values: Array, linear: Mapping[str, Array]) -> Array:
+        family, outcome = submodel.response.family, rows.outcomes[submodel.name]
+        assert isinstance(family, _Stepwise) and outcome.weights is not None
+        p, _ = submodel.response.on_rows(outcome, submodel.values(values, linear))
+        gains = family.gains_by_threshold(outcome.y, p, moves)[:, 0]
+        return log_likelihood(values, linear) + outcome.weights * gains
+
+    for submodel in (each for each in model.submodels if isinstance(each.response.family, _Stepwise)):
+        thresholds = submodel.vectors["thresholds"]
+        is_direct = thresholds.vector.structure == "flexible" and len(thresholds.sets) == 1
+        if is_direct and all(i in places and channels.space.ranges[i] == FREE for i in thresholds.indices):
+            own = [places[index] for index in thresholds.indices]
+            found[own] = channels.at(partial(by_threshold, submodel, steps[own]), start[None])
+            is_left[own] = False
+    if is_left.any():
+        found[is_left] = channels.at(log_likelihood, start + np.diag(steps)[is_left])
+    return found
+
+
 def _add_scores(sums: _Sums, model: Model, wide: Array, channels: _Channels) -> None:
     """The last channels are the wide parameters'. Their diagonal is at least the exact one."""
     rows, steps, n_keys = channels.rows, channels.steps, len(channels.keys)
     moves, n_narrow, ones = np.diag(steps), len(steps) - len(wide), np.ones(len(rows))
 
-    def gains(own: Array, base: Array | float) -> Array:
-        return channels.at(lambda values, linear: model.log_likelihood(values, linear, rows), own) - base
-
-    base = gains(0 * moves[:1], 0)
-    up, down = gains(moves, base), gains(-moves, base)
+    base = model.log_likelihood(channels.here.values, channels.linear, rows)
+    up, down = (_after_each_move(model, channels, 0 * steps, own) - base for own in (steps, -steps))
     scores, exact = (up - down) / (2 * steps[:, None]), -(up + down).sum(axis=1) / steps**2
     sums.gradient[wide] += scores[n_narrow:].sum(axis=1)
     crossed = np.zeros((n_narrow, *up.shape))
     for channel, design in enumerate(channels.designs(n_narrow)):
-        crossed[channel] = up[channel] + up - gains(moves[channel] + moves, base)
+        crossed[channel] = up[channel] + up + base - _after_each_move(model, channels, moves[channel], steps)
         crossed[channel] /= steps[channel] * steps[:, None]
         sums.add(design, _Design(wide, crossed[channel, n_narrow:].T), ones)
     # Each row's regression of the wide scores on the predictors', with the curvatures as covariances.

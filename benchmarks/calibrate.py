@@ -137,7 +137,8 @@ SETTINGS = {
         20,
         3,
         priors={f"Intercept_mu{k}": f"normal({4 * k - 6}, 1)" for k in (1, 2)}
-        | {f"sigma{k}": "lognormal(0, 0.3)" for k in (1, 2)},
+        | {f"sigma{k}": "lognormal(0, 0.3)" for k in (1, 2)}
+        | {"theta": "dirichlet(6, 6)"},  # with a component almost empty, many fits exit 3
     ),
     "wiener": Setting(
         "y | dec(upper) ~ f",

@@ -1,4 +1,4 @@
-"""Verify every spec in a folder, one at a time: python -m benchmarks.verify FOLDER [NAME]...
+"""Verify a folder's specs that have data, one at a time: python -m benchmarks.verify FOLDER [NAME]...
 
 Prints each verdict as it comes, and exits 1 unless all agree. Each spec compiles its readable program.
 """
@@ -8,6 +8,8 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+
+from bglm_cli.spec.load import load_spec
 
 
 def verify_spec(spec: Path, out: Path) -> tuple[str, str]:
@@ -32,9 +34,11 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="the specs' stems (all)")
     parser.add_argument("--out", type=Path, default=Path("results/verified"))
     asked = parser.parse_args()
-    specs = [asked.folder / f"{name}.yaml" for name in asked.names] or sorted(asked.folder.glob("*.yaml"))
+    specs = [asked.folder / f"{name}.yaml" for name in asked.names] or [
+        spec for spec in sorted(asked.folder.glob("*.yaml")) if load_spec(spec).has_table
+    ]
     if not specs:
-        parser.error(f"{asked.folder} holds no .yaml file")
+        parser.error(f"{asked.folder} holds no .yaml file with data")
     agreed = 0
     for spec in specs:
         verdict, detail = verify_spec(spec, asked.out)

@@ -103,4 +103,5 @@ def _error(row: Record) -> float:
 
 
 def _bare(name: str) -> str:
-    return re.sub(r"[^0-9A-Za-z]", "", name.replace("^", "E"))  # brms strips punctuation from names
+    """A name as brms would write it: a few signs as letters, and no other punctuation."""
+    return re.sub(r"[^0-9A-Za-z]", "", name.translate(str.maketrans("^+-", "EPM")))

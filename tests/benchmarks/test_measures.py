@@ -72,6 +72,11 @@ def test_agreement_sees_a_shift_a_spread_and_a_missing_parameter(ours, holds):
     assert agreement(ours, posterior(0)).holds == holds
 
 
+@pytest.mark.parametrize(("ours", "brms"), [("b_livch3+", "b_livch3P"), ("b_sppEC-A", "b_sppECMA")])
+def test_agreement_pairs_names_whose_signs_brms_spells_as_letters(ours, brms):
+    assert agreement(posterior(0, name=ours), posterior(0, name=brms)).holds
+
+
 @pytest.mark.parametrize(
     ("script", "cap", "outcome"),
     [
